@@ -1,0 +1,1 @@
+//! The node agent: watches pods, judges their work and publishes it.

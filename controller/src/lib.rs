@@ -1,0 +1,1 @@
+//! The injection webhook, eviction guard, sweeper and metrics server.

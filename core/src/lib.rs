@@ -1,0 +1,1 @@
+//! Policy, verdicts, costs and wire types, as pure functions.

@@ -1,0 +1,1 @@
+//! Packs the container image without Docker.

@@ -1,0 +1,1 @@
+//! The preStop hook, holds and sidecar that run inside a workload.

@@ -1,0 +1,1 @@
+//! Adds the drain hook to a pod, as a pure function.

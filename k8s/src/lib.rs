@@ -1,0 +1,1 @@
+//! What the programs that talk to the API server share.

@@ -1,0 +1,1 @@
+//! Readers of work: cgroup CPU, gauges, connections, processes and holds.

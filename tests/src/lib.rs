@@ -1,0 +1,1 @@
+//! The test cluster's harness, scenarios, demo and benchmarks.
