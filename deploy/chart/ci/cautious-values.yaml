@@ -1,0 +1,5 @@
+dryRun: true
+agent:
+  enforceGrace: false
+  priorityClassName: ""
+  tolerations: []

@@ -1,0 +1,19 @@
+{{- define "idlefirst.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{/* Both take (list $ "component"). */}}
+{{- define "idlefirst.selector" -}}
+app.kubernetes.io/name: idlefirst
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "idlefirst.labels" -}}
+{{ include "idlefirst.selector" . }}
+{{- with first . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end }}
+{{- end }}

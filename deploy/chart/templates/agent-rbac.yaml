@@ -1,0 +1,36 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: idlefirst-agent
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "idlefirst.labels" (list $ "agent") | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: idlefirst-agent
+  labels: {{- include "idlefirst.labels" (list $ "agent") | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: idlefirst-agent
+  labels: {{- include "idlefirst.labels" (list $ "agent") | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: idlefirst-agent
+subjects:
+  - kind: ServiceAccount
+    name: idlefirst-agent
+    namespace: {{ .Release.Namespace }}

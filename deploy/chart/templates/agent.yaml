@@ -1,0 +1,111 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: idlefirst-agent
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "idlefirst.labels" (list $ "agent") | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "idlefirst.selector" (list $ "agent") | nindent 6 }}
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: {{ .Values.agent.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- include "idlefirst.labels" (list $ "agent") | nindent 8 }}
+        {{- with .Values.agent.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      annotations:
+        # Cluster Autoscaler would otherwise evict the agent together with the pods that it drains.
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
+        {{- with .Values.agent.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      serviceAccountName: idlefirst-agent
+      # Hooks reach the agent at their node's address.
+      hostNetwork: true
+      # It reads the processes and connections of the node's pods.
+      hostPID: true
+      dnsPolicy: Default
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      {{- with .Values.agent.priorityClassName }}
+      priorityClassName: {{ . | quote }}
+      {{- end }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.agent.nodeSelector }}
+      nodeSelector: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.agent.tolerations }}
+      tolerations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.agent.affinity }}
+      affinity: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: agent
+          image: {{ include "idlefirst.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [/idlefirst-agent]
+          args:
+            - --cgroup-root=/host/cgroup
+            - --enforce-grace={{ .Values.agent.enforceGrace }}
+            - --dry-run={{ .Values.dryRun }}
+            - --legacy-do-not-evict={{ .Values.legacyDoNotEvict }}
+            - --max-drain-timeout={{ .Values.maxDrainTimeout }}
+            - --max-protect-for={{ .Values.maxProtectFor }}
+            {{- range .Values.autoscaledNodeLabels }}
+            - {{ print "--autoscaled-label=" . | quote }}
+            {{- end }}
+            - --log-format={{ .Values.log.format }}
+            - --log-level={{ .Values.log.level }}
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: NODE_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.hostIP
+          ports:
+            - name: http
+              containerPort: 9477
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 1
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          resources: {{- toYaml .Values.agent.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              {{- if .Values.agent.enforceGrace }}
+              add: [KILL]
+              {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: cgroup
+              mountPath: /host/cgroup
+              readOnly: true
+      volumes:
+        - name: cgroup
+          hostPath:
+            path: /sys/fs/cgroup
+            type: Directory
