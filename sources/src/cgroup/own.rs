@@ -1,0 +1,49 @@
+//! The caller's own cgroup, seen from inside its container.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::{Cgroup, CgroupError, Hierarchy, container_id_in, name_of, pids_in};
+
+impl Cgroup {
+    /// The cgroup of the container that the caller runs in.
+    ///
+    /// What is mounted at `cgroup_root` may be that cgroup or the node's whole tree, and a cgroup namespace hides
+    /// which. So a candidate counts only if it lists the caller.
+    pub fn own(cgroup_root: &Path, proc_root: &Path) -> Result<Self, CgroupError> {
+        let hierarchy = Hierarchy::under(cgroup_root);
+        let listing =
+            fs::read_to_string(proc_root.join("self/cgroup")).map_err(|e| CgroupError::Unreadable(e.kind()))?;
+        let steps: Vec<&str> = membership(&listing).ok_or(CgroupError::Garbled)?.split('/').collect();
+        let link = fs::read_link(proc_root.join("self")).ok();
+        let pid = link.and_then(|link| name_of(&link).parse().ok()).unwrap_or_else(std::process::id);
+
+        let lists_caller = |dir: &Path| pids_in(dir).is_ok_and(|pids| pids.contains(&pid));
+        let dir = (0..=steps.len())
+            .map(|skipped| hierarchy.root.join(steps[skipped..].iter().collect::<PathBuf>()))
+            .find(|dir| lists_caller(dir))
+            .or_else(|| hierarchy.search(lists_caller).next())
+            .ok_or(CgroupError::Missing)?;
+        Self::open(hierarchy.container_of(&dir).to_owned(), hierarchy.version)
+    }
+}
+
+impl Hierarchy {
+    /// crun, and systemd in a container, put processes in a cgroup below the container's.
+    fn container_of<'a>(&'a self, dir: &'a Path) -> &'a Path {
+        let mut visible = dir.ancestors().take_while(|ancestor| ancestor.starts_with(&self.root));
+        match visible.find(|ancestor| container_id_in(name_of(ancestor)).is_some()) {
+            Some(container) => container,
+            // The node's root has no `cgroup.type`, so this mount is the container's own.
+            None if self.root.join("cgroup.type").exists() => &self.root,
+            None => dir,
+        }
+    }
+}
+
+/// The path in a `/proc/PID/cgroup` listing, in the hierarchy that accounts for CPU.
+pub(crate) fn membership(listing: &str) -> Option<&str> {
+    let entries = || listing.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    let v1 = entries().find(|(controllers, _)| controllers.split(',').any(|name| name == "cpuacct"));
+    v1.or_else(|| entries().find(|(controllers, _)| controllers.is_empty())).map(|(_, path)| path)
+}

@@ -1,0 +1,122 @@
+//! Finds containers and pods in the node's cgroup tree, whatever the runtime and driver have named them.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::{Cgroup, CgroupError, Hierarchy, children, container_id_in, is_container_id, name_of, pids_under};
+
+/// A pod may make cgroups of its own without end. The deepest known layout, on a nested node, has seven levels.
+const MAX_DEPTH: usize = 10;
+
+#[derive(Debug)]
+pub struct Cgroups {
+    hierarchy: Hierarchy,
+    habits: Mutex<BTreeSet<Habit>>,
+}
+
+/// Where an earlier container was found, at `pods/POD/{prefix}ID{suffix}`. There is about one for each QoS class.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Habit {
+    pods: PathBuf,
+    prefix: String,
+    suffix: String,
+}
+
+impl Cgroups {
+    /// `root` is where the node's `/sys/fs/cgroup` is mounted: v1, hybrid or v2.
+    pub fn new(root: &Path) -> Self {
+        Self { hierarchy: Hierarchy::under(root), habits: Mutex::default() }
+    }
+
+    /// `container_id` is the 64 hex digits after `://` in the container's status.
+    pub fn find(&self, container_id: &str) -> Result<Cgroup, CgroupError> {
+        if !is_container_id(container_id) {
+            return Err(CgroupError::BadId);
+        }
+        let dir = match self.find_by_habit(container_id) {
+            Some(dir) => dir,
+            None => {
+                let mut found = self.hierarchy.search(|dir| container_id_in(name_of(dir)) == Some(container_id));
+                let dir = found.next().ok_or(CgroupError::Missing)?;
+                self.habits().extend(Habit::of(&dir, container_id));
+                dir
+            }
+        };
+        Cgroup::open(dir, self.hierarchy.version)
+    }
+
+    /// Every process of a pod, its sandbox included, in order.
+    pub fn pod_pids(&self, pod_uid: &str) -> Result<Vec<u32>, CgroupError> {
+        if pod_uid.is_empty() || !pod_uid.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
+            return Err(CgroupError::BadId);
+        }
+        let spellings = [pod_uid.replace('_', "-"), pod_uid.replace('-', "_")];
+        let is_pod = |dir: &Path| pod_uid_in(name_of(dir)).is_some_and(|uid| spellings.iter().any(|s| s == uid));
+        let habits = self.habits().clone();
+        let usual = habits.iter().flat_map(Habit::pod_dirs).find(|dir| is_pod(dir));
+        let pids = pids_under(usual.into_iter().collect())?;
+        if !pids.is_empty() {
+            return Ok(pids);
+        }
+        // A cgroupfs runtime under a systemd kubelet leaves the pod's cgroup empty, and makes one per container.
+        let dirs: Vec<PathBuf> = self.hierarchy.search(is_pod).collect();
+        if dirs.is_empty() { Err(CgroupError::Missing) } else { pids_under(dirs) }
+    }
+
+    fn find_by_habit(&self, id: &str) -> Option<PathBuf> {
+        let habits = self.habits().clone();
+        habits.iter().find_map(|habit| {
+            let name = format!("{}{id}{}", habit.prefix, habit.suffix);
+            habit.pod_dirs().into_iter().map(|pod| pod.join(&name)).find(|dir| dir.is_dir())
+        })
+    }
+
+    fn habits(&self) -> MutexGuard<'_, BTreeSet<Habit>> {
+        self.habits.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Habit {
+    fn of(dir: &Path, id: &str) -> Option<Self> {
+        let (prefix, suffix) = name_of(dir).split_once(id)?;
+        let pod = dir.parent().filter(|pod| pod_uid_in(name_of(pod)).is_some())?;
+        Some(Self { pods: pod.parent()?.to_owned(), prefix: prefix.into(), suffix: suffix.into() })
+    }
+
+    fn pod_dirs(&self) -> Vec<PathBuf> {
+        children(&self.pods).unwrap_or_default()
+    }
+}
+
+impl Hierarchy {
+    /// The wanted cgroups, the kubelet's first. It does not look below one that is wanted, or that it may not read.
+    pub(super) fn search(&self, is_wanted: impl Fn(&Path) -> bool) -> impl Iterator<Item = PathBuf> {
+        let mut queue = VecDeque::from([(self.root.clone(), 0)]);
+        std::iter::from_fn(move || {
+            while let Some((dir, depth)) = queue.pop_front() {
+                if depth > 0 && is_wanted(&dir) {
+                    return Some(dir);
+                }
+                // What a container keeps in its own cgroup comes last, so it cannot pass for another container.
+                let is_container = container_id_in(name_of(&dir)).is_some();
+                for child in children(&dir).into_iter().flatten().filter(|_| depth < MAX_DEPTH) {
+                    if !is_container && dir.to_string_lossy().contains("kube") {
+                        queue.push_front((child, depth + 1));
+                    } else {
+                        queue.push_back((child, depth + 1));
+                    }
+                }
+            }
+            None
+        })
+    }
+}
+
+/// The UID in a name such as `podUID`, `kubepods-burstable-podU_ID.slice` or `…-podU_ID.slice:cri-containerd:ID`.
+fn pod_uid_in(name: &str) -> Option<&str> {
+    match name.split_once(".slice") {
+        Some((slice, _)) => slice.rsplit_once("-pod").map(|(_, uid)| uid),
+        None => name.strip_prefix("pod"),
+    }
+}

@@ -1,0 +1,188 @@
+//! Follows JSON pointers through a reply as it arrives.
+//!
+//! serde_json pulls its input, so it would need a thread or the whole reply in memory, for each pod at once.
+
+use idlefirst_core::gauge::{MAX_LENGTH, MAX_TERMS, Operand, Term};
+use memchr::memchr2;
+
+use super::GaugeError;
+use super::scanner::{Tally, number};
+
+pub(super) const MAX_DEPTH: usize = 128;
+/// Enough for the longest pointer with every byte written as `\u00XX`. A longer token matches nothing.
+const MAX_TOKEN_BYTES: usize = 6 * MAX_LENGTH;
+
+/// A set of terms, by index.
+type Terms = u32;
+const _: () = assert!(MAX_TERMS <= Terms::BITS as usize);
+
+pub(super) struct JsonScanner<'a> {
+    pointers: Vec<(usize, &'a [String])>,
+    open: Vec<Container>,
+    state: State,
+    /// The terms whose pointers lead to, or through, the value being read.
+    alive: Terms,
+    token: Vec<u8>,
+}
+
+struct Container {
+    /// The index of the current element; `None` in an object.
+    index: Option<usize>,
+    alive: Terms,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Value { may_close: bool },
+    Key { may_close: bool },
+    Colon,
+    AfterValue,
+    Text { is_key: bool, escaped: bool },
+    Literal,
+}
+
+impl<'a> JsonScanner<'a> {
+    pub(super) fn new(terms: &'a [Term]) -> Self {
+        let pointers = terms.iter().take(MAX_TERMS).enumerate().filter_map(|(index, term)| match &term.operand {
+            Operand::Pointer(segments) => Some((index, segments.as_slice())),
+            Operand::Constant(_) | Operand::Name { .. } => None,
+        });
+        let state = State::Value { may_close: false };
+        Self { pointers: pointers.collect(), open: Vec::new(), state, alive: Terms::MAX, token: Vec::new() }
+    }
+
+    pub(super) fn push(&mut self, mut chunk: &[u8], tallies: &mut [Tally]) -> Result<(), GaugeError> {
+        while let Some(&byte) = chunk.first() {
+            let used = match self.state {
+                State::Text { is_key, escaped } => self.text(chunk, is_key, escaped, tallies),
+                State::Literal => self.literal(chunk, tallies)?,
+                _ if byte.is_ascii_whitespace() => 1,
+                _ => self.punctuation(byte, tallies).map(|()| 1)?,
+            };
+            chunk = &chunk[used..];
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self, tallies: &mut [Tally]) -> Result<(), GaugeError> {
+        self.push(b" ", tallies)?;
+        if self.state == State::AfterValue && self.open.is_empty() { Ok(()) } else { Err(GaugeError::NotJson) }
+    }
+
+    fn punctuation(&mut self, byte: u8, tallies: &mut [Tally]) -> Result<(), GaugeError> {
+        let inside = self.open.last().map(|container| container.index);
+        self.state = match (self.state, byte, inside) {
+            (State::Value { may_close: true } | State::AfterValue, b']', Some(Some(_)))
+            | (State::Key { may_close: true } | State::AfterValue, b'}', Some(None)) => {
+                self.open.pop();
+                State::AfterValue
+            }
+            (State::Value { .. }, b'{' | b'[', _) if self.open.len() < MAX_DEPTH => {
+                self.record(|_| Err(GaugeError::NotANumber), tallies);
+                self.open.push(Container { index: None, alive: self.alive });
+                if byte == b'{' { State::Key { may_close: true } } else { self.enter_element(0) }
+            }
+            (State::Value { .. } | State::Key { .. }, b'"', _) => {
+                self.token.clear();
+                State::Text { is_key: matches!(self.state, State::Key { .. }), escaped: false }
+            }
+            (State::Value { .. }, _, _) if is_literal_byte(byte) => {
+                self.token.clear();
+                self.token.push(byte);
+                State::Literal
+            }
+            (State::Colon, b':', _) => State::Value { may_close: false },
+            (State::AfterValue, b',', Some(None)) => State::Key { may_close: false },
+            (State::AfterValue, b',', Some(Some(index))) => self.enter_element(index + 1),
+            _ => return Err(GaugeError::NotJson),
+        };
+        Ok(())
+    }
+
+    /// Reads on in a string, and returns how many bytes that took.
+    fn text(&mut self, chunk: &[u8], is_key: bool, escaped: bool, tallies: &mut [Tally]) -> usize {
+        let stop = if escaped { None } else { memchr2(b'"', b'\\', chunk) };
+        let Some(end) = stop.filter(|at| chunk[*at] == b'"') else {
+            let used = if escaped { 1 } else { stop.map_or(chunk.len(), |backslash| backslash + 1) };
+            self.keep(&chunk[..used]);
+            self.state = State::Text { is_key, escaped: stop.is_some() };
+            return used;
+        };
+        self.keep(&chunk[..end]);
+        if is_key {
+            self.enter_member();
+            self.state = State::Colon;
+        } else {
+            self.record(|token| number(token).ok_or(GaugeError::NotANumber), tallies);
+            self.state = State::AfterValue;
+        }
+        end + 1
+    }
+
+    /// Reads on in a number, `true`, `false` or `null`, and returns how many bytes that took.
+    fn literal(&mut self, chunk: &[u8], tallies: &mut [Tally]) -> Result<usize, GaugeError> {
+        let used = chunk.iter().take_while(|byte| is_literal_byte(**byte)).count();
+        self.keep(&chunk[..used]);
+        if used < chunk.len() {
+            let value = match self.token.as_slice() {
+                b"null" => None,
+                b"true" => Some(1.0),
+                b"false" => Some(0.0),
+                // This takes NaN, which Python writes: it spoils only a term that points at it.
+                token => Some(number(token).ok_or(GaugeError::NotJson)?),
+            };
+            if let Some(value) = value {
+                self.record(|_| Ok(value), tallies);
+            }
+            self.state = State::AfterValue;
+        }
+        Ok(used)
+    }
+
+    fn keep(&mut self, bytes: &[u8]) {
+        let room = MAX_TOKEN_BYTES + 1 - self.token.len();
+        self.token.extend_from_slice(&bytes[..bytes.len().min(room)]);
+    }
+
+    fn enter_element(&mut self, index: usize) -> State {
+        if let Some(array) = self.open.last_mut() {
+            array.index = Some(index);
+        }
+        self.alive = self.narrowed(|segment| segment.parse() == Ok(index));
+        State::Value { may_close: index == 0 }
+    }
+
+    fn enter_member(&mut self) {
+        let key = self.token.as_slice();
+        self.alive = self.narrowed(|segment| {
+            if key.contains(&b'\\') {
+                serde_json::from_slice::<String>(&[b"\"", key, b"\""].concat()).is_ok_and(|key| key == segment)
+            } else {
+                key == segment.as_bytes()
+            }
+        });
+    }
+
+    /// The innermost container's terms whose next segment is `*`, or is accepted.
+    fn narrowed(&self, accept: impl Fn(&str) -> bool) -> Terms {
+        let Some(container) = self.open.last() else { return 0 };
+        let continues = |segments: &[String]| segments.get(self.open.len() - 1).is_some_and(|s| s == "*" || accept(s));
+        let pointers = self.pointers.iter();
+        let alive = pointers.filter(|(term, segments)| container.alive >> term & 1 == 1 && continues(segments));
+        alive.fold(0, |terms, (term, _)| terms | 1 << term)
+    }
+
+    /// Adds the current token's value to each term that points exactly here.
+    fn record(&self, value: impl Fn(&[u8]) -> Result<f64, GaugeError>, tallies: &mut [Tally]) {
+        for (term, segments) in &self.pointers {
+            if self.alive >> term & 1 == 1 && segments.len() == self.open.len() {
+                let is_cut = self.token.len() > MAX_TOKEN_BYTES;
+                tallies[*term].add(if is_cut { Err(GaugeError::NotANumber) } else { value(&self.token) });
+            }
+        }
+    }
+}
+
+fn is_literal_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"+-.".contains(&byte)
+}

@@ -1,0 +1,102 @@
+//! A small HTTP/1 client. It dials an address, so it looks up no name and follows no redirect.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::header::{HOST, HeaderValue};
+use http::{Request, Response};
+use http_body_util::Full;
+use hyper::body::{Frame, Incoming, SizeHint};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio::task::JoinHandle;
+
+/// Bounds a reply's head, and each chunk of its body.
+const READ_BUFFER_BYTES: usize = 64 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HttpError {
+    #[error("cannot connect: {0}")]
+    Connect(io::ErrorKind),
+    #[error("the reply is not HTTP")]
+    NotHttp,
+    #[error("the connection closed before the reply was complete")]
+    Closed,
+}
+
+impl From<hyper::Error> for HttpError {
+    fn from(error: hyper::Error) -> Self {
+        if error.is_parse() { Self::NotHttp } else { Self::Closed }
+    }
+}
+
+/// One connection, good for one request after another. Nothing here times out: callers set the deadline.
+#[derive(Debug)]
+pub struct Connection {
+    sender: http1::SendRequest<Full<Bytes>>,
+    host: HeaderValue,
+    driver: Arc<Driver>,
+}
+
+/// A reply's body. It may outlive its [`Connection`]; the socket closes when both are dropped.
+#[derive(Debug)]
+pub struct Body {
+    incoming: Incoming,
+    _driver: Arc<Driver>,
+}
+
+/// The task that owns the socket. It is aborted, so that a silent peer cannot keep it alive.
+#[derive(Debug)]
+struct Driver(JoinHandle<hyper::Result<()>>);
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Connection {
+    pub async fn open(address: SocketAddr) -> Result<Self, HttpError> {
+        let connect_error = |error: io::Error| HttpError::Connect(error.kind());
+        let host = HeaderValue::try_from(address.to_string()).expect("a socket address is ASCII");
+        let stream = TcpStream::connect(address).await.map_err(connect_error)?;
+        stream.set_nodelay(true).map_err(connect_error)?;
+        let (sender, connection) =
+            http1::Builder::new().max_buf_size(READ_BUFFER_BYTES).handshake(TokioIo::new(stream)).await?;
+        Ok(Self { sender, host, driver: Arc::new(Driver(tokio::spawn(connection))) })
+    }
+
+    /// Sends a request whose URI is a path, adding `Host` if it has none. Read each body before the next request.
+    pub async fn send(&mut self, mut request: Request<Full<Bytes>>) -> Result<Response<Body>, HttpError> {
+        request.headers_mut().entry(HOST).or_insert_with(|| self.host.clone());
+        self.sender.ready().await?;
+        let response = self.sender.send_request(request).await?;
+        Ok(response.map(|incoming| Body { incoming, _driver: Arc::clone(&self.driver) }))
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.sender.is_closed()
+    }
+}
+
+impl hyper::body::Body for Body {
+    type Data = Bytes;
+    type Error = HttpError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, HttpError>>> {
+        Pin::new(&mut self.incoming).poll_frame(cx).map_err(HttpError::from)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.incoming.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.incoming.size_hint()
+    }
+}

@@ -1,0 +1,9 @@
+//! The readers, against output captured from real programs (`../samples`), fixture trees and this machine's kernel.
+
+mod cgroup;
+mod connections;
+mod fixtures;
+mod fuzz;
+mod gauge_http;
+mod gauge_scan;
+mod process;
