@@ -1,4 +1,20 @@
 //! Policy, verdicts, costs and wire types, as pure functions.
 
+pub mod cost;
+pub mod detail;
 pub mod gauge;
+pub mod injection;
+pub mod keys;
+pub mod node;
+pub mod ownership;
+pub mod pod;
+pub mod policy;
 pub mod process;
+pub mod quantity;
+pub mod rank;
+#[cfg(test)]
+mod testing;
+pub mod text;
+pub mod time;
+pub mod verdict;
+pub mod wire;

@@ -1,1 +1,6 @@
 //! What the programs that talk to the API server share.
+
+pub mod client;
+pub mod events;
+pub mod process;
+pub mod slim;

@@ -1,0 +1,37 @@
+//! Every label, annotation and taint that idlefirst reads or writes, and its ports.
+
+/// The label that opts a pod in.
+pub const MODE: &str = "idlefirst.io/mode";
+/// The prefix of the annotations that a workload sets; `policy::Setting` lists them.
+pub const SETTING_PREFIX: &str = "idlefirst.io/";
+/// What injection added and replaced, so that it can be redone or undone.
+pub const INJECTION: &str = "hook.idlefirst.io/injection";
+
+pub const STATE: &str = "status.idlefirst.io/state";
+pub const DETAIL: &str = "status.idlefirst.io/detail";
+pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+pub const DO_NOT_EVICT: &str = "karpenter.sh/do-not-evict";
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+
+/// The keys that hold a node, each with the value that does so.
+pub const PROTECTION: [(&str, &str); 3] = [(DO_NOT_DISRUPT, "true"), (SAFE_TO_EVICT, "false"), (DO_NOT_EVICT, "true")];
+/// Every key that the agent may write.
+pub const PUBLISHED: [&str; 6] = [STATE, DETAIL, DELETION_COST, DO_NOT_DISRUPT, SAFE_TO_EVICT, DO_NOT_EVICT];
+/// The agent's name in `managedFields`.
+pub const FIELD_MANAGER: &str = "idlefirst-agent";
+
+pub const KARPENTER_NODE_POOL: &str = "karpenter.sh/nodepool";
+pub const KARPENTER_V1ALPHA5_PROVISIONER: &str = "karpenter.sh/provisioner-name";
+pub const KARPENTER_TAINT: &str = "karpenter.sh/disrupted";
+pub const KARPENTER_V1BETA1_TAINT: &str = "karpenter.sh/disruption";
+pub const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+pub const AUTOSCALER_CANDIDATE_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
+
+pub const AGENT_PORT: u16 = 9477;
+pub const SIDECAR_PORT: u16 = 9478;
+
+/// Whether an annotation is worth keeping in a cache. Others can be 256 KB a pod.
+pub fn is_relevant(key: &str) -> bool {
+    key.split_once('/').is_some_and(|(domain, _)| domain.ends_with("idlefirst.io")) || PUBLISHED.contains(&key)
+}

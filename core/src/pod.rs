@@ -1,0 +1,229 @@
+//! The few fields of a Pod that idlefirst reads. The rest is skipped while parsing, which keeps caches small.
+
+use crate::injection::HookSpec;
+use crate::keys;
+use crate::quantity::Quantity;
+use crate::time::Moment;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+pub type Strings = BTreeMap<String, String>;
+
+/// Manifests often hold `annotations:` with nothing under it.
+fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    #[serde(deserialize_with = "or_empty")]
+    pub metadata: Metadata,
+    pub spec: Spec,
+    #[serde(deserialize_with = "or_empty")]
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub creation_timestamp: Option<Moment>,
+    pub deletion_timestamp: Option<Moment>,
+    pub deletion_grace_period_seconds: Option<u64>,
+    #[serde(deserialize_with = "or_empty")]
+    pub labels: Strings,
+    /// Only those that pass `keys::is_relevant`.
+    #[serde(deserialize_with = "relevant_annotations")]
+    pub annotations: Strings,
+    #[serde(deserialize_with = "or_empty")]
+    pub owner_references: Vec<Owner>,
+    #[serde(rename = "managedFields")]
+    pub owners: crate::ownership::Owners,
+}
+
+fn relevant_annotations<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Strings, D::Error> {
+    let mut annotations: Strings = or_empty(deserializer)?;
+    annotations.retain(|key, _| keys::is_relevant(key));
+    Ok(annotations)
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Owner {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub controller: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub node_name: String,
+    pub host_network: bool,
+    pub termination_grace_period_seconds: Option<u64>,
+    pub containers: Vec<Container>,
+    #[serde(deserialize_with = "or_empty")]
+    pub init_containers: Vec<Container>,
+    #[serde(deserialize_with = "or_empty")]
+    topology_spread_constraints: Vec<IgnoredAny>,
+    #[serde(deserialize_with = "or_empty")]
+    affinity: Affinity,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Affinity {
+    #[serde(deserialize_with = "or_empty")]
+    pod_anti_affinity: BTreeMap<String, Option<Vec<IgnoredAny>>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub image: String,
+    #[serde(deserialize_with = "or_empty")]
+    pub resources: Resources,
+    restart_policy: Option<String>,
+    /// Our hook, if that is this container's preStop.
+    #[serde(rename = "lifecycle", deserialize_with = "our_hook")]
+    pub hook: Option<Box<HookSpec>>,
+}
+
+fn our_hook<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<HookSpec>>, D::Error> {
+    let lifecycle = serde_json::Value::deserialize(deserializer)?;
+    let command = lifecycle.pointer("/preStop/exec/command").and_then(|words| Vec::<String>::deserialize(words).ok());
+    Ok(command.as_deref().and_then(HookSpec::from_command).map(Box::new))
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    #[serde(deserialize_with = "or_empty")]
+    pub requests: Amounts,
+    #[serde(deserialize_with = "or_empty")]
+    pub limits: Amounts,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Amounts {
+    pub cpu: Option<Quantity>,
+    pub memory: Option<Quantity>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub phase: Phase,
+    #[serde(rename = "podIPs")]
+    pod_ips: Vec<Address>,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Address {
+    ip: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerStatus {
+    pub name: String,
+    #[serde(rename = "containerID")]
+    container_id: String,
+    state: ContainerState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    running: Option<IgnoredAny>,
+}
+
+impl ContainerStatus {
+    /// The runtime's ID without its scheme, while the container runs.
+    pub fn running_id(&self) -> Option<&str> {
+        self.state.running?;
+        self.container_id.split_once("://").map(|(_, id)| id)
+    }
+}
+
+impl Container {
+    /// Only meaningful for an init container.
+    pub fn is_native_sidecar(&self) -> bool {
+        self.restart_policy.as_deref() == Some("Always")
+    }
+}
+
+impl Pod {
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotations.get(key).map(String::as_str)
+    }
+
+    pub fn controller(&self) -> Option<&Owner> {
+        self.metadata.owner_references.iter().find(|owner| owner.controller)
+    }
+
+    pub fn is_batch(&self) -> bool {
+        self.controller().is_some_and(|owner| owner.kind == "Job" && owner.api_version.starts_with("batch/"))
+    }
+
+    /// A DaemonSet's pod or a static one: it goes only when its node does.
+    pub fn is_bound_to_node(&self) -> bool {
+        self.controller().is_some_and(|owner| matches!(owner.kind.as_str(), "DaemonSet" | "Node"))
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.status.phase, Phase::Succeeded | Phase::Failed)
+    }
+
+    /// Whether it has spread or anti-affinity rules.
+    pub fn spreads(&self) -> bool {
+        !self.spec.topology_spread_constraints.is_empty()
+            || self.spec.affinity.pod_anti_affinity.values().flatten().any(|rules| !rules.is_empty())
+    }
+
+    /// The first container's hook. What is not about one container is the same in all.
+    pub fn hook(&self) -> Option<&HookSpec> {
+        self.spec.containers.iter().find_map(|container| container.hook.as_deref())
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.status.pod_ips.iter().filter_map(|address| address.ip.parse().ok())
+    }
+
+    /// The name and ID of each running container, init containers included.
+    pub fn running(&self) -> impl Iterator<Item = (&str, &str)> {
+        let statuses = self.status.container_statuses.iter().chain(&self.status.init_container_statuses);
+        statuses.filter_map(|status| Some((status.name.as_str(), status.running_id()?)))
+    }
+
+    /// The containers that run side by side: regular ones and native sidecars.
+    pub fn long_lived(&self) -> impl Iterator<Item = &Container> {
+        self.spec.containers.iter().chain(self.spec.init_containers.iter().filter(|init| init.is_native_sidecar()))
+    }
+}

@@ -1,0 +1,68 @@
+//! The `process` setting: a count of work from command lines.
+
+use super::Preset;
+use crate::verdict::Reading;
+use regex_lite::{Regex, RegexBuilder};
+
+/// Bounds the time that one pod's pattern can take per byte.
+const COMPILED_BYTES: usize = 64 * 1024;
+
+#[derive(Clone, Debug)]
+pub struct ProcessRule {
+    pattern: Regex,
+    title: Option<(Regex, &'static str)>,
+    stopped_title: Option<Regex>,
+}
+
+fn compile(pattern: &str) -> Result<Regex, String> {
+    RegexBuilder::new(pattern).size_limit(COMPILED_BYTES).build().map_err(|error| format!("is not a regex: {error}"))
+}
+
+impl ProcessRule {
+    /// `preset` lends its checks.
+    pub(super) fn new(pattern: &str, preset: Option<&Preset>) -> Result<Self, String> {
+        let pattern = compile(pattern)?;
+        if pattern.captures_len() > 2 {
+            return Err("has several capture groups: keep one around the count, and write the others as (?:...)".into());
+        }
+        let title = preset.and_then(|preset| preset.title.as_ref());
+        Ok(Self {
+            pattern,
+            title: title.map(|title| compile(title.pattern).map(|regex| (regex, title.if_absent))).transpose()?,
+            stopped_title: preset.and_then(|preset| preset.stopped_title).map(compile).transpose()?,
+        })
+    }
+
+    /// The number of matches or, with a capture group, its sum.
+    pub fn count(&self, commands: &[&str]) -> Reading {
+        if let Some((title, if_absent)) = &self.title
+            && !commands.iter().any(|command| title.is_match(command))
+        {
+            return Reading::Failed((*if_absent).into());
+        }
+        if self.pattern.captures_len() == 1 {
+            return Reading::Count(commands.iter().filter(|command| self.pattern.is_match(command)).count() as f64);
+        }
+        let captured = commands.iter().filter_map(|command| self.pattern.captures(command));
+        let counts: Option<Vec<u32>> = captured.map(|groups| groups.get(1)?.as_str().trim().parse().ok()).collect();
+        match counts {
+            None => {
+                Reading::Failed("the capture group matched no number: to count matches, write it as (?:...)".into())
+            }
+            Some(counts) if counts.is_empty() => Reading::Failed("no process matches the pattern".into()),
+            Some(counts) => Reading::Count(counts.into_iter().map(f64::from).sum()),
+        }
+    }
+
+    /// Whether any command line bears on the count.
+    pub fn matches(&self, commands: &[&str]) -> bool {
+        commands.iter().any(|command| self.pattern.is_match(command))
+    }
+
+    /// Whether a title has yet to show the stop, so that its count may date from before it.
+    pub fn awaits_stop(&self, commands: &[&str]) -> bool {
+        self.stopped_title.as_ref().is_some_and(|stopped| {
+            commands.iter().any(|command| self.pattern.is_match(command) && !stopped.is_match(command))
+        })
+    }
+}
