@@ -1,1 +1,48 @@
-//! The test cluster's harness, scenarios, demo and benchmarks.
+//! The harness for scenarios, benchmarks and the demo. Every call blocks, and panics when it cannot do its job.
+//!
+//! ```ignore
+//! let t = Test::shared();
+//! let pod = t.worker("busy").gauge().pod();
+//! t.start_job(&pod, Job::sleep());
+//! t.wait_state(&pod, "busy");
+//! t.delete(&pod);
+//! holds_for(secs(5), "the job runs on", || t.is_working(&pod));
+//! assert_eq!(t.jobs_cut(), 0);
+//! ```
+
+mod agents;
+mod budget;
+mod cluster;
+mod history;
+mod jobs;
+mod logs;
+mod nodes;
+mod objects;
+mod pods;
+pub mod report;
+mod settings;
+mod test;
+mod wait;
+mod workload;
+
+pub use agents::{AGENT_PORT, SYSTEM_NAMESPACE};
+pub use history::{Change, History};
+pub use idlefirst_test_worker::WORKER_PORT;
+pub use idlefirst_test_worker::book::{Book, Note, Run};
+pub use idlefirst_test_worker::client::{Reply, request};
+pub use idlefirst_test_worker::job::Job;
+pub use k8s_openapi::api::core::v1::{Node, Pod};
+pub use kube::ResourceExt;
+pub use pods::PodExt;
+pub use serde_json::{Value, json};
+pub use settings::{BUSYBOX_IMAGE, count, image, repository, worker_image};
+pub use test::{Setup, Test};
+pub use wait::{eventually, eventually_within, holds_for, millis, secs};
+pub use workload::Workload;
+
+// Spelled out, not taken from `core`: the scenarios pin the public names.
+pub const STATE: &str = "status.idlefirst.io/state";
+pub const DETAIL: &str = "status.idlefirst.io/detail";
+pub const COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";

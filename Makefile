@@ -1,0 +1,116 @@
+# PROFILE=dev builds the image in seconds, from the dependencies that the tests use.
+PROFILE ?= release
+# Runs only the scenarios, or the benchmarks, whose names contain one of these words.
+ONLY ?=
+# Most scenarios wait, so many run at once; the harness bounds their load.
+THREADS ?= 12
+TRIPLE ?= $(shell rustc --print host-tuple)
+HOOK_MAX_BYTES := 3000000
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.NOTPARALLEL:
+export CARGO_TARGET_DIR := $(CURDIR)/target
+
+CLUSTER := tests/cluster/cluster
+ROOT := target/image/root
+PROGRAMS := $(ROOT)/idlefirst-agent $(ROOT)/idlefirst-controller $(ROOT)/drain-hook
+STATIC := -C target-feature=+crt-static
+PACK := cargo run -q --locked -p idlefirst-image --
+# Selects the features that `cargo test --workspace` does, so the dependencies are built once.
+BUILD_WITH_TESTS := cargo build -q --locked --workspace --test scenarios
+sources = $(shell find . \( -name target -o -name .git \) -prune -o -type f \( $(1) \) -print)
+
+# Copies only a changed file, so that an unchanged image is not packed again.
+stage = mkdir -p $(dir $(2)) && { cmp -s $(1) $(2) || cp --remove-destination $(1) $(2); }
+# The flags reach the last crate alone, so its dependencies are the ones already built.
+static_dev = cargo rustc -q --locked -p $(1) --bin $(2) -- $(STATIC) -C strip=symbols && $(call stage,target/debug/$(2),$(3)/$(2))
+# A cluster is removed after its owner has ended; each holds this lock until it is gone.
+with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
+
+.PHONY: help image programs programs-dev programs-release test test-unit lint check-hook scenarios soak bench demo \
+	cluster-down can-run-cluster test-images FORCE
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
+
+image: target/image/idlefirst.tar ## Build target/image/idlefirst.tar and the programs in target/release
+ifeq ($(PROFILE),release)
+	cargo build --locked --release -p idlefirst-cli
+else
+	@cargo build -q --locked -p idlefirst-cli
+endif
+
+programs: programs-$(PROFILE)
+
+# The explicit target keeps the static flag away from procedural macros. The hook is built alone to inherit no features.
+programs-release:
+	RUSTFLAGS='$(STATIC)' cargo build --locked --target $(TRIPLE) --release -p idlefirst-agent -p idlefirst-controller
+	RUSTFLAGS='$(STATIC)' cargo build --locked --target $(TRIPLE) --profile hook -p idlefirst-drain-hook
+	@for built in target/$(TRIPLE)/{release/idlefirst-agent,release/idlefirst-controller,hook/drain-hook}; do \
+	  name=$$(basename $$built); $(call stage,$$built,$(ROOT)/$$name); $(call stage,$$built,target/release/$$name); \
+	done
+
+programs-dev:
+	@$(call static_dev,idlefirst-agent,idlefirst-agent,$(ROOT))
+	@$(call static_dev,idlefirst-controller,idlefirst-controller,$(ROOT))
+	@$(call static_dev,idlefirst-drain-hook,drain-hook,$(ROOT))
+
+$(PROGRAMS): programs ;
+
+target/image/idlefirst.tar: $(PROGRAMS) $(wildcard deploy/image/src/*)
+	$(PACK) $@ idlefirst:dev $(ROOT)/idlefirst-agent+cap_kill $(ROOT)/idlefirst-controller $(ROOT)/drain-hook
+
+target/image/worker: FORCE
+	@$(call static_dev,idlefirst-test-worker,worker,target/image)
+
+target/image/worker.tar: target/image/worker
+	$(PACK) $@ idlefirst-worker:test $<
+
+can-run-cluster:
+ifndef IDLEFIRST_TEST_KUBECONFIG
+	@[[ $$EUID == 0 ]] || { echo "The test cluster needs root; 'make test-unit' does not." >&2; exit 1; }
+endif
+	@$(CLUSTER) tools >/dev/null
+
+test-images: can-run-cluster target/image/idlefirst.tar target/image/worker.tar
+	@$(BUILD_WITH_TESTS) --bin kubectl-idlefirst
+
+test: can-run-cluster lint test-unit check-hook scenarios ## Lint, unit tests, then the scenarios on a local cluster
+
+test-unit: ## The tests that need only cargo
+	cargo test --locked --workspace
+
+lint: ## Format, clippy, shellcheck, helm lint, ruff and mypy
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets --test scenarios -- -D warnings
+	"$$($(CLUSTER) tools lint)/shellcheck" -x -a .ci/run $(CLUSTER) $(filter-out ./tests/cluster/%,$(call sources,-name '*.sh'))
+	helm=$$($(CLUSTER) tools)/helm; for values in deploy/chart/ci/*.yaml; do $$helm lint --quiet --strict deploy/chart -f $$values; done
+	@for file in $(call sources,-name '*.py'); do \
+	  bin=$$($(CLUSTER) tools python); echo "ruff, mypy: $$file"; \
+	  $$bin/ruff check -q $$file; $$bin/mypy --no-error-summary --ignore-missing-imports $$file; \
+	done
+
+check-hook: programs-release
+	@size=$$(stat -c %s $(ROOT)/drain-hook); echo "drain-hook: $$size bytes, of $(HOOK_MAX_BYTES) at most"; ((size <= $(HOOK_MAX_BYTES)))
+	@crates=$$(cargo tree --locked -p idlefirst-drain-hook -e normal --prefix none); \
+	if grep -E '^(kube|k8s-openapi|rustls|ring|openssl|native-tls|aws-lc)' <<<"$$crates"; then \
+	  echo "drain-hook must link neither Kubernetes nor TLS crates" >&2; exit 1; \
+	fi
+
+scenarios: test-images ## The scenarios alone; try PROFILE=dev ONLY=name
+	@$(call with_clusters,cargo test --locked --workspace --test scenarios -- --test-threads $(THREADS) $(ONLY))
+
+soak: export IDLEFIRST_TEST_SOAK := 1
+soak: scenarios ## The scenarios with large counts
+
+bench: test-images ## Each figure beside its target and baseline; fails on a missed target
+	@$(BUILD_WITH_TESTS) --bin bench
+	@$(call with_clusters,target/debug/bench $(ONLY))
+
+demo: test-images ## Scale busy workers down, without and with idlefirst
+	@$(BUILD_WITH_TESTS) --bin demo
+	@$(call with_clusters,target/debug/demo $(ONLY))
+
+cluster-down: ## Remove the cluster that IDLEFIRST_TEST_KEEP=1 left
+	CLUSTER_DIR=$${TMPDIR:-/tmp}/idlefirst-$(notdir $(CURDIR))-kept $(CLUSTER) down

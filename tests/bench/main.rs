@@ -1,0 +1,33 @@
+//! Prints each figure beside its target and baseline, and fails on a missed target. Arguments choose topics by name.
+
+mod hook_size;
+
+use std::process::ExitCode;
+
+use idlefirst_tests::report::{Row, size, table};
+
+type Topic = (&'static str, fn() -> Vec<Row>);
+
+#[rustfmt::skip]
+const TOPICS: &[Topic] = &[
+    ("hook-size", hook_size::measure),
+];
+
+fn main() -> ExitCode {
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    let is_chosen = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
+    let chosen: Vec<_> = TOPICS.iter().filter(|(name, _)| is_chosen(name)).collect();
+    if chosen.is_empty() {
+        eprintln!("no such topic; there are: {}", TOPICS.iter().map(|topic| topic.0).collect::<Vec<_>>().join(", "));
+        return ExitCode::FAILURE;
+    }
+    let mut all_hold = true;
+    for &(name, measure) in chosen {
+        println!("{name}{}", size(" (small form: not a measurement)", ""));
+        // A thread names the topic's namespace and logs, and keeps its panic from the others.
+        let rows = std::thread::Builder::new().name(name.into()).spawn(measure).expect("a thread starts").join();
+        all_hold &= rows.as_ref().is_ok_and(|rows| rows.iter().all(|row| row.holds));
+        println!("{}", rows.map_or("FAILED to measure\n".into(), |rows| table(&rows)));
+    }
+    if all_hold { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

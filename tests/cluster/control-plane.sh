@@ -1,0 +1,87 @@
+# shellcheck shell=bash
+# etcd, the API server, the controller manager and the scheduler, on the bridge that joins the nodes.
+
+start_control_plane() {
+  local cert
+  mkdir -p "$STATE/control"
+  ip netns add "$NAME-control"
+  inside sh -ec "ip link set lo up; ip link add br0 address 02:00:00:00:00:01 type bridge; ip addr add $API/24 dev br0
+    ip link set br0 up; sysctl -qw net.ipv4.ip_forward=1 net.ipv4.conf.all.send_redirects=0"
+  for cert in ca apiserver apiserver-kubelet-client front-proxy-ca front-proxy-client sa; do
+    kubeadm_phase certs "$cert"
+  done
+  kubeadm_phase kubeconfig super-admin --kubeconfig-dir "$STATE"
+  mv "$STATE/super-admin.conf" "$KUBECONFIG"
+  awk '/client-(certificate|key)-data/ { print $2 }' "$KUBECONFIG" | base64 -d >"$STATE/pki/admin.pem"
+  start_host control _control
+  wait_for "the API server" api_get /readyz
+  inside kubectl create clusterrolebinding kubelet-api --clusterrole system:kubelet-api-admin \
+    --user kube-apiserver-kubelet-client >/dev/null
+}
+
+kubeadm_phase() {
+  local log=$STATE/control/kubeadm.log
+  inside kubeadm init phase "$@" --config <(kubeadm_config) >>"$log" 2>&1 || die "kubeadm: $(tail -n 3 "$log")"
+}
+
+kubeadm_config() {
+  cat <<YAML
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+localAPIEndpoint: {advertiseAddress: $API}
+nodeRegistration: {name: control}
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: $VERSION
+certificatesDir: $STATE/pki
+encryptionAlgorithm: ECDSA-P256
+networking: {serviceSubnet: $SERVICES.0/24}
+YAML
+}
+
+audit_policy() {
+  cat <<YAML
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+  - {level: None, resources: [{group: coordination.k8s.io}]}
+  - {level: Metadata, verbs: [create, update, patch, delete, deletecollection]}
+YAML
+}
+
+# Process 1 of the control plane.
+run_control_plane() {
+  local pki=$STATE/pki dir=$STATE/control apiserver_flags controller_flags
+  read -ra apiserver_flags <<<"${CLUSTER_APISERVER_FLAGS:-}"
+  read -ra controller_flags <<<"${CLUSTER_CONTROLLER_FLAGS:-}"
+  if [[ -n ${CLUSTER_AUDIT:-} ]]; then
+    audit_policy >"$dir/audit.yaml"
+    apiserver_flags+=(--audit-policy-file "$dir/audit.yaml" --audit-log-path "$dir/audit.log")
+  fi
+  # Memory is easier to spare than the CPU that collecting it takes.
+  export GOGC=300
+  supervise control etcd --data-dir "$dir/etcd" --unsafe-no-fsync &
+  supervise control kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$API" --bind-address "$API" \
+    --service-cluster-ip-range "$SERVICES.0/24" --allow-privileged --enable-aggregator-routing \
+    --authorization-mode Node,RBAC --client-ca-file "$pki/ca.crt" \
+    --tls-cert-file "$pki/apiserver.crt" --tls-private-key-file "$pki/apiserver.key" \
+    --service-account-issuer https://kubernetes.default.svc \
+    --service-account-key-file "$pki/sa.pub" --service-account-signing-key-file "$pki/sa.key" \
+    --kubelet-client-certificate "$pki/apiserver-kubelet-client.crt" \
+    --kubelet-client-key "$pki/apiserver-kubelet-client.key" --kubelet-preferred-address-types InternalIP \
+    --requestheader-client-ca-file "$pki/front-proxy-ca.crt" --requestheader-allowed-names front-proxy-client \
+    --requestheader-username-headers X-Remote-User --requestheader-group-headers X-Remote-Group \
+    --requestheader-extra-headers-prefix X-Remote-Extra- \
+    --proxy-client-cert-file "$pki/front-proxy-client.crt" --proxy-client-key-file "$pki/front-proxy-client.key" \
+    "${apiserver_flags[@]}" &
+  wait_for "the API server" api_get /readyz
+  supervise control kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 \
+    --root-ca-file "$pki/ca.crt" --service-account-private-key-file "$pki/sa.key" \
+    --kube-api-qps 200 --kube-api-burst 300 \
+    --controllers '*,-persistentvolume-attach-detach-controller' \
+    --flex-volume-plugin-dir "$dir/flex" "${controller_flags[@]}" &
+  supervise control kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 &
+  wait
+}

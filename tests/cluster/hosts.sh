@@ -1,0 +1,71 @@
+# shellcheck shell=bash
+# A host is a PID and a network namespace, whose process 1 keeps its programs running.
+
+die() { echo "cluster: $*" >&2; exit 1; }
+
+inside() { env no_proxy='*' NO_PROXY='*' nsenter --net="/run/netns/$NAME-control" "$@"; }
+
+wait_for() {
+  local what=$1 deadline=$((SECONDS + ${CLUSTER_WAIT:-300}))
+  shift
+  until "$@" >/dev/null 2>&1; do
+    ((SECONDS < deadline)) || die "gave up waiting for $what; logs are under $STATE"
+    sleep 0.3
+  done
+}
+
+# Far cheaper to poll than kubectl.
+api_get() { inside curl -fsS --cacert "$STATE/pki/ca.crt" --cert "$STATE/pki/admin.pem" "https://$API:6443$1"; }
+
+# start_host HOST ARGUMENT...: runs this script again as the host's process 1.
+start_host() {
+  nsenter --net="/run/netns/$NAME-$1" setsid \
+    unshare --pid --fork --kill-child "$SELF" "${@:2}" >"$STATE/$1/init.log" 2>&1 </dev/null &
+  echo $! >"$STATE/$1/pid"
+}
+
+# The command line is checked because a state directory can outlive its processes, and their numbers be reused.
+init_of() { [[ -f $STATE/$1/pid ]] && pgrep -P "$(<"$STATE/$1/pid")" -f 'cluster _(control|enter|node)'; }
+
+on_host() {
+  local init
+  init=$(init_of "$1") || die "no host named $1"
+  nsenter --target "$init" --all "${@:2}"
+}
+
+# Ending process 1 of a PID namespace ends everything in it.
+stop_host() {
+  local init
+  if init=$(init_of "$1"); then
+    kill -KILL "$init"
+    wait_for "$1 to stop" test ! -d "/proc/$init"
+  fi
+  ip netns delete "$NAME-$1" 2>/dev/null || true
+}
+
+# supervise HOST PROGRAM ARGUMENT...: restarts the program whenever it ends, unless it was stopped.
+supervise() {
+  local files=$STATE/$1/$2
+  while :; do
+    while [[ -e $files.stopped ]]; do sleep 0.2; done
+    "${@:2}" >>"$files.log" 2>&1 &
+    echo $! >"$files.pid"
+    wait $! || true
+    rm "$files.pid"
+    sleep 0.5
+  done
+}
+
+stop_program() {
+  local files=$STATE/$1/$2
+  [[ -f $files.pid ]] || die "$2 is not running on $1"
+  touch "$files.stopped"
+  # The API server would wait a minute for its watchers.
+  on_host "$1" kill "-$([[ $2 == kube-apiserver ]] && echo KILL || echo TERM)" "$(<"$files.pid")"
+  wait_for "$2 to stop" test ! -f "$files.pid"
+}
+
+start_program() {
+  rm "$STATE/$1/$2.stopped"
+  wait_for "$2 to start" test -f "$STATE/$1/$2.pid"
+}

@@ -1,0 +1,47 @@
+# shellcheck shell=bash
+# Installs programs from conda-forge and Debian. A lock lets clusters start side by side.
+
+locked() {
+  (
+    flock 9
+    "$@" >&2
+  ) 9>"$TOOLS.lock"
+}
+
+# conda_install PREFIX PROGRAM PACKAGE...
+conda_install() {
+  [[ ! -x $1/bin/$2 ]] || return 0
+  command -v micromamba >/dev/null || die "the test cluster needs micromamba on PATH; 'make test-unit' does not"
+  echo "cluster: installing ${*:3} in $1"
+  micromamba create -q -y -p "$1" -c conda-forge "${@:3}"
+}
+
+install_cluster_tools() {
+  locked conda_install "$TOOLS" kubelet \
+    "kubernetes-server=$VERSION" "kubernetes-node=$VERSION" "kubernetes-client=$VERSION" \
+    etcd runc cni-plugins kubernetes-helm
+}
+
+install_network_tools() { locked debian_install; }
+
+debian_install() {
+  local downloads deb
+  if [[ -x $TOOLS/deb/usr/bin/containerd ]] && hash iptables conntrack ip pgrep curl 2>/dev/null; then return; fi
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq iptables conntrack iproute2 procps curl >/dev/null
+  [[ ! -x $TOOLS/deb/usr/bin/containerd ]] || return 0
+  # Unpacked, not installed: the package would start a system service.
+  downloads=$(mktemp -d)
+  (cd "$downloads" && apt-get download -qq -o APT::Sandbox::User=root busybox-static containerd)
+  for deb in "$downloads"/*.deb; do dpkg-deb -x "$deb" "$TOOLS/deb"; done
+  rm -rf "$downloads"
+}
+
+print_tools() {
+  case $1 in
+    cluster) install_cluster_tools; echo "$TOOLS/bin" ;;
+    lint) locked conda_install "$TOOLS-lint" shellcheck shellcheck; echo "$TOOLS-lint/bin" ;;
+    python) locked conda_install "$TOOLS-python" mypy ruff mypy; echo "$TOOLS-python/bin" ;;
+    *) usage ;;
+  esac
+}

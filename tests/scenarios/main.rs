@@ -1,0 +1,3 @@
+//! End-to-end scenarios on a real cluster, a module for each topic. See docs/testing.md.
+
+mod harness;

@@ -1,0 +1,98 @@
+//! The local cluster's hosts: `node1`, `node2`, ... and `control`.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use kube::Api;
+use serde_json::Value;
+
+use crate::settings::stdout;
+use crate::{Node, Test};
+
+impl Test {
+    pub fn nodes(&self) -> Vec<Node> {
+        self.block_on(Api::<Node>::all(self.client.clone()).list(&Default::default())).unwrap().items
+    }
+
+    /// A merge patch, for labels, taints and cordons.
+    #[track_caller]
+    pub fn patch_node(&self, node: &str, patch: Value) {
+        self.require_private();
+        self.patch_in(&Api::<Node>::all(self.client.clone()), node, &patch);
+    }
+
+    /// Adds `nodeN` and waits until it is ready. Options: `--cpu MILLICORES`, `--label K=V`, `--taint K=V:EFFECT`.
+    #[track_caller]
+    pub fn add_node(&self, number: usize, options: &[&str]) -> String {
+        self.disturb(&[&["add-node", &number.to_string()], options].concat());
+        format!("node{number}")
+    }
+
+    /// Kills the node with all that runs on it, and deletes its Node.
+    #[track_caller]
+    pub fn remove_node(&self, node: &str) {
+        self.disturb(&["remove-node", node.trim_start_matches("node")]);
+    }
+
+    /// A node runs `kubelet`, `containerd` and `kube-proxy`; `control` runs `kube-apiserver`, `etcd` and the rest.
+    #[track_caller]
+    pub fn stop(&self, host: &str, program: &str) {
+        self.disturb(&["stop", host, program]);
+    }
+
+    #[track_caller]
+    pub fn start(&self, host: &str, program: &str) {
+        self.disturb(&["start", host, program]);
+    }
+
+    #[track_caller]
+    pub fn restart(&self, host: &str, program: &str) {
+        self.disturb(&["restart", host, program]);
+    }
+
+    #[track_caller]
+    fn disturb(&self, arguments: &[&str]) {
+        self.require_private();
+        stdout(self.cluster.script().args(arguments));
+    }
+
+    /// Runs a shell command among the host's processes, mounts and addresses, and returns what it printed.
+    #[track_caller]
+    pub fn on_node(&self, host: &str, shell: &str) -> String {
+        stdout(&mut self.node_command(host, shell))
+    }
+
+    /// The same, to start in the background or to let fail.
+    #[track_caller]
+    pub fn node_command(&self, host: &str, shell: &str) -> Command {
+        let mut script = self.cluster.script();
+        script.args(["on", host, "bash", "-c", shell]);
+        script
+    }
+
+    /// Loads a `docker save` archive on every node, present and future. Loading it again does nothing.
+    #[track_caller]
+    pub fn load_image(&self, archive: &Path) {
+        stdout(self.cluster.script().arg("load").arg(archive));
+    }
+
+    /// Packs a directory as an image, and loads it.
+    #[track_caller]
+    pub fn pack_image(&self, tag: &str, directory: &Path) {
+        stdout(self.cluster.script().args(["image", tag]).arg(directory));
+    }
+
+    /// Holds `pki/`, `admin.conf`, and a directory of logs for each host.
+    #[track_caller]
+    pub fn cluster_dir(&self) -> PathBuf {
+        self.cluster.dir().clone()
+    }
+
+    /// The audit records of every write so far by a user whose name contains this. It needs `Setup::audit`.
+    #[track_caller]
+    pub fn api_writes(&self, user: &str) -> Vec<Value> {
+        let log = std::fs::read_to_string(self.cluster_dir().join("control/audit.log")).expect("Setup::audit is on");
+        let records = log.lines().filter(|line| line.contains(user)).filter_map(|line| serde_json::from_str(line).ok());
+        records.filter(|record: &Value| record["user"]["username"].as_str().is_some_and(|n| n.contains(user))).collect()
+    }
+}

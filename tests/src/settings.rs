@@ -1,0 +1,47 @@
+//! What the environment chooses, and where the build put things.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+pub const BUSYBOX_IMAGE: &str = "busybox:test";
+
+pub(crate) fn setting(name: &str) -> Option<String> {
+    std::env::var(format!("IDLEFIRST_TEST_{name}")).ok().filter(|value| !value.is_empty())
+}
+
+/// The short form for `make test`, or the long one for `make soak`.
+pub fn count<T>(short: T, soak: T) -> T {
+    if setting("SOAK").is_some() { soak } else { short }
+}
+
+pub fn image() -> String {
+    setting("IMAGE").unwrap_or_else(|| "idlefirst:dev".into())
+}
+
+pub fn worker_image() -> String {
+    setting("WORKER_IMAGE").unwrap_or_else(|| "idlefirst-worker:test".into())
+}
+
+/// A path in the checkout.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in a workspace").join(path)
+}
+
+/// Ends the whole run, past the test runner's capture: the same line from every test would bury it.
+pub(crate) fn refuse(reason: &str) -> ! {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "{reason}");
+    std::process::exit(1)
+}
+
+#[track_caller]
+pub(crate) fn output(command: &mut Command) -> Output {
+    command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"))
+}
+
+#[track_caller]
+pub(crate) fn stdout(command: &mut Command) -> String {
+    let output = output(command);
+    assert!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}

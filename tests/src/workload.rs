@@ -1,0 +1,172 @@
+//! Pods and Deployments of the test worker.
+
+use serde_json::{Value, json};
+
+use crate::{Test, WORKER_PORT, eventually, worker_image};
+
+/// Starts as a `job` pod with `idle-after: 1s`, 3 s of grace and a worker that dies on TERM, injected by the plugin.
+#[must_use]
+#[derive(Clone)]
+pub struct Workload<'t> {
+    test: &'t Test,
+    name: String,
+    template: Value,
+    inject: bool,
+}
+
+pub(crate) fn restricted_container() -> Value {
+    json!({
+        "runAsNonRoot": true, "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true,
+        "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
+    })
+}
+
+impl Test {
+    pub fn worker(&self, name: &str) -> Workload<'_> {
+        let template = json!({
+            "metadata": {
+                "labels": {"app": name, "idlefirst.io/mode": "job"},
+                "annotations": {"idlefirst.io/idle-after": "1s"},
+            },
+            "spec": {
+                "terminationGracePeriodSeconds": 3, "automountServiceAccountToken": false, "enableServiceLinks": false,
+                "dnsPolicy": "Default", "containers": [self.worker_container("worker")],
+            },
+        });
+        Workload { test: self, name: name.into(), template, inject: true }
+    }
+
+    fn worker_container(&self, name: &str) -> Value {
+        json!({
+            "name": name, "image": worker_image(), "args": [], "resources": {"requests": {"cpu": "5m"}},
+            "env": [
+                {"name": "LEDGER", "value": self.ledger_address().to_string()},
+                {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+            ],
+        })
+    }
+}
+
+impl Workload<'_> {
+    pub fn mode(self, mode: &str) -> Self {
+        self.patch(json!({"metadata": {"labels": {"idlefirst.io/mode": mode}}}))
+    }
+
+    /// Sets the annotation `idlefirst.io/KEY`.
+    pub fn set(self, key: &str, value: &str) -> Self {
+        self.patch(json!({"metadata": {"annotations": {format!("idlefirst.io/{key}"): value}}}))
+    }
+
+    /// Has idlefirst read the worker's `jobs_running`.
+    pub fn gauge(self) -> Self {
+        self.set("gauge", &format!(":{WORKER_PORT}/metrics#jobs_running"))
+    }
+
+    /// Has the worker take a hold from the sidecar for each job.
+    pub fn holds(self) -> Self {
+        self.set("holds", "true").arg("--holds")
+    }
+
+    /// The control: no label, so no hook and no annotations. Jobs are given and counted in the same way.
+    pub fn stock(self) -> Self {
+        self.patch(json!({"metadata": {"labels": {"idlefirst.io/mode": null}, "annotations": null}})).uninjected()
+    }
+
+    /// Skips the plugin. The webhook, where it runs, still injects a labelled pod.
+    pub fn uninjected(self) -> Self {
+        Self { inject: false, ..self }
+    }
+
+    /// An argument of the worker: `--on-term=ignore`, `--on-term=finish`, `--slots=3`, `--stop-file=PATH`, `once`.
+    pub fn arg(mut self, argument: &str) -> Self {
+        self.template["spec"]["containers"][0]["args"].as_array_mut().unwrap().push(argument.into());
+        self
+    }
+
+    pub fn grace(self, seconds: u32) -> Self {
+        self.patch(json!({"spec": {"terminationGracePeriodSeconds": seconds}}))
+    }
+
+    pub fn on_node(self, node: &str) -> Self {
+        self.patch(json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}))
+    }
+
+    /// Read-only, and fit for a restricted namespace.
+    pub fn restricted(self) -> Self {
+        self.container(json!({"securityContext": restricted_container()}))
+    }
+
+    /// Adds a container that takes no jobs, such as a proxy. The ledger knows it as `POD.NAME`.
+    pub fn beside(mut self, name: &str) -> Self {
+        let containers = self.template["spec"]["containers"].as_array_mut().unwrap();
+        let (mut container, port) = (self.test.worker_container(name), usize::from(WORKER_PORT) + containers.len());
+        container["args"] = json!(["--slots=0", format!("--name={name}"), format!("--port={port}")]);
+        containers.push(container);
+        self
+    }
+
+    /// A merge patch of the pod template.
+    pub fn patch(mut self, patch: Value) -> Self {
+        json_patch::merge(&mut self.template, &patch);
+        self
+    }
+
+    /// A merge patch of the worker's container, which is named `worker`.
+    pub fn container(mut self, patch: Value) -> Self {
+        json_patch::merge(&mut self.template["spec"]["containers"][0], &patch);
+        self
+    }
+
+    /// The pod template, to build other kinds from.
+    pub fn template(&self) -> Value {
+        self.template.clone()
+    }
+
+    /// Creates a bare pod, without waiting for it, and returns its name.
+    #[track_caller]
+    pub fn create_pod(self) -> String {
+        let mut pod = self.template();
+        json_patch::merge(&mut pod, &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": self.name}}));
+        self.submit(pod);
+        self.name
+    }
+
+    /// Creates a bare pod, waits until it is ready and the worker is up, and returns its name.
+    #[track_caller]
+    pub fn pod(self) -> String {
+        self.clone().create_pod();
+        self.test.wait_ready(&self.name);
+        self.wait_up(std::slice::from_ref(&self.name));
+        self.name
+    }
+
+    /// Creates a Deployment, waits until it has settled, and returns its pods' names.
+    #[track_caller]
+    pub fn deployment(self, replicas: usize) -> Vec<String> {
+        self.submit(json!({
+            "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": self.name},
+            "spec": {"replicas": replicas, "selector": {"matchLabels": {"app": self.name}}, "template": self.template},
+        }));
+        let pods = self.test.settled(&self.name);
+        self.wait_up(&pods);
+        pods
+    }
+
+    #[track_caller]
+    fn submit(&self, object: Value) {
+        if self.inject {
+            self.test.apply_injected(&object.to_string());
+        } else {
+            self.test.apply_object(object);
+        }
+    }
+
+    /// Until then the worker has no signal handlers. Other programs, and `once`, say nothing.
+    fn wait_up(&self, pods: &[String]) {
+        let container = &self.template["spec"]["containers"][0];
+        let mut arguments = container["args"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        if container["image"] == worker_image() && container["command"].is_null() && arguments.all(|a| a != "once") {
+            eventually("the workers are up", || pods.iter().all(|pod| !self.test.notes(pod).is_empty()));
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! A worker for scenarios, and the queue and ledger that outlive its pod.
+
+pub mod book;
+pub mod client;
+pub mod job;
+pub mod ledger;
+pub mod routes;
+pub mod worker;
+
+/// Where the worker serves its gauge and its stop route, unless told otherwise.
+pub const WORKER_PORT: u16 = 8080;

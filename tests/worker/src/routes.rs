@@ -1,0 +1,52 @@
+//! What a worker serves: its gauge, its stop route, and faults on request.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::routing::{any, get};
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode};
+
+use crate::worker::Worker;
+
+type Shared = State<Arc<Worker>>;
+
+pub fn router(worker: Arc<Worker>) -> Router {
+    Router::new()
+        .route("/metrics", get(metrics))
+        .route("/drain", any(drain))
+        .route("/note/{text}", any(async |worker: Shared, Path(text): Path<String>| worker.note(&text).await))
+        .route("/sleep/{millis}", any(async |Path(millis)| tokio::time::sleep(Duration::from_millis(millis)).await))
+        .route("/healthz", get(health))
+        .route("/sicken", any(async |worker: Shared| worker.status.send_modify(|status| status.sick = true)))
+        .route("/bad/hang", get(std::future::pending::<()>))
+        .route("/bad/garbage", get(async || &b"\x00\xff\x1b[31m jobs_running{ = \xfe"[..]))
+        .route("/bad/huge", get(huge))
+        .with_state(worker)
+}
+
+async fn metrics(worker: Shared) -> String {
+    format!("# TYPE jobs_running gauge\njobs_running {}\n", worker.status.borrow().running)
+}
+
+/// Notes `METHOD /drain BODY`, and each `x-` header as `header NAME: VALUE`.
+async fn drain(worker: Shared, method: Method, headers: HeaderMap, body: String) {
+    worker.status.send_modify(|status| status.stopped = true);
+    worker.note(format!("{method} /drain {body}").trim_end()).await;
+    for (name, value) in headers.iter().filter(|(name, _)| name.as_str().starts_with("x-")) {
+        worker.note(&format!("header {name}: {}", String::from_utf8_lossy(value.as_bytes()))).await;
+    }
+}
+
+async fn health(worker: Shared) -> StatusCode {
+    if worker.status.borrow().sick { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK }
+}
+
+/// Never ends.
+async fn huge() -> Body {
+    let comments = Bytes::from(format!("# {}\n", "x".repeat(1021)).repeat(64));
+    Body::from_stream(futures::stream::repeat(Ok::<_, std::convert::Infallible>(comments)))
+}

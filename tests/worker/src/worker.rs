@@ -1,0 +1,211 @@
+//! Takes jobs from the ledger and runs them, and reacts to signals as real workers do.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::process::exit;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use futures::FutureExt;
+use nix::sys::signal::Signal;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use crate::client::request;
+use crate::job::Job;
+use crate::{WORKER_PORT, routes};
+
+const SIDECAR: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 9478);
+const RETRY: Duration = Duration::from_millis(100);
+/// With its ledger gone the test is over, and a worker that ignores TERM must not stay behind.
+const LEDGER_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Args, Clone)]
+pub struct Options {
+    #[arg(long, env = "LEDGER", global = true, default_value = "127.0.0.1:8080")]
+    ledger: SocketAddr,
+    #[arg(long, env = "POD_NAME", global = true, default_value = "worker")]
+    pod: String,
+    /// Tells this container from the pod's others: the ledger knows it as POD.NAME
+    #[arg(long, global = true)]
+    name: Option<String>,
+    #[arg(long, default_value_t = WORKER_PORT)]
+    port: u16,
+    /// Jobs at once; 0 takes none
+    #[arg(long, default_value_t = 1)]
+    slots: usize,
+    #[arg(long, value_enum, default_value = "die")]
+    on_term: OnTerm,
+    /// Take a hold from the sidecar before each job
+    #[arg(long)]
+    holds: bool,
+    /// Stop intake once this file exists
+    #[arg(long)]
+    stop_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum OnTerm {
+    Die,
+    Ignore,
+    /// Stop intake, finish and exit; a second TERM cuts the jobs
+    Finish,
+}
+
+#[derive(Default)]
+pub struct Status {
+    pub running: usize,
+    pub stopped: bool,
+    pub sick: bool,
+}
+
+pub struct Worker {
+    options: Options,
+    pub status: watch::Sender<Status>,
+}
+
+/// On IPv4 and IPv6, where the pod has both.
+pub async fn listen(port: u16) -> std::io::Result<TcpListener> {
+    TcpListener::bind(
+        &[(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()][..] as &[SocketAddr],
+    )
+    .await
+}
+
+impl Worker {
+    pub fn new(options: Options) -> Arc<Self> {
+        Arc::new(Self { options, status: watch::Sender::default() })
+    }
+
+    pub async fn serve(self: Arc<Self>) -> Result<()> {
+        use Signal::*;
+        for kind in [SIGTERM, SIGTSTP, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2] {
+            let (worker, mut received) = (self.clone(), signal(SignalKind::from_raw(kind as i32))?);
+            tokio::spawn(async move {
+                let mut count = 0;
+                while received.recv().await.is_some() {
+                    count += 1;
+                    tokio::spawn(worker.clone().on_signal(kind, count));
+                }
+            });
+        }
+        let listener = listen(self.options.port).await?;
+        self.note("up").await;
+        for slot in 0..self.options.slots {
+            tokio::spawn(self.clone().fill_slot(slot));
+        }
+        tokio::spawn(self.clone().notice_the_end_of_the_test());
+        Ok(axum::serve(listener, routes::router(self)).await?)
+    }
+
+    async fn on_signal(self: Arc<Self>, kind: Signal, count: u32) {
+        let finishes = kind == Signal::SIGTERM && matches!(self.options.on_term, OnTerm::Finish) && count == 1;
+        let noted = format!("signal {}", &kind.as_str()[3..]);
+        if finishes || kind == Signal::SIGTSTP {
+            self.status.send_modify(|status| status.stopped = true);
+        }
+        self.note(&noted).await;
+        if finishes {
+            let _ = self.status.subscribe().wait_for(|status| status.running == 0).await;
+            exit(0);
+        } else if kind == Signal::SIGTERM && !matches!(self.options.on_term, OnTerm::Ignore) {
+            exit(143);
+        }
+    }
+
+    async fn notice_the_end_of_the_test(self: Arc<Self>) {
+        // No job has this name, so the call lasts as long as the ledger.
+        self.call("attend", "/none", "").await;
+    }
+
+    async fn fill_slot(self: Arc<Self>, slot: usize) {
+        let hold = format!("/v1/holds/slot-{slot}");
+        loop {
+            self.call("wait", "", "").await;
+            if self.options.holds && !self.take_hold(&hold).await {
+                return self.note("hold refused").await;
+            }
+            let open = self.admit();
+            if open {
+                self.run_next().await;
+                self.status.send_modify(|status| status.running -= 1);
+            }
+            if self.options.holds {
+                let _ = request(SIDECAR.into(), "DELETE", &hold, "").await;
+            }
+            if !open {
+                return self.note("intake stopped").await;
+            }
+        }
+    }
+
+    /// Counts a job before it is taken, so the gauge never reads zero with a job on its way.
+    fn admit(&self) -> bool {
+        let file_exists = self.options.stop_file.as_ref().is_some_and(|file| file.exists());
+        self.status.send_if_modified(|status| {
+            status.stopped |= file_exists;
+            status.running += usize::from(!status.stopped);
+            !status.stopped
+        })
+    }
+
+    async fn take_hold(&self, hold: &str) -> bool {
+        loop {
+            match request(SIDECAR.into(), "PUT", hold, "").await.map(|reply| reply.status) {
+                Ok(200..300) => return true,
+                Ok(409) => return false,
+                _ => sleep(RETRY).await,
+            }
+        }
+    }
+
+    /// Runs one job, waiting for it if need be.
+    pub async fn run_one(&self) {
+        loop {
+            self.call("wait", "", "").await;
+            if self.run_next().await {
+                return;
+            }
+        }
+    }
+
+    async fn run_next(&self) -> bool {
+        let taken = self.call("take", "", "").await;
+        let Ok(Some((id, job))) = serde_json::from_str::<Option<(String, Job)>>(&taken) else { return false };
+        let (id, running) = (format!("/{id}"), job.start());
+        // Stays open until the finish is on record: hanging up earlier would count as dying.
+        let mut attendance = self.call("attend", &id, "").boxed();
+        tokio::select! {
+            _ = &mut attendance => {}
+            () = sleep(job.length.unwrap_or(Duration::MAX)) => {}
+        }
+        drop(running);
+        self.call("finish", &id, "").await;
+        true
+    }
+
+    pub async fn note(&self, text: &str) {
+        println!("{text}");
+        self.call("note", "", text).await;
+    }
+
+    async fn call(&self, route: &str, rest: &str, body: &str) -> String {
+        let Options { ledger, pod, name, .. } = &self.options;
+        let name = name.as_ref().map(|name| format!(".{name}")).unwrap_or_default();
+        let mut failing_since = None;
+        loop {
+            match request(*ledger, "POST", &format!("/{route}/{pod}{name}{rest}"), body).await {
+                Ok(reply) => return reply.body,
+                Err(error) if failing_since.get_or_insert_with(Instant::now).elapsed() > LEDGER_PATIENCE => {
+                    eprintln!("the ledger at {ledger} is gone: {error}");
+                    exit(1);
+                }
+                Err(_) => sleep(RETRY).await,
+            }
+        }
+    }
+}
