@@ -1,0 +1,92 @@
+//! Puts the hook into a pod that has none.
+
+use std::time::Duration;
+
+use idlefirst_core::injection::{DEFAULT_GRACE, HookSpec, UNDELETED_DRAIN};
+use idlefirst_core::keys;
+use idlefirst_core::policy::{Policy, Setting};
+use idlefirst_core::time::format_duration;
+use serde_json::{Value, json};
+
+use crate::json::{edit_list, items, items_mut, name};
+use crate::record::{Record, place};
+use crate::{Error, GRACE, Options, PROBES, check, parts, pre_stop, whole_seconds};
+
+/// A year. The hook reads no longer duration, and no app needs one.
+const LONGEST_GRACE_SECONDS: u64 = 365 * 24 * 3600;
+
+pub fn setting(pod: &mut Value, record: &mut Record, name: &str, text: &str) {
+    record.replace(&mut pod["metadata"]["annotations"], "", &format!("{}{name}", keys::SETTING_PREFIX), text.into());
+    record.wrote.insert(name.into(), text.into());
+}
+
+/// `kept` are parts of an earlier injection to use again, by name.
+pub fn hook(
+    pod: &mut Value,
+    record: &mut Record,
+    policy: &Policy,
+    options: &Options,
+    kept: &[Value],
+) -> Result<(), Error> {
+    check::names_are_free(&pod["spec"])?;
+    let drain_timeout = policy.drain_timeout.min(options.max_drain_timeout);
+    for value in policy.written_out() {
+        let capped = (value.setting == Setting::DrainTimeout).then(|| format_duration(drain_timeout));
+        setting(pod, record, value.setting.name(), capped.as_deref().unwrap_or(&value.text));
+    }
+
+    let spec = &mut pod["spec"];
+    let own_grace = spec[GRACE].as_u64().unwrap_or(DEFAULT_GRACE.as_secs());
+    if own_grace > LONGEST_GRACE_SECONDS {
+        return Err(Error::new(format!("spec.{GRACE}"), "is longer than the limit of a year"));
+    }
+    let hook = HookSpec {
+        container: policy.containers.first().cloned().unwrap_or_default(),
+        measured: policy.containers.clone(),
+        own_grace: Duration::from_secs(own_grace),
+        drain_timeout,
+        cpu_basis: policy.cpu_basis,
+        batch: policy.batch,
+        pre_stop: None,
+    };
+    let reuse = |new: Value| kept.iter().find(|old| name(old) == name(&new)).cloned().unwrap_or(new);
+    let mut ours = vec![reuse(parts::installer(spec, options)?)];
+    if policy.holds {
+        ours.push(reuse(parts::sidecar(spec, options)?));
+    }
+
+    for (index, container) in items_mut(spec.get_mut("containers")).iter_mut().enumerate() {
+        let pre_stop = pre_stop::own(container, index)?;
+        hook_container(container, record, &HookSpec { container: name(container).into(), pre_stop, ..hook.clone() });
+    }
+    // First, so that the app's own init containers can take holds, and the sidecar is the last to be stopped.
+    edit_list(spec, "initContainers", |list| drop(list.splice(..0, ours)));
+    edit_list(spec, "volumes", |list| list.extend(parts::volumes().map(reuse)));
+    grace(spec, "", record, own_grace + whole_seconds(drain_timeout));
+    for secret in options.pull_secrets {
+        if !items(&spec["imagePullSecrets"]).iter().any(|own| name(own) == secret) {
+            edit_list(spec, "imagePullSecrets", |list| list.push(json!({"name": secret})));
+            record.pull_secrets.push(secret.clone());
+        }
+    }
+    Ok(())
+}
+
+fn hook_container(container: &mut Value, record: &mut Record, hook: &HookSpec) {
+    edit_list(container, "env", |list| list.extend(parts::env()));
+    edit_list(container, "volumeMounts", |list| list.extend(parts::mounts()));
+    let handler = json!({"exec": {"command": hook.to_command()}});
+    record.replace(&mut container["lifecycle"], &hook.container, "preStop", handler);
+    // Without a grace of its own, a failed probe would give a hung app the pod's, which now runs to hours.
+    for probe in PROBES {
+        if let Some(settings) = container.get_mut(probe).filter(|settings| settings.is_object()) {
+            let own = settings[GRACE].as_u64().unwrap_or(hook.own_grace.as_secs());
+            grace(settings, &place(&hook.container, probe), record, own.saturating_add(UNDELETED_DRAIN.as_secs()));
+        }
+    }
+}
+
+fn grace(parent: &mut Value, owner: &str, record: &mut Record, seconds: u64) {
+    record.replace(parent, owner, GRACE, seconds.into());
+    record.grace.insert(place(owner, GRACE), seconds);
+}

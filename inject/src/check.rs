@@ -1,0 +1,107 @@
+//! Refuses a pod that cannot be injected, naming the field. What passes can be edited with no further check.
+
+use idlefirst_core::injection::{
+    HOST_IP_ENV, INSTALL_CONTAINER, POD_INFO_DIR, POD_INFO_VOLUME, POD_IP_ENV, SHARED_DIR, SHARED_VOLUME,
+    SIDECAR_CONTAINER,
+};
+use idlefirst_core::pod::Pod;
+use idlefirst_core::text::quoted;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::json::{items, name, without_nulls};
+use crate::{Error, PROBES};
+
+fn map(value: &Value, field: impl FnOnce() -> String) -> Result<(), Error> {
+    if value.is_object() || value.is_null() { Ok(()) } else { Err(Error::new(field(), "must be a map")) }
+}
+
+fn list_of_maps(value: &Value, field: impl FnOnce() -> String) -> Result<(), Error> {
+    if !value.is_array() && !value.is_null() {
+        return Err(Error::new(field(), "must be a list"));
+    }
+    match items(value).iter().position(|item| !item.is_object()) {
+        Some(index) => Err(Error::new(format!("{}[{index}]", field()), "must be a map")),
+        None => Ok(()),
+    }
+}
+
+/// That everything which injection edits is a map or a list, as it should be.
+pub fn structure(pod: &Value) -> Result<(), Error> {
+    let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
+    map(metadata, || "metadata".into())?;
+    for key in ["labels", "annotations"] {
+        map(&metadata[key], || format!("metadata.{key}"))?;
+    }
+    map(spec, || "spec".into())?;
+    for key in ["containers", "initContainers", "volumes", "imagePullSecrets"] {
+        list_of_maps(&spec[key], || format!("spec.{key}"))?;
+    }
+    if items(&spec["containers"]).is_empty() {
+        return Err(Error::new("spec.containers", "is missing: a pod needs a container"));
+    }
+    for (index, container) in items(&spec["containers"]).iter().enumerate() {
+        let field = |key: &str| format!("spec.containers[{index}].{key}");
+        if name(container).is_empty() {
+            return Err(Error::new(field("name"), "is missing, or is not text"));
+        }
+        for key in ["env", "volumeMounts"] {
+            list_of_maps(&container[key], || field(key))?;
+        }
+        map(&container["lifecycle"], || field("lifecycle"))?;
+        map(&container["lifecycle"]["preStop"], || field("lifecycle.preStop"))?;
+        for probe in PROBES {
+            map(&container[probe], || field(probe))?;
+            let grace = &container[probe][crate::GRACE];
+            if !grace.is_null() && !grace.is_u64() {
+                return Err(Error::new(field(&format!("{probe}.{}", crate::GRACE)), "must be a number of seconds"));
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn parse(pod: &Value) -> Result<Pod, Error> {
+    Pod::deserialize(pod).or_else(|_| {
+        serde_path_to_error::deserialize(without_nulls(pod))
+            .map_err(|error| Error::new(error.path().to_string(), error.inner().to_string()))
+    })
+}
+
+/// That the pod uses none of our names and paths for things of its own.
+pub fn names_are_free(spec: &Value) -> Result<(), Error> {
+    let free = |list: &Value, field: &dyn Fn() -> String, key: &str, ours: [&str; 2]| {
+        let value = |item: &Value| item[key].as_str().unwrap_or_default().trim_end_matches('/').to_owned();
+        match items(list).iter().map(value).enumerate().find(|(_, value)| ours.contains(&value.as_str())) {
+            Some((index, taken)) => {
+                let message = format!("the hook needs {}: choose another", quoted(&taken));
+                Err(Error::new(format!("{}[{index}].{key}", field()), message))
+            }
+            None => Ok(()),
+        }
+    };
+    free(&spec["volumes"], &|| "spec.volumes".into(), "name", [SHARED_VOLUME, POD_INFO_VOLUME])?;
+    for key in ["containers", "initContainers"] {
+        free(&spec[key], &|| format!("spec.{key}"), "name", [INSTALL_CONTAINER, SIDECAR_CONTAINER])?;
+    }
+    for (index, container) in items(&spec["containers"]).iter().enumerate() {
+        let (mounts, env) = (&container["volumeMounts"], &container["env"]);
+        free(mounts, &|| format!("spec.containers[{index}].volumeMounts"), "mountPath", [SHARED_DIR, POD_INFO_DIR])?;
+        free(env, &|| format!("spec.containers[{index}].env"), "name", [HOST_IP_ENV, POD_IP_ENV])?;
+    }
+    Ok(())
+}
+
+pub fn runs_on_windows(spec: &Value) -> bool {
+    const OS_LABELS: [&str; 2] = ["kubernetes.io/os", "beta.kubernetes.io/os"];
+    let demands_windows = |rule: &Value| {
+        let only = |os: &str| items(&rule["values"]) == [os];
+        OS_LABELS.iter().any(|label| rule["key"] == *label)
+            && ((rule["operator"] == "In" && only("windows")) || (rule["operator"] == "NotIn" && only("linux")))
+    };
+    let required = &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    let terms = items(&required["nodeSelectorTerms"]);
+    spec["os"]["name"] == "windows"
+        || OS_LABELS.iter().any(|label| spec["nodeSelector"][label] == "windows")
+        || terms.iter().any(|term| items(&term["matchExpressions"]).iter().any(demands_windows))
+}

@@ -1,0 +1,85 @@
+//! The app's own preStop, to and from the form in which the hook runs it.
+
+use std::net::IpAddr;
+
+use idlefirst_core::injection::{HookSpec, PreStop};
+use idlefirst_core::text::quoted;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::Error;
+use crate::json::{items, name};
+
+/// Our hook, if that is this container's preStop.
+pub fn hook_of(container: &Value) -> Option<HookSpec> {
+    HookSpec::from_command(&Vec::<String>::deserialize(&container["lifecycle"]["preStop"]["exec"]["command"]).ok()?)
+}
+
+/// A `tcpSocket` handler gives none: the kubelet does not run it either.
+pub fn own(container: &Value, index: usize) -> Result<Option<PreStop>, Error> {
+    let error = |field: &str, message: String| {
+        Error::new(format!("spec.containers[{index}].lifecycle.preStop.{field}"), message)
+    };
+    let handler = &container["lifecycle"]["preStop"];
+    if !handler["exec"].is_null() {
+        let command = Vec::<String>::deserialize(&handler["exec"]["command"]).ok().filter(|words| !words.is_empty());
+        let command =
+            command.ok_or_else(|| error("exec.command", "must be a list of strings: quote any number".into()))?;
+        return Ok(Some(PreStop::Exec { command }));
+    }
+    if !handler["sleep"].is_null() {
+        let seconds = handler["sleep"]["seconds"].as_u64();
+        let seconds = seconds.ok_or_else(|| error("sleep.seconds", "must be a number of seconds".into()))?;
+        return Ok(Some(PreStop::Sleep { seconds }));
+    }
+    let get = &handler["httpGet"];
+    if get.is_null() {
+        return Ok(None);
+    }
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    if text(&get["scheme"]).eq_ignore_ascii_case("https") {
+        return Err(error("httpGet.scheme", "the hook cannot make an HTTPS call: use HTTP, or exec".into()));
+    }
+    let host = text(&get["host"]);
+    if !host.is_empty() && host.parse::<IpAddr>().is_err() {
+        return Err(error("httpGet.host", "the hook looks up no names: leave it out, or give an address".into()));
+    }
+    let port = port(&get["port"], container).ok_or_else(|| {
+        let port = get["port"].as_str().map_or_else(|| get["port"].to_string(), quoted);
+        error("httpGet.port", format!("{port} is neither a port number nor the name of one of this container's ports"))
+    })?;
+    let path = text(&get["path"]);
+    let path = if path.starts_with('/') { path } else { format!("/{path}") };
+    let headers = items(&get["httpHeaders"]).iter().map(|header| (text(&header["name"]), text(&header["value"])));
+    Ok(Some(PreStop::HttpGet { host, port, path, headers: headers.collect() }))
+}
+
+fn port(port: &Value, container: &Value) -> Option<u16> {
+    let number = match port.as_str() {
+        None => port.as_u64()?,
+        Some(text) => match items(&container["ports"]).iter().find(|port| name(port) == text) {
+            Some(named) => named["containerPort"].as_u64()?,
+            None => text.parse().ok()?,
+        },
+    };
+    u16::try_from(number).ok().filter(|port| *port != 0)
+}
+
+/// The handler that does the same, for a pod whose record is lost.
+pub fn handler(pre_stop: PreStop) -> Value {
+    match pre_stop {
+        PreStop::Exec { command } => json!({"exec": {"command": command}}),
+        PreStop::Sleep { seconds } => json!({"sleep": {"seconds": seconds}}),
+        PreStop::HttpGet { host, port, path, headers } => {
+            let mut get = json!({"path": path, "port": port});
+            if !host.is_empty() {
+                get["host"] = host.into();
+            }
+            if !headers.is_empty() {
+                get["httpHeaders"] =
+                    headers.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+            }
+            json!({"httpGet": get})
+        }
+    }
+}

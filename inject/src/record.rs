@@ -1,0 +1,85 @@
+//! The `keys::INJECTION` annotation: what injection wrote, and what stood there before. Later releases only add fields.
+
+use std::collections::BTreeMap;
+
+use idlefirst_core::keys;
+use idlefirst_core::pod::Strings;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Error;
+use crate::json::{is_empty, items, name, restore};
+
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Record {
+    #[serde(rename = "v")]
+    pub version: u32,
+    /// Settings, without their prefix. One that still has this value is ours; any other is the user's.
+    pub wrote: Strings,
+    /// The grace periods that we set, by place.
+    pub grace: BTreeMap<String, u64>,
+    /// The values that we replaced or filled, by place. A place that is not here was absent.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub was: BTreeMap<String, Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pull_secrets: Vec<String>,
+}
+
+/// Names a field in the record: `volumes` in the pod, `app/env` in a container.
+pub fn place(owner: &str, key: &str) -> String {
+    if owner.is_empty() { key.into() } else { format!("{owner}/{key}") }
+}
+
+impl Record {
+    /// None if it is absent or garbled.
+    pub fn of(pod: &Value) -> Result<Option<Self>, Error> {
+        let text = pod["metadata"]["annotations"][keys::INJECTION].as_str().unwrap_or_default();
+        let stored: Value = serde_json::from_str(text).unwrap_or_default();
+        if stored["v"].as_u64().is_some_and(|version| version > VERSION.into()) {
+            let field = format!("metadata.annotations[{}]", keys::INJECTION);
+            return Err(Error::new(field, "was written by a later release of idlefirst: use that one"));
+        }
+        Ok(Self::deserialize(stored).ok().filter(|record| record.version == VERSION))
+    }
+
+    /// Sets `parent[key]`, and notes what it replaces.
+    pub fn replace(&mut self, parent: &mut Value, owner: &str, key: &str, value: Value) {
+        if let Some(old) = parent.get(key) {
+            self.was.insert(place(owner, key), old.clone());
+        }
+        parent[key] = value;
+    }
+
+    /// Notes which of the lists and maps that injection fills are there but empty, so that undoing leaves them.
+    pub fn note_empty(&mut self, pod: &Value) {
+        for (parent, owner, key) in filled_places(pod) {
+            if let Some(value) = pod.pointer(&parent).and_then(|parent| parent.get(key)).filter(|value| is_empty(value))
+            {
+                self.was.insert(place(&owner, key), value.clone());
+            }
+        }
+    }
+
+    /// Removes the lists and maps that only injection had filled.
+    pub fn prune(&self, pod: &mut Value) {
+        for (parent, owner, key) in filled_places(pod) {
+            if let Some(parent) = pod.pointer_mut(&parent).filter(|parent| parent.get(key).is_some_and(is_empty)) {
+                restore(parent, key, self.was.get(&place(&owner, key)).filter(|was| is_empty(was)).cloned());
+            }
+        }
+    }
+}
+
+/// Each as its parent's JSON pointer, its owner and its key.
+fn filled_places(pod: &Value) -> Vec<(String, String, &'static str)> {
+    let mut places = vec![("/metadata".into(), String::new(), "annotations")];
+    places.extend(["volumes", "initContainers", "imagePullSecrets"].map(|key| ("/spec".into(), String::new(), key)));
+    for (index, container) in items(&pod["spec"]["containers"]).iter().enumerate() {
+        let place = |key| (format!("/spec/containers/{index}"), name(container).to_owned(), key);
+        places.extend(["env", "volumeMounts", "lifecycle"].map(place));
+    }
+    places
+}

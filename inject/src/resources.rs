@@ -1,0 +1,138 @@
+//! What an added container requests: as little as keeps the pod's QoS class, its quota and its LimitRanges content.
+//!
+//! The app's containers show what is needed. A quota demands a request or limit of every container, an HPA demands
+//! every request, and Guaranteed demands both. So ours has exactly those that all of the app's have.
+
+use idlefirst_core::quantity::Quantity;
+use serde_json::{Map, Value, json};
+
+use crate::{Error, json::items};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Runs alone, so whatever it asks for within the app's total costs the pod nothing.
+    Installer,
+    /// Runs beside the app, so it adds to the pod's total.
+    Sidecar,
+}
+
+/// Amounts are in the resource's `unit`.
+struct Resource {
+    name: &'static str,
+    unit: f64,
+    suffix: &'static str,
+    request: u64,
+    /// Lower limits make the runtime slow to start the container, or kill it.
+    least_limit: u64,
+    installer_limit: u64,
+    sidecar_limit: u64,
+}
+
+const CPU: Resource = Resource {
+    name: "cpu",
+    unit: 0.001,
+    suffix: "m",
+    request: 1,
+    least_limit: 1,
+    installer_limit: 100,
+    sidecar_limit: 50,
+};
+const MEMORY: Resource = Resource {
+    name: "memory",
+    unit: 1_048_576.0,
+    suffix: "Mi",
+    request: 4,
+    least_limit: 16,
+    installer_limit: 64,
+    sidecar_limit: 32,
+};
+
+/// `limit_ranges` are the `spec.limits` items of the namespace's LimitRanges.
+pub(crate) fn for_container(role: Role, spec: &Value, limit_ranges: &[Value]) -> Result<Value, Error> {
+    let mut resources = Map::new();
+    // Pod-level resources settle the class and the quota alone, and leave no room to be sure of.
+    let pod_level = |side: &str| [CPU, MEMORY].iter().any(|resource| !spec["resources"][side][resource.name].is_null());
+    if pod_level("requests") || pod_level("limits") {
+        return Ok(resources.into());
+    }
+    let guaranteed = items(&spec["containers"]).iter().chain(items(&spec["initContainers"])).all(|container| {
+        [CPU, MEMORY].iter().all(|r| r.limit(container).is_some() && r.limit(container) == r.request(container))
+    });
+    for resource in [CPU, MEMORY] {
+        let (request, limit) = resource.choose(role, spec, guaranteed, limit_ranges)?;
+        for (side, amount) in [("requests", request), ("limits", limit)] {
+            if let Some(amount) = amount {
+                resources.entry(side).or_insert(json!({}))[resource.name] = resource.format(amount).into();
+            }
+        }
+    }
+    Ok(resources.into())
+}
+
+impl Resource {
+    fn amount(&self, resources: &Value) -> Option<f64> {
+        // Rounded, so that `0.1` and `100m` are equal.
+        quantity(&resources[self.name]).map(|amount| (amount / self.unit * 1e7).round() / 1e7)
+    }
+
+    fn limit(&self, container: &Value) -> Option<f64> {
+        self.amount(&container["resources"]["limits"])
+    }
+
+    fn request(&self, container: &Value) -> Option<f64> {
+        self.amount(&container["resources"]["requests"]).or_else(|| self.limit(container))
+    }
+
+    fn format(&self, amount: f64) -> String {
+        if amount.fract() == 0.0 {
+            return format!("{amount}{}", self.suffix);
+        }
+        // Only a bound such as `20M` is no whole number of units, and it must be met exactly.
+        (amount * self.unit).round().to_string()
+    }
+
+    fn choose(
+        &self,
+        role: Role,
+        spec: &Value,
+        guaranteed: bool,
+        ranges: &[Value],
+    ) -> Result<(Option<f64>, Option<f64>), Error> {
+        let apps = || items(&spec["containers"]).iter();
+        let app_request: Option<f64> = apps().map(|container| self.request(container)).sum();
+        let app_limit: Option<f64> = apps().map(|container| self.limit(container)).sum();
+        let of_type = |kind: &'static str| ranges.iter().filter(move |range| range["type"] == kind);
+        let min = of_type("Container").filter_map(|range| self.amount(&range["min"])).fold(0.0, f64::max);
+        let max = of_type("Container").filter_map(|range| self.amount(&range["max"])).fold(f64::MAX, f64::min);
+        let ratio = of_type("Container").filter_map(|range| quantity(&range["maxLimitRequestRatio"][self.name]));
+
+        // Zero is "none" to the QoS class and "set" to a quota, so it is kept.
+        let limit = app_limit.map(|app| match role {
+            _ if app == 0.0 => 0.0,
+            Role::Installer => app.clamp(self.least_limit as f64, self.installer_limit as f64).max(min).min(max),
+            Role::Sidecar => (self.sidecar_limit as f64).max(min).min(max),
+        });
+        let request = app_request.map(|app| match limit {
+            Some(limit) if guaranteed => limit,
+            _ => {
+                let by_ratio = ratio.map(|ratio| (limit.unwrap_or(0.0) / ratio).ceil()).fold(0.0, f64::max);
+                let wanted = app.min(self.request as f64).max(min).max(by_ratio);
+                limit.filter(|limit| *limit > 0.0).map_or(wanted, |limit| wanted.min(limit))
+            }
+        });
+
+        let sidecars = || items(&spec["initContainers"]).iter().filter(|init| init["restartPolicy"] == "Always");
+        let others: f64 = apps().chain(sidecars()).filter_map(|container| self.limit(container)).sum();
+        let total = limit.unwrap_or(0.0) + if role == Role::Sidecar { others } else { 0.0 };
+        if of_type("Pod").filter_map(|range| self.amount(&range["max"])).any(|max| total > max) {
+            let message =
+                format!("with the hook's, the pod's {} limits would pass the LimitRange's maximum", self.name);
+            return Err(Error::new("spec.containers", message));
+        }
+        Ok((request, limit))
+    }
+}
+
+fn quantity(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| Some(Quantity::parse(value.as_str()?)?.0))
+}
