@@ -1,0 +1,105 @@
+//! Reads and writes files of Kubernetes objects, for every command that takes `-f`.
+
+mod render;
+mod scalar;
+mod workload;
+mod yaml;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use encoding_rs_io::DecodeReaderBytes;
+use serde_json::Value;
+
+pub use render::render;
+pub use workload::{Object, Origin};
+
+/// Far above the largest charts' output.
+const MAX_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Yaml,
+    Json,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("document {document}, line {line}: {message}")]
+    Syntax { document: usize, line: usize, message: String },
+    #[error("{origin}: {field}: {message}")]
+    Field { origin: String, field: String, message: String },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Document {
+    /// Its place in the file, from 1. Empty documents do not count.
+    pub number: usize,
+    pub object: Value,
+}
+
+/// The documents of one file.
+#[derive(Debug)]
+pub struct Manifest {
+    /// The file, as messages should name it.
+    pub source: String,
+    pub format: Format,
+    pub documents: Vec<Document>,
+}
+
+impl Manifest {
+    /// Reads a file, or standard input for `-`.
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        if path == Path::new("-") {
+            return Self::read("standard input", io::stdin().lock());
+        }
+        let source = path.display().to_string();
+        Self::read(&source, File::open(path).with_context(|| source.clone())?)
+    }
+
+    pub fn read(source: &str, bytes: impl Read) -> anyhow::Result<Self> {
+        let text = io::read_to_string(DecodeReaderBytes::new(bytes).take(MAX_BYTES + 1));
+        let text = text.with_context(|| source.to_owned())?;
+        ensure!(text.len() as u64 <= MAX_BYTES, "{source}: is larger than {} MiB", MAX_BYTES >> 20);
+        let (format, documents) = parse(&text).with_context(|| source.to_owned())?;
+        Ok(Self { source: source.into(), format, documents })
+    }
+}
+
+fn parse(text: &str) -> Result<(Format, Vec<Document>), Error> {
+    // YAML's flow style also starts with a brace, so kubectl too reads as YAML what is not JSON.
+    if text.trim_start().starts_with('{')
+        && let Ok(objects) = serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<Value>, _>>()
+    {
+        let documents = objects.into_iter().zip(1..).map(|(mut object, number)| {
+            normalise(&mut object, "", "");
+            Document { number, object }
+        });
+        return Ok((Format::Json, documents.collect()));
+    }
+    Ok((Format::Yaml, yaml::read(text)?))
+}
+
+/// Whether the map at `parent.key` is one of labels or annotations, where `true` and `8080` can only mean text.
+fn holds_only_text(parent: &str, key: &str) -> bool {
+    matches!((parent, key), ("metadata", "labels" | "annotations") | (_, "matchLabels"))
+}
+
+/// Gives JSON what reading YAML gives: text in labels and annotations, and `25` for `25.0`.
+fn normalise(value: &mut Value, parent: &str, key: &str) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| normalise(item, "", "")),
+        Value::Object(map) => {
+            for (name, value) in map {
+                if holds_only_text(parent, key) && (value.is_boolean() || value.is_number()) {
+                    *value = value.to_string().into();
+                }
+                normalise(value, key, name);
+            }
+        }
+        Value::Number(number) if number.is_f64() => *value = scalar::resolve(&number.to_string()).unwrap_or_default(),
+        _ => {}
+    }
+}

@@ -1,0 +1,20 @@
+//! The two output streams.
+
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::Context;
+use idlefirst_core::text::plain;
+
+/// Writes data. A reader that has had enough, such as `head`, is no error.
+pub fn print(data: &str) -> anyhow::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(data.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write the output"),
+    }
+}
+
+/// Writes one line such as `warning: …`. It may hold a user's text, so control characters are escaped.
+pub fn say(level: &str, message: &str) {
+    let _ = writeln!(io::stderr(), "{level}: {}", plain(message, 2000));
+}
