@@ -15,6 +15,7 @@ export CARGO_TARGET_DIR := $(CURDIR)/target
 CLUSTER := tests/cluster/cluster
 ROOT := target/image/root
 PROGRAMS := $(ROOT)/idlefirst-agent $(ROOT)/idlefirst-controller $(ROOT)/drain-hook
+DAEMONS := -p idlefirst-agent -p idlefirst-controller
 STATIC := -C target-feature=+crt-static
 PACK := cargo run -q --locked -p idlefirst-image --
 # Selects the features that `cargo test --workspace` does, so the dependencies are built once.
@@ -29,7 +30,7 @@ static_dev = cargo rustc -q --locked -p $(1) --bin $(2) -- $(STATIC) -C strip=sy
 with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
 
 .PHONY: help image programs programs-dev programs-release test test-unit lint check-hook scenarios soak bench demo \
-	cluster-down can-run-cluster test-images FORCE
+	cluster-down can-run-cluster test-images bare-watcher-dev bare-watcher-release FORCE
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -45,7 +46,7 @@ programs: programs-$(PROFILE)
 
 # The explicit target keeps the static flag away from procedural macros. The hook is built alone to inherit no features.
 programs-release:
-	RUSTFLAGS='$(STATIC)' cargo build --locked --target $(TRIPLE) --release -p idlefirst-agent -p idlefirst-controller
+	RUSTFLAGS='$(STATIC)' cargo build --locked --target $(TRIPLE) --release $(DAEMONS)
 	RUSTFLAGS='$(STATIC)' cargo build --locked --target $(TRIPLE) --profile hook -p idlefirst-drain-hook
 	@for built in target/$(TRIPLE)/{release/idlefirst-agent,release/idlefirst-controller,hook/drain-hook}; do \
 	  name=$$(basename $$built); $(call stage,$$built,$(ROOT)/$$name); $(call stage,$$built,target/release/$$name); \
@@ -104,7 +105,15 @@ scenarios: test-images ## The scenarios alone; try PROFILE=dev ONLY=name
 soak: export IDLEFIRST_TEST_SOAK := 1
 soak: scenarios ## The scenarios with large counts
 
-bench: test-images ## Each figure beside its target and baseline; fails on a missed target
+# Built as the agent is, to be its baseline.
+bare-watcher-release:
+	RUSTFLAGS='$(STATIC)' cargo build --locked --target $(TRIPLE) --release $(DAEMONS) -p idlefirst-bare-watcher
+	@$(call stage,target/$(TRIPLE)/release/bare-watcher,target/image/bare-watcher)
+
+bare-watcher-dev:
+	@$(call static_dev,idlefirst-bare-watcher,bare-watcher,target/image)
+
+bench: test-images bare-watcher-$(PROFILE) ## Each figure beside its target and baseline; fails on a missed target
 	@$(BUILD_WITH_TESTS) --bin bench
 	@$(call with_clusters,target/debug/bench $(ONLY))
 

@@ -1,6 +1,7 @@
 //! Prints each figure beside its target and baseline, and fails on a missed target. Arguments choose topics by name.
 
-mod hook_size;
+mod agent_cost;
+mod hook_cost;
 
 use std::process::ExitCode;
 
@@ -10,7 +11,8 @@ type Topic = (&'static str, fn() -> Vec<Row>);
 
 #[rustfmt::skip]
 const TOPICS: &[Topic] = &[
-    ("hook-size", hook_size::measure),
+    ("agent-cost", agent_cost::measure),
+    ("hook-cost", hook_cost::measure),
 ];
 
 fn main() -> ExitCode {

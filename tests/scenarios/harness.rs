@@ -22,8 +22,7 @@ fn the_ledger_tells_cut_jobs_from_finished_ones() {
     t.wait_gone(&killed);
     t.wait_note(&finishes, "signal TERM");
 
-    let cut: Vec<_> = t.cut_runs().into_iter().map(|run| run.worker).collect();
-    assert_eq!(cut, ["dies", "killed"]);
+    assert_eq!(t.workers_cut(), ["dies", "killed"]);
     assert_eq!(t.notes(&killed), ["up", "signal TERM"]);
     history.when(&finishes, std::time::UNIX_EPOCH, |change| change.gone);
 }

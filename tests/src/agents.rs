@@ -43,6 +43,12 @@ impl Test {
         self.agent_get(self.pod(pod).node(), &format!("/v1/pods/{}/{pod}", self.namespace)).json()
     }
 
+    /// Waits until the pod's hook has called its agent.
+    #[track_caller]
+    pub fn wait_draining(&self, pod: &str) {
+        eventually(&format!("pod {pod} is draining"), || self.agent_view(pod)["drain"].is_object());
+    }
+
     /// Deletes the node's agent and waits for its replacement.
     #[track_caller]
     pub fn restart_agent(&self, node: &str) {

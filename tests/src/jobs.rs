@@ -143,6 +143,12 @@ impl Test {
         })
     }
 
+    /// The worker of each of the `cut_runs`, in the order in which they started.
+    #[track_caller]
+    pub fn workers_cut(&self) -> Vec<String> {
+        self.cut_runs().into_iter().map(|run| run.worker).collect()
+    }
+
     /// How many `cut_runs` there are. Every scenario ends in this.
     #[track_caller]
     pub fn jobs_cut(&self) -> usize {

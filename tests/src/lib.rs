@@ -22,6 +22,7 @@ mod pods;
 pub mod report;
 mod settings;
 mod test;
+pub mod usage;
 mod wait;
 mod workload;
 

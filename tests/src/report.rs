@@ -38,13 +38,15 @@ pub fn table(rows: &[Row]) -> String {
     let cells = rows.iter().map(|row| {
         [row.what.as_str(), &row.figure, &row.target, if row.holds { "ok" } else { "MISSED" }, &row.baseline]
     });
-    let lines: Vec<_> = std::iter::once(header).chain(cells).collect();
-    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0) + 3;
-    let line = |cells: &[&str; 5]| {
-        let padded: String = cells.iter().enumerate().map(|(at, cell)| format!("{cell:0$}", width(at))).collect();
-        format!("{}\n", padded.trim_end())
-    };
-    lines.iter().map(line).collect()
+    columns(&std::iter::once(header).chain(cells).collect::<Vec<_>>())
+}
+
+/// Lines of cells, aligned as kubectl does.
+pub fn columns<const N: usize>(lines: &[[impl AsRef<str>; N]]) -> String {
+    let width = |column: usize| lines.iter().map(|line| line[column].as_ref().chars().count()).max().unwrap_or(0) + 3;
+    let padded =
+        lines.iter().map(|line| (0..N).map(|at| format!("{:1$}", line[at].as_ref(), width(at))).collect::<String>());
+    padded.map(|line| format!("{}\n", line.trim_end())).collect()
 }
 
 /// By nearest rank, so with fewer than 100 samples the 99th is the largest.

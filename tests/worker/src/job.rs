@@ -47,17 +47,16 @@ impl Job {
 
     pub fn start(self) -> Running {
         let alive = Arc::new(());
-        let (threads, rest) = match self.work {
-            Work::Sleep => (0, Duration::ZERO),
-            Work::Light => (1, Duration::from_millis(85)),
-            Work::Spin(threads) => (threads, Duration::ZERO),
+        let (threads, step): (_, fn()) = match self.work {
+            Work::Sleep => (0, || ()),
+            Work::Light => (1, light_step),
+            Work::Spin(threads) => (threads, || spin(Duration::from_millis(10))),
         };
         for _ in 0..threads {
             let alive = Arc::downgrade(&alive);
             thread::spawn(move || {
                 while alive.strong_count() > 0 {
-                    spin(Duration::from_millis(15));
-                    thread::sleep(rest);
+                    step();
                 }
             });
         }
@@ -68,4 +67,18 @@ impl Job {
 pub fn spin(length: Duration) {
     let start = Instant::now();
     while start.elapsed() < length {}
+}
+
+/// Counts time on a core, not on the clock, so that the job stays visible on a crowded machine.
+fn light_step() {
+    let (start, used) = (Instant::now(), thread_cpu_time());
+    while thread_cpu_time() - used < Duration::from_millis(15) {
+        spin(Duration::from_millis(1));
+    }
+    thread::sleep(Duration::from_millis(110).saturating_sub(start.elapsed()));
+}
+
+pub fn thread_cpu_time() -> Duration {
+    let counters = std::fs::read_to_string("/proc/thread-self/schedstat").expect("the kernel keeps scheduler counters");
+    Duration::from_nanos(counters.split(' ').next().and_then(|nanos| nanos.parse().ok()).expect("a number comes first"))
 }
