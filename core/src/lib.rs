@@ -2,6 +2,7 @@
 
 pub mod cost;
 pub mod detail;
+pub mod enforce;
 pub mod gauge;
 pub mod injection;
 pub mod keys;
@@ -10,6 +11,7 @@ pub mod ownership;
 pub mod pod;
 pub mod policy;
 pub mod process;
+pub mod publish;
 pub mod quantity;
 pub mod rank;
 #[cfg(test)]

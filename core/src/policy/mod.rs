@@ -107,6 +107,15 @@ impl Policy {
         resolve::resolve(labels, annotations, shape)
     }
 
+    /// Whether two versions of a pod have one policy, without resolving it.
+    pub fn is_same_for(old: &Pod, new: &Pod) -> bool {
+        fn settings(pod: &Pod) -> impl Iterator<Item = (&String, &String)> {
+            let all = pod.metadata.labels.iter().chain(&pod.metadata.annotations);
+            all.filter(|(key, _)| key.starts_with(keys::SETTING_PREFIX))
+        }
+        settings(old).eq(settings(new)) && Shape::of(old) == Shape::of(new)
+    }
+
     /// Whether some source counts work, rather than guessing at it from CPU.
     pub fn counts_work(&self) -> bool {
         self.gauge.is_some() || !self.connections.is_empty() || self.process.is_some() || self.holds

@@ -38,7 +38,7 @@ fn is_helper(container: &Container) -> bool {
     HELPERS.contains(&container.name.as_str()) || image.is_some_and(|image| HELPERS.contains(&image))
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shape {
     containers: Vec<Member>,
     pub host_network: bool,
@@ -48,7 +48,7 @@ pub struct Shape {
     pub spreads: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 struct Member {
     name: String,
     helper: bool,

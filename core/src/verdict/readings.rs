@@ -98,6 +98,21 @@ impl Readings {
         }
     }
 
+    /// A source that is not in use takes no reading.
+    pub fn set(&mut self, source: Source, reading: Reading) {
+        let slot = match source {
+            Source::Holds => &mut self.holds,
+            Source::Gauge => &mut self.gauge,
+            Source::Process => &mut self.process,
+            Source::Connections => &mut self.connections,
+            Source::Cpu => &mut self.cpu,
+            Source::Job | Source::Other => return,
+        };
+        if let Some(slot) = slot {
+            *slot = reading;
+        }
+    }
+
     /// Counts come before CPU, since they say more.
     pub fn iter(&self) -> impl Iterator<Item = (Source, &Reading)> {
         [
