@@ -1,0 +1,71 @@
+//! Accepts connections. Anything on the node's network can call, so no caller may use up the agent.
+
+use crate::{Agent, Config};
+use anyhow::Context;
+use axum::Extension;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::net::TcpListener;
+
+/// Also how long an idle connection is kept.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(20);
+const BUFFER_BYTES: usize = 16 * 1024;
+const CONNECTIONS_PER_CALLER: usize = 64;
+/// The node's own address speaks for every host-network pod.
+const CONNECTIONS_FROM_NODE: usize = 512;
+
+/// The address that a request came from.
+#[derive(Clone, Copy)]
+pub struct Caller(pub IpAddr);
+
+pub async fn listen(config: &Config) -> anyhow::Result<Vec<TcpListener>> {
+    let mut addresses = vec![IpAddr::from(Ipv4Addr::LOCALHOST), config.node_ip];
+    if config.node_ip.is_ipv6() {
+        addresses.push(Ipv6Addr::LOCALHOST.into());
+    }
+    addresses.dedup();
+    let mut listeners = Vec::new();
+    for address in addresses {
+        let listener = TcpListener::bind((address, config.port)).await;
+        listeners.push(listener.with_context(|| format!("listening on port {} of {address}", config.port))?);
+    }
+    Ok(listeners)
+}
+
+pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
+    let node_ip = agent.config.node_ip;
+    let router = super::router(agent);
+    // Each connection holds a clone of its caller's token.
+    let mut tokens: HashMap<IpAddr, Arc<()>> = HashMap::new();
+    loop {
+        let (stream, caller) = match listener.accept().await {
+            Ok((stream, peer)) => (stream, peer.ip().to_canonical()),
+            Err(error) => {
+                tracing::warn!(%error, "could not accept a connection");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                continue;
+            }
+        };
+        tokens.retain(|_, token| Arc::strong_count(token) > 1);
+        let token = tokens.entry(caller).or_default().clone();
+        let most =
+            if caller == node_ip || caller.is_loopback() { CONNECTIONS_FROM_NODE } else { CONNECTIONS_PER_CALLER };
+        if Arc::strong_count(&token) - 1 > most || stream.set_nodelay(true).is_err() {
+            continue;
+        }
+        let service = TowerToHyperService::new(tower_layer::Layer::layer(&Extension(Caller(caller)), router.clone()));
+        tokio::spawn(async move {
+            let mut server = http1::Builder::new();
+            server.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(BUFFER_BYTES);
+            if let Err(error) = server.serve_connection(TokioIo::new(stream), service).await {
+                tracing::debug!(%caller, %error, "a connection failed");
+            }
+            drop(token);
+        });
+    }
+}

@@ -1,0 +1,61 @@
+//! The command line.
+
+use clap::{ArgAction, Parser};
+use idlefirst_core::keys;
+use idlefirst_core::publish::Rules;
+use idlefirst_core::time::parse_duration;
+use idlefirst_k8s::process::Logging;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Watches this node's pods, judges which are working, and publishes that on them.
+#[derive(Clone, Debug, Parser)]
+#[command(name = "idlefirst-agent", version)]
+pub struct Config {
+    /// The node that this agent serves
+    #[arg(long, env = "NODE_NAME")]
+    pub node_name: String,
+    /// The node's address, where hooks call
+    #[arg(long, env = "NODE_IP")]
+    pub node_ip: IpAddr,
+    /// The port of the API and the metrics. Hooks call the default one
+    #[arg(long, default_value_t = keys::AGENT_PORT)]
+    pub port: u16,
+    /// Where the node's cgroups are mounted
+    #[arg(long, default_value = "/sys/fs/cgroup")]
+    pub cgroup_root: PathBuf,
+    /// Where the node's processes are listed
+    #[arg(long, default_value = "/proc")]
+    pub proc_root: PathBuf,
+    /// Kill an app that outstays its own grace period after a drain
+    #[arg(long, default_value_t = true, action = ArgAction::Set)]
+    pub enforce_grace: bool,
+    /// Judge and report, but publish nothing and kill nothing
+    #[arg(long, default_value_t = false, action = ArgAction::Set)]
+    pub dry_run: bool,
+    /// Also protect with karpenter.sh/do-not-evict
+    #[arg(long, default_value_t = false, action = ArgAction::Set)]
+    pub legacy_do_not_evict: bool,
+    /// The cap on any pod's drain-timeout
+    #[arg(long, default_value = "24h", value_parser = parse_duration)]
+    pub max_drain_timeout: Duration,
+    /// The cap on any pod's protect-for
+    #[arg(long, default_value = "168h", value_parser = parse_duration)]
+    pub max_protect_for: Duration,
+    /// A label that marks an autoscaled node. May be repeated
+    #[arg(
+        long = "autoscaled-label",
+        value_name = "KEY[=VALUE]",
+        default_values = [keys::KARPENTER_NODE_POOL, keys::KARPENTER_V1ALPHA5_PROVISIONER]
+    )]
+    pub autoscaled_labels: Vec<String>,
+    #[command(flatten)]
+    pub logging: Logging,
+}
+
+impl Config {
+    pub fn rules(&self) -> Rules {
+        Rules { max_protect_for: self.max_protect_for, legacy_do_not_evict: self.legacy_do_not_evict }
+    }
+}
