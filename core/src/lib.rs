@@ -2,6 +2,7 @@
 
 pub mod cost;
 pub mod detail;
+pub mod drain;
 pub mod enforce;
 pub mod gauge;
 pub mod injection;
@@ -20,3 +21,4 @@ pub mod text;
 pub mod time;
 pub mod verdict;
 pub mod wire;
+pub mod worker;

@@ -6,6 +6,7 @@
 pub mod cgroup;
 pub mod connections;
 pub mod gauge;
+pub mod holds;
 pub mod http;
 mod kernel_file;
 pub mod process;

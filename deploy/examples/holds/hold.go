@@ -1,0 +1,34 @@
+// Package hold holds the pod while a job runs: hold.While(time.Hour, func() error { return run(fetch()) }).
+package hold
+
+import (
+	"fmt"
+	"math/rand"
+	"net/http"
+	"time"
+)
+
+var sidecar = http.Client{Timeout: 5 * time.Second}
+
+func call(method, url string) int {
+	request, err := http.NewRequest(method, url, nil)
+	if err != nil {
+		return 0
+	}
+	reply, err := sidecar.Do(request)
+	if err != nil {
+		return 0 // Jobs still run while the sidecar is down.
+	}
+	reply.Body.Close()
+	return reply.StatusCode
+}
+
+// While blocks while the pod is draining. Set ttl above the longest job.
+func While(ttl time.Duration, job func() error) error {
+	url := fmt.Sprintf("http://127.0.0.1:9478/v1/holds/%d-%x", time.Now().UnixNano(), rand.Uint64())
+	for call(http.MethodPut, url+"?ttl="+ttl.String()) == http.StatusConflict {
+		time.Sleep(time.Second)
+	}
+	defer call(http.MethodDelete, url)
+	return job()
+}

@@ -1,0 +1,23 @@
+//! `drain-hook install`: the init container, which copies this program into the shared volume.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use idlefirst_sources::holds::Volume;
+
+const PROGRAM: &str = "drain-hook";
+
+pub fn install(dir: &Path) -> io::Result<()> {
+    fill(dir).map_err(|error| io::Error::other(format!("cannot write to {}: {error}", dir.display())))
+}
+
+fn fill(dir: &Path) -> io::Result<()> {
+    // By rename, so that an init container that runs again never leaves half a program, or meets a busy one.
+    let partial = dir.join(".drain-hook.partial");
+    fs::copy("/proc/self/exe", &partial)?;
+    fs::set_permissions(&partial, Permissions::from_mode(0o755))?;
+    fs::rename(&partial, dir.join(PROGRAM))?;
+    Volume::new(dir).prepare()
+}

@@ -1,0 +1,68 @@
+//! The pod's name and policy, from the downward API volume.
+
+use std::fs;
+use std::path::Path;
+
+use idlefirst_core::detail::Detail;
+use idlefirst_core::drain::pod_info::parse_map;
+use idlefirst_core::keys;
+use idlefirst_core::pod::Strings;
+use idlefirst_core::policy::{Mode, Policy, PolicyError, Shape};
+
+#[derive(Clone, Debug, Default)]
+pub struct PodInfo {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    labels: Strings,
+    annotations: Strings,
+    /// Why the files could not be read.
+    fault: Option<String>,
+}
+
+impl PodInfo {
+    /// A pod whose files cannot be read is taken for a `job` with a wrong policy, and so is `unknown`.
+    pub fn read(dir: &Path) -> Self {
+        Self::try_read(dir).unwrap_or_else(|fault| Self {
+            labels: [(keys::MODE.into(), Mode::Job.name().into())].into(),
+            fault: Some(fault),
+            ..Self::default()
+        })
+    }
+
+    fn try_read(dir: &Path) -> Result<Self, String> {
+        let text = |file: &str| {
+            let path = dir.join(file);
+            fs::read_to_string(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+        };
+        let map =
+            |file: &str| parse_map(&text(file)?).ok_or_else(|| format!("{} is garbled", dir.join(file).display()));
+        Ok(Self {
+            namespace: text("namespace")?.trim().into(),
+            name: text("name")?.trim().into(),
+            uid: text("uid")?.trim().into(),
+            labels: map("labels")?,
+            annotations: map("annotations")?,
+            fault: None,
+        })
+    }
+
+    pub fn fault(&self) -> Option<&str> {
+        self.fault.as_deref()
+    }
+
+    /// None if the pod is no longer managed.
+    pub fn policy(&self, shape: &Shape) -> Option<Policy> {
+        let mut policy = Policy::resolve(&self.labels, &self.annotations, shape)?;
+        policy
+            .errors
+            .extend(self.fault.clone().map(|message| PolicyError { key: "the pod's settings".into(), message }));
+        Some(policy)
+    }
+
+    /// By the last thing that an agent published.
+    pub fn was_seen_busy(&self) -> bool {
+        let detail = self.annotations.get(keys::DETAIL).and_then(|json| serde_json::from_str::<Detail>(json).ok());
+        detail.is_some_and(|detail| detail.seen_busy)
+    }
+}

@@ -1,0 +1,108 @@
+//! The HTTP API for holds.
+
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, HeaderValue};
+use http::{Method, Request, Response, StatusCode, Uri};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use idlefirst_core::drain::hold::{BadHold, HoldName, HoldOptions};
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use super::desk::{Desk, Refusal};
+
+const HOLDS_PATH: &str = "/v1/holds";
+/// Together these bound the memory that callers can take up.
+const MAX_CONNECTIONS: usize = 512;
+const MAX_HEAD_BYTES: usize = 8192;
+/// Also how long an unused connection is kept.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+struct Rejection(StatusCode, String);
+
+impl From<BadHold> for Rejection {
+    fn from(error: BadHold) -> Self {
+        Self(StatusCode::BAD_REQUEST, error.to_string())
+    }
+}
+
+impl From<Refusal> for Rejection {
+    fn from(refusal: Refusal) -> Self {
+        let status = match refusal {
+            Refusal::GateClosed => StatusCode::CONFLICT,
+            Refusal::TooMany => StatusCode::TOO_MANY_REQUESTS,
+            Refusal::Volume(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self(status, refusal.to_string())
+    }
+}
+
+pub async fn serve(listener: TcpListener, desk: Rc<Desk>) {
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(place) = Arc::clone(&places).acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_RETRY).await;
+            continue;
+        };
+        let desk = Rc::clone(&desk);
+        tokio::task::spawn_local(async move {
+            let _ = stream.set_nodelay(true);
+            let _ = http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(HEAD_TIMEOUT)
+                .max_buf_size(MAX_HEAD_BYTES)
+                // `printf ... | nc` closes its side as soon as it has written.
+                .half_close(true)
+                .serve_connection(TokioIo::new(stream), service_fn(|request| respond(&desk, request)))
+                .await;
+            drop(place);
+        });
+    }
+}
+
+async fn respond(desk: &Desk, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+    let (status, body) = match route(desk, request.method(), request.uri()).await {
+        Ok(body) => (StatusCode::OK, body),
+        Err(Rejection(status, error)) => (status, json!({ "error": error })),
+    };
+    let mut response = Response::new(Full::from(format!("{body}\n")));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    Ok(response)
+}
+
+async fn route(desk: &Desk, method: &Method, uri: &Uri) -> Result<Value, Rejection> {
+    let usage = |status| Rejection(status, format!("use PUT or DELETE {HOLDS_PATH}/NAME, or GET {HOLDS_PATH}"));
+    let name = match uri.path().strip_prefix(HOLDS_PATH) {
+        Some("") => "",
+        rest => rest.and_then(|rest| rest.strip_prefix('/')).ok_or_else(|| usage(StatusCode::NOT_FOUND))?,
+    };
+    match *method {
+        Method::PUT => {
+            let options = HoldOptions::from_query(uri.query().unwrap_or_default())?;
+            desk.take(&HoldName::new(name)?, options.ttl)?;
+            let protected = desk.is_protected(options.patience).await;
+            Ok(json!({ "name": name, "ttlSeconds": options.ttl.as_secs(), "protected": protected }))
+        }
+        Method::DELETE => {
+            desk.end(&HoldName::new(name)?).map_err(Refusal::Volume)?;
+            Ok(json!({ "name": name }))
+        }
+        Method::GET if name.is_empty() => {
+            let holds = desk.count().map_err(Refusal::Volume)?.total();
+            let draining = desk.gate_is_closed().map_err(Refusal::Volume)?;
+            Ok(json!({ "holds": holds, "draining": draining, "protected": desk.is_protected(Duration::ZERO).await }))
+        }
+        _ => Err(usage(StatusCode::METHOD_NOT_ALLOWED)),
+    }
+}

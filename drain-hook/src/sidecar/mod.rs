@@ -1,0 +1,93 @@
+//! `drain-hook sidecar`: serves holds over HTTP, and reports them to the agent.
+
+mod api;
+mod desk;
+mod report;
+
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use idlefirst_sources::holds::Volume;
+use tokio::net::{TcpListener, UnixDatagram};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::LocalSet;
+use tokio::time::sleep;
+
+use crate::log;
+use crate::settings::Settings;
+use desk::{Clerk, Desk};
+
+const RETRY: Duration = Duration::from_secs(1);
+
+/// Runs until TERM or INT. No other fault ends it: a sidecar that exits keeps the app from starting.
+pub fn serve(settings: Settings) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    LocalSet::new().block_on(&runtime, async {
+        let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let desk = Rc::new(Desk::new(settings.volume(), Clerk::Sidecar));
+        tokio::select! {
+            () = serve_holds(&settings, &desk) => {}
+            () = hear_pokes(settings.volume(), &desk) => {}
+            () = report::report(&settings, &desk) => {}
+            _ = term.recv() => {}
+            _ = int.recv() => {}
+        }
+        Ok(())
+    })
+}
+
+/// The kubelet restarts no sidecar during a drain. A hook then serves the holds, so that the app can still end them.
+pub async fn stand_in(settings: &Settings) {
+    let volume = settings.volume();
+    loop {
+        if !volume.sidecar_is_up()
+            && let Ok(listener) = TcpListener::bind(settings.sidecar).await
+        {
+            let sidecar_is_back = async {
+                while !volume.sidecar_is_up() {
+                    sleep(RETRY).await;
+                }
+            };
+            tokio::select! {
+                () = api::serve(listener, Rc::new(Desk::new(volume.clone(), Clerk::StandIn))) => {}
+                () = sidecar_is_back => {}
+            }
+        }
+        sleep(RETRY / 4).await;
+    }
+}
+
+async fn serve_holds(settings: &Settings, desk: &Rc<Desk>) {
+    let volume = settings.volume();
+    let _up = insist("cannot use the shared volume", async || volume.announce_sidecar()).await;
+    let cannot_listen = format!("cannot listen on {}", settings.sidecar);
+    let listener = insist(&cannot_listen, async || TcpListener::bind(settings.sidecar).await).await;
+    log::to_stderr(&format!("serving holds on {}", settings.sidecar));
+    api::serve(listener, Rc::clone(desk)).await;
+}
+
+async fn hear_pokes(volume: Volume, desk: &Desk) {
+    let listen = async || UnixDatagram::from_std(volume.listen_for_pokes()?);
+    let socket = insist("cannot hear from `drain-hook run`, so its holds are reported late", listen).await;
+    loop {
+        desk.changed.notify_one();
+        if socket.recv(&mut [0]).await.is_err() {
+            sleep(RETRY).await;
+        }
+    }
+}
+
+/// Tries until it works, and logs the first failure.
+async fn insist<T>(failure: &str, attempt: impl AsyncFn() -> io::Result<T>) -> T {
+    let mut logged = false;
+    loop {
+        match attempt().await {
+            Ok(value) => return value,
+            Err(error) if !logged => log::to_stderr(&format!("{failure}: {error}; trying on")),
+            Err(_) => {}
+        }
+        logged = true;
+        sleep(RETRY).await;
+    }
+}

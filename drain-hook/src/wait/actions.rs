@@ -1,0 +1,123 @@
+//! Commands and HTTP calls, for a stop action or the app's own preStop. No error repeats a command, header or reply.
+
+use std::net::{IpAddr, SocketAddr};
+use std::process::Stdio;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, USER_AGENT};
+use http::{Request, StatusCode};
+use http_body_util::Full;
+use idlefirst_core::drain::pod_info::expand;
+use idlefirst_core::injection::PreStop;
+use idlefirst_core::policy::HttpStop;
+use idlefirst_core::text::quoted;
+use idlefirst_core::time::format_duration;
+use idlefirst_sources::http::Connection;
+use tokio::process::Command;
+
+use crate::settings::Settings;
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+/// What the kubelet leaves a container at the least.
+const LEAST_GRACE: Duration = Duration::from_secs(2);
+
+pub async fn exec_stop(words: &[String]) -> Result<(), String> {
+    within(STOP_TIMEOUT, run(command(words)?.kill_on_drop(true))).await
+}
+
+pub async fn http_stop(settings: &Settings, stop: &HttpStop) -> Result<(), String> {
+    let fill = |text: &str| {
+        expand(text, |name| std::env::var(name).ok())
+            .map_err(|name| format!("the container's environment has no variable {}", quoted(&name)))
+    };
+    let headers = stop.headers.iter().map(|(name, value)| Ok((name.clone(), fill(value)?)));
+    let headers = headers.collect::<Result<Vec<_>, String>>()?;
+    let request = request(&stop.method, &stop.path, &headers, fill(&stop.body)?)?;
+    match within(STOP_TIMEOUT, send(&settings.own_addresses(), stop.port, request)).await? {
+        status if status.is_success() => Ok(()),
+        status => Err(format!("the reply has HTTP status {}", status.as_u16())),
+    }
+}
+
+/// As the kubelet would: any HTTP status will do, and a command that overruns is left running.
+pub async fn pre_stop(settings: &Settings, pre_stop: &PreStop, own_grace: Duration) -> Result<(), String> {
+    let action = async {
+        match pre_stop {
+            PreStop::Exec { command: words } => run(&mut command(words)?).await,
+            PreStop::Sleep { seconds } => {
+                tokio::time::sleep(Duration::from_secs(*seconds)).await;
+                Ok(())
+            }
+            PreStop::HttpGet { host, port, path, headers } => {
+                let addresses = match host.as_str() {
+                    "" => settings.pod_ip.into_iter().chain(settings.own_addresses()).collect(),
+                    "localhost" => settings.own_addresses(),
+                    host => vec![host.parse().map_err(|_| "its host is a name, and the hook looks up none")?],
+                };
+                let path = format!("/{}", path.strip_prefix('/').unwrap_or(path));
+                send(&addresses, *port, request("GET", &path, headers, String::new())?).await.map(drop)
+            }
+        }
+    };
+    within(own_grace.max(LEAST_GRACE), action).await
+}
+
+async fn within<T>(limit: Duration, action: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    let late = |_| Err(format!("it did not finish within {}", format_duration(limit)));
+    tokio::time::timeout(limit, action).await.unwrap_or_else(late)
+}
+
+fn command(words: &[String]) -> Result<Command, String> {
+    let (program, arguments) = words.split_first().ok_or("it is empty")?;
+    let mut command = Command::new(program);
+    // The kubelet would wait for any child that keeps the hook's output open.
+    command.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    Ok(command)
+}
+
+async fn run(command: &mut Command) -> Result<(), String> {
+    match command.status().await {
+        Ok(status) if status.success() => Ok(()),
+        Ok(status) => Err(format!("it ended with {status}")),
+        Err(error) => Err(format!("it cannot be started: {error}")),
+    }
+}
+
+fn request(
+    method: &str,
+    path: &str,
+    headers: &[(String, String)],
+    body: String,
+) -> Result<Request<Full<Bytes>>, String> {
+    let is_json = body.trim_start().starts_with(['{', '[']);
+    let length = (method != "GET" || !body.is_empty()).then_some(body.len());
+    let builder = Request::builder().method(method).uri(path);
+    let builder = headers.iter().fold(builder, |builder, (name, value)| builder.header(name, value));
+    let mut request = builder.body(Full::from(body)).map_err(|_| "its path or a header is not valid in HTTP")?;
+    let headers = request.headers_mut();
+    headers.entry(USER_AGENT).or_insert(HeaderValue::from_static("idlefirst"));
+    headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    // Some servers refuse a POST with no length, even an empty one.
+    if let Some(length) = length {
+        headers.insert(CONTENT_LENGTH, length.into());
+    }
+    if is_json {
+        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+    }
+    Ok(request)
+}
+
+/// To the first address that takes a connection.
+async fn send(addresses: &[IpAddr], port: u16, request: Request<Full<Bytes>>) -> Result<StatusCode, String> {
+    let mut first_refusal = None;
+    for address in addresses {
+        match Connection::open(SocketAddr::new(*address, port)).await {
+            Ok(mut connection) => {
+                return connection.send(request).await.map(|reply| reply.status()).map_err(|error| error.to_string());
+            }
+            Err(error) => first_refusal = first_refusal.or(Some(error.to_string())),
+        }
+    }
+    Err(first_refusal.unwrap_or_default())
+}

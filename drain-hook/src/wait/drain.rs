@@ -1,0 +1,165 @@
+//! What the parts of one hook share. They all run on one thread.
+
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use idlefirst_core::drain::bound::{Bound, Limits};
+use idlefirst_core::drain::progress::{Intake, Sample};
+use idlefirst_core::injection::HookSpec;
+use idlefirst_core::policy::{DrainUntil, Origin, Policy, Setting, Shape};
+use idlefirst_core::time::Moment;
+use idlefirst_core::verdict::Activity;
+use idlefirst_core::wire::{Deletion, StopTrouble};
+use idlefirst_sources::holds::Volume;
+use tokio::sync::Notify;
+
+use super::journal::Journal;
+use crate::clock::Clock;
+use crate::pod::PodInfo;
+use crate::settings::Settings;
+use crate::{container, log};
+
+/// How often the hook looks at what nothing announces. Its CPU time counts as the app's, so it looks gently.
+pub const TICK: Duration = Duration::from_millis(100);
+/// The pace of samples while the next one could end the drain, and otherwise.
+const EAGER_PACE: Duration = Duration::from_millis(250);
+const RESTING_PACE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Contact {
+    Untried,
+    Answering,
+    Away,
+}
+
+pub struct Drain<'a> {
+    pub settings: &'a Settings,
+    pub spec: &'a HookSpec,
+    pub pod: PodInfo,
+    /// None if the pod is no longer managed.
+    pub policy: Option<Policy>,
+    pub volume: Volume,
+    pub journal: Journal,
+    clock: Clock,
+    first_pid: Option<u32>,
+
+    pub contact: Cell<Contact>,
+    pub limits: Cell<Limits>,
+    pub agent_sample: RefCell<Option<Sample>>,
+    pub own_sample: RefCell<Option<Sample>>,
+    pub holds: Cell<Option<usize>>,
+    /// Before the stop has worked. After that the record tells.
+    pub intake: Cell<Intake>,
+    pub stop_trouble: RefCell<Option<StopTrouble>>,
+    /// Wakes the judge.
+    pub news: Notify,
+    eager: Cell<bool>,
+    hurry: Notify,
+}
+
+impl<'a> Drain<'a> {
+    pub fn begin(settings: &'a Settings, spec: &'a HookSpec) -> Self {
+        let (clock, volume, first) = (Clock::start(), settings.volume(), container::first_process());
+        let life = first.as_ref().map_or(0, |first| first.start_ticks);
+        let journal = Journal::open(volume.records(), spec, life, clock.now());
+        let pod = PodInfo::read(&settings.pod_info_dir);
+        let policy = pod.policy(&Shape::of_hook(spec));
+        // The annotation can be lowered on a running pod. Raising it adds nothing to the pod's grace.
+        let annotated = policy.as_ref().filter(|policy| {
+            policy
+                .values
+                .iter()
+                .any(|value| (value.setting, value.origin) == (Setting::DrainTimeout, Origin::Annotation))
+        });
+        let drain_timeout = annotated.map_or(spec.drain_timeout, |policy| policy.drain_timeout.min(spec.drain_timeout));
+        let limits = Limits { drain_timeout, cap: None, own_grace: spec.own_grace, deletion: Deletion::Unknown };
+        Self {
+            settings,
+            spec,
+            pod,
+            policy,
+            volume,
+            journal,
+            clock,
+            first_pid: first.map(|first| first.pid),
+            contact: Cell::new(Contact::Untried),
+            limits: Cell::new(limits),
+            agent_sample: RefCell::default(),
+            own_sample: RefCell::default(),
+            holds: Cell::default(),
+            intake: Cell::new(Intake::Open),
+            stop_trouble: RefCell::default(),
+            news: Notify::new(),
+            eager: Cell::default(),
+            hurry: Notify::new(),
+        }
+    }
+
+    pub fn now(&self) -> Moment {
+        self.clock.now()
+    }
+
+    /// Since the first hook's start.
+    pub fn elapsed(&self) -> Duration {
+        self.now().since(self.journal.get().started_at.0)
+    }
+
+    pub fn deletion(&self) -> Deletion {
+        self.limits.get().deletion
+    }
+
+    pub fn bound(&self) -> Bound {
+        self.limits.get().bound()
+    }
+
+    pub fn log(&self, message: &str) {
+        log::to_container(self.first_pid, message);
+    }
+
+    /// The container whose hook runs the stop action.
+    pub fn leader(&self) -> &str {
+        self.spec.measured.first().unwrap_or(&self.spec.container)
+    }
+
+    pub fn leads(&self) -> bool {
+        self.leader() == self.spec.container
+    }
+
+    /// Whether a worker that was told to finish and leave is still there.
+    pub fn stopped_worker_lives(&self) -> bool {
+        if self.policy.as_ref().is_none_or(|policy| policy.drain_until != DrainUntil::Exit) {
+            return false;
+        }
+        if self.leads() {
+            // With no process to watch, the worker's exit ends the container, and this hook with it.
+            return self.journal.get().stop.is_some_and(|stop| !stop.target.is_some_and(container::has_gone));
+        }
+        let records = self.volume.records();
+        records.hook_lives(self.leader())
+            && records.read(self.leader()).is_some_and(|record| record.stop.is_some() && !record.clear)
+    }
+
+    /// The agent's latest sample, if it tells busy from idle. `Stopped` does not: this container runs.
+    pub fn agent_verdict(&self) -> Option<Sample> {
+        self.agent_sample.borrow().clone().filter(|sample| {
+            sample.is_current(self.now()) && matches!(sample.activity, Activity::Working { .. } | Activity::Quiet)
+        })
+    }
+
+    pub fn set_eager(&self, eager: bool) {
+        if !self.eager.replace(eager) && eager {
+            self.hurry();
+        }
+    }
+
+    /// Cuts short every `pace` under way.
+    pub fn hurry(&self) {
+        self.hurry.notify_waiters();
+    }
+
+    /// Waits until the next sample is due.
+    pub async fn pace(&self, last_asked_at: Moment) {
+        let pace = if self.eager.get() { EAGER_PACE } else { RESTING_PACE };
+        let _ = tokio::time::timeout((last_asked_at + pace).since(self.now()), self.hurry.notified()).await;
+    }
+}

@@ -1,0 +1,74 @@
+//! The long poll of the agent, which lasts as long as the hook.
+
+use std::time::Duration;
+
+use idlefirst_core::drain::progress::Sample;
+use idlefirst_core::time::{Moment, millis};
+use idlefirst_core::verdict::Activity;
+use idlefirst_core::wire::{Call, Deletion, DrainReply, DrainRequest};
+
+use super::drain::{Contact, Drain};
+use crate::agent::Agent;
+
+pub async fn listen(drain: &Drain<'_>) {
+    let mut agent = Agent::new(drain.settings, &drain.pod, Call::Drain);
+    loop {
+        let asked_at = drain.now();
+        let request = DrainRequest {
+            uid: drain.pod.uid.clone(),
+            container: drain.spec.container.clone(),
+            elapsed_ms: millis(drain.elapsed()),
+            deletion: drain.deletion(),
+            holds: drain.holds.get().map(|holds| holds as u32),
+            stop_trouble: drain.stop_trouble.borrow().clone(),
+        };
+        let had_verdict = drain.agent_verdict().is_some();
+        let before = match agent.ask(&request).await {
+            Ok(reply) => {
+                take_in(drain, reply, asked_at);
+                let before = drain.contact.replace(Contact::Answering);
+                if before == Contact::Away && drain.spec.is_measured() {
+                    drain.log("the agent answers again");
+                }
+                before
+            }
+            Err(error) => {
+                drain.agent_sample.take();
+                let before = drain.contact.replace(Contact::Away);
+                if before != Contact::Away && drain.spec.is_measured() {
+                    drain.log(&format!("measuring from inside, since the agent cannot be reached: {error}"));
+                }
+                before
+            }
+        };
+        drain.news.notify_one();
+        if (had_verdict || before == Contact::Untried) && drain.agent_verdict().is_none() {
+            drain.hurry();
+        }
+        // An answer that a new deletion cut short has no reading in it.
+        if drain.deletion() == request.deletion {
+            drain.pace(asked_at).await;
+        }
+    }
+}
+
+fn take_in(drain: &Drain<'_>, reply: DrainReply, asked_at: Moment) {
+    let mut limits = drain.limits.get();
+    // A deletion is never undone, and an agent that has lost the API server knows no more than we do.
+    let was_deleted = drain.journal.get().deleted;
+    match reply.deletion {
+        Deletion::Unknown => {}
+        Deletion::NotDeleted if was_deleted => {}
+        deletion => limits.deletion = deletion,
+    }
+    limits.cap = reply.max_drain_timeout_seconds.map(Duration::from_secs).or(limits.cap);
+    drain.limits.set(limits);
+    drain.journal.change(|record| {
+        record.deleted |= matches!(limits.deletion, Deletion::Deleted { .. } | Deletion::Forced);
+        record.seen_busy |= reply.seen_busy;
+    });
+    if reply.activity != Activity::Measuring {
+        let (activity, awaits_stop) = (reply.activity, reply.awaits_stop);
+        drain.agent_sample.replace(Some(Sample { asked_at, answered_at: drain.now(), activity, awaits_stop }));
+    }
+}

@@ -1,0 +1,189 @@
+//! `drain-hook wait`: the preStop hook. Its exit releases the container, so no fault makes it exit early.
+
+mod actions;
+mod drain;
+mod journal;
+mod listen;
+mod measure;
+mod stop;
+mod watch;
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use idlefirst_core::drain::record::Stamp;
+use idlefirst_core::injection::HookSpec;
+use idlefirst_core::policy::Policy;
+use idlefirst_core::time::{format_duration, millis};
+use idlefirst_core::wire::{Call, Deletion, Outcome, Release};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
+use tokio::task::LocalSet;
+use tokio::time::sleep;
+
+use crate::agent::{Agent, AgentError};
+use crate::settings::Settings;
+use crate::{container, log, sidecar};
+use drain::{Drain, TICK};
+use watch::Ending;
+
+const RESTART_AFTER: Duration = Duration::from_millis(200);
+const RELEASE_TRIES: u32 = 3;
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
+const RELEASE_RETRY: Duration = Duration::from_millis(25);
+
+pub fn wait(settings: &Settings, spec: &HookSpec) {
+    // An app's own preStop or stop command may signal by pattern, and our command line holds its words.
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2] {
+        let _ = signal_hook::flag::register(signal, Arc::default());
+    }
+    let (started, mut logged) = (Instant::now(), false);
+    loop {
+        let fault = match catch_unwind(AssertUnwindSafe(|| attempt(settings, spec))) {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "it panicked".into(),
+        };
+        if !std::mem::replace(&mut logged, true) {
+            let first = container::first_process().map(|first| first.pid);
+            log::to_container(first, &format!("the hook starts over: {fault}"));
+        }
+        if started.elapsed() >= spec.drain_timeout {
+            return;
+        }
+        std::thread::sleep(RESTART_AFTER);
+    }
+}
+
+fn attempt(settings: &Settings, spec: &HookSpec) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let drain = Drain::begin(settings, spec);
+    LocalSet::new().block_on(&runtime, async {
+        tokio::select! {
+            biased;
+            () = steps(&drain) => {}
+            () = listen::listen(&drain) => {}
+            () = keep_record_alive(&drain) => {}
+        }
+    });
+    Ok(())
+}
+
+async fn steps(drain: &Drain<'_>) {
+    let ending = match &drain.policy {
+        Some(policy) if drain.spec.is_measured() => drain_work(drain, policy).await,
+        Some(policy) => {
+            wait_for_endpoints(drain, policy).await;
+            watch::follow(drain).await
+        }
+        None => {
+            drain.log("the pod is no longer managed, so there is no drain");
+            Ending { outcome: Outcome::Followed, held_by: None }
+        }
+    };
+    let stays_on = ending.outcome != Outcome::Exited && drain.stopped_worker_lives();
+    if stays_on {
+        // Reported first: by the end of the stay, the kubelet may have killed this hook.
+        release(drain, &ending).await;
+        stay_through_own_grace(drain).await;
+    }
+    run_own_pre_stop(drain).await;
+    if !stays_on {
+        release(drain, &ending).await;
+    }
+}
+
+async fn drain_work(drain: &Drain<'_>, policy: &Policy) -> Ending {
+    drain.log(&format!("draining, for {} at most", format_duration(drain.bound().after)));
+    if let Some(error) = policy.errors.first() {
+        drain.log(&error.to_string());
+    }
+    let in_order = async {
+        wait_for_endpoints(drain, policy).await;
+        run_own_pre_stop(drain).await;
+        let now = Stamp(drain.now());
+        drain.journal.change(|record| record.gate_closed_at = record.gate_closed_at.or(Some(now)));
+        tokio::select! {
+            biased;
+            () = forever(stop::stop_intake(drain, policy)) => unreachable!(),
+            ending = watch::judge(drain, policy) => ending,
+        }
+    };
+    let stand_in = async {
+        if policy.holds {
+            sidecar::stand_in(drain.settings).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        ending = in_order => ending,
+        () = forever(async { tokio::join!(measure::measure(drain, policy), stand_in).0 }) => unreachable!(),
+    }
+}
+
+async fn forever(first: impl Future<Output = ()>) {
+    first.await;
+    std::future::pending().await
+}
+
+async fn wait_for_endpoints(drain: &Drain<'_>, policy: &Policy) {
+    // A pod that is not deleted stays in its endpoints.
+    while drain.elapsed() < policy.endpoint_wait.min(drain.bound().after) && drain.deletion() != Deletion::NotDeleted {
+        sleep(TICK).await;
+    }
+}
+
+async fn run_own_pre_stop(drain: &Drain<'_>) {
+    let Some(pre_stop) = drain.spec.pre_stop.as_ref().filter(|_| !drain.journal.get().pre_stop_done) else { return };
+    let _turn = drain.journal.take_turn().await;
+    if !drain.journal.get().pre_stop_done {
+        if let Err(why) = actions::pre_stop(drain.settings, pre_stop, drain.spec.own_grace).await {
+            drain.log(&format!("the app's own preStop failed: {why}"));
+        }
+        drain.journal.change(|record| record.pre_stop_done = true);
+    }
+}
+
+/// The kubelet's TERM would be the worker's second, which cuts its jobs.
+async fn stay_through_own_grace(drain: &Drain<'_>) {
+    let until = drain.now() + drain.spec.own_grace;
+    drain.log(&format!("leaving the stopped worker its own grace of {}", format_duration(drain.spec.own_grace)));
+    while drain.now() < until && drain.stopped_worker_lives() {
+        sleep(TICK).await;
+    }
+}
+
+async fn release(drain: &Drain<'_>, ending: &Ending) {
+    let (now, elapsed) = (Stamp(drain.now()), drain.elapsed());
+    drain.journal.change(|record| (record.released_at, record.outcome) = (Some(now), Some(ending.outcome)));
+    drain.log(&format!("after {}, {ending}", format_duration(elapsed)));
+    let release = Release {
+        uid: drain.pod.uid.clone(),
+        container: drain.spec.container.clone(),
+        elapsed_ms: millis(elapsed),
+        outcome: ending.outcome,
+        held_by: ending.held_by.clone(),
+        stop_trouble: drain.stop_trouble.borrow().clone(),
+    };
+    let mut agent = Agent::new(drain.settings, &drain.pod, Call::Release);
+    for _ in 0..RELEASE_TRIES {
+        match agent.tell(&release, RELEASE_TIMEOUT).await {
+            Ok(_) | Err(AgentError::NoAddress) => return,
+            Err(AgentError::Refused(status)) if status.is_client_error() => return,
+            Err(_) => sleep(RELEASE_RETRY).await,
+        }
+    }
+}
+
+async fn keep_record_alive(drain: &Drain<'_>) {
+    let mut logged = false;
+    loop {
+        let now = drain.now();
+        drain.journal.change(|record| record.renew(now, drain.spec.own_grace));
+        if !drain.journal.is_saved() && !std::mem::replace(&mut logged, true) {
+            drain.log("cannot write to the shared volume; draining without it");
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+}
