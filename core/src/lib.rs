@@ -5,6 +5,7 @@ pub mod detail;
 pub mod drain;
 pub mod enforce;
 pub mod gauge;
+pub mod guard;
 pub mod injection;
 pub mod keys;
 pub mod node;
@@ -15,6 +16,7 @@ pub mod process;
 pub mod publish;
 pub mod quantity;
 pub mod rank;
+pub mod sweep;
 #[cfg(test)]
 mod testing;
 pub mod text;
