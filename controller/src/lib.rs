@@ -1,1 +1,56 @@
-//! The injection webhook, eviction guard, sweeper and metrics server.
+//! The injection webhook, the eviction guard and the sweeper. It keeps no state of its own, any number of replicas
+//! can run, and everything that it does fails open.
+
+mod admission;
+mod cache;
+mod check;
+mod metrics;
+mod recent;
+mod release;
+mod serve;
+pub mod server;
+mod sweeper;
+pub mod tls;
+mod uninstall;
+
+use std::process::ExitCode;
+
+use idlefirst_k8s::process::Logging;
+
+/// Of the Deployment, the Service and the field manager.
+const NAME: &str = "idlefirst-controller";
+
+/// Injects the drain hook, guards evictions and lifts stale protection
+#[derive(clap::Parser)]
+#[command(name = NAME, version)]
+pub struct Program {
+    #[command(flatten)]
+    logging: Logging,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run the controller
+    Serve(serve::Args),
+    /// Wait until the API server reaches the webhooks
+    Check(check::Args),
+    /// Once the agents have gone, remove every key that they published
+    Uninstall(uninstall::Args),
+}
+
+impl Program {
+    pub async fn run(self) -> ExitCode {
+        self.logging.start();
+        let result = match self.command {
+            Command::Serve(args) => serve::run(args).await,
+            Command::Check(args) => check::run(args).await,
+            Command::Uninstall(args) => uninstall::run(args).await,
+        };
+        if let Err(error) = &result {
+            tracing::error!(error = format!("{error:#}"), "failed");
+        }
+        if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
+}

@@ -47,3 +47,52 @@ agent:
   maxUnavailable: 25%
   podAnnotations: {}
   podLabels: {}
+
+# The injection webhook, the eviction guard and the sweeper. Without it, use `kubectl idlefirst inject`.
+controller:
+  enabled: true
+  replicas: 2
+  # Refuse, with 429, an eviction that would lose work.
+  evictionGuard: true
+  # The webhooks never see these namespaces, nor kube-system and the release's own.
+  excludeNamespaces: []
+  # How long the API server waits for a webhook before it goes on without it.
+  webhookTimeoutSeconds: 5
+  # Names of pull secrets to add to injected pods, for a private image. Each must exist in the pod's namespace.
+  injectPullSecrets: []
+  # Make an install or upgrade wait until the API server reaches the webhooks.
+  startupCheck: true
+  tls:
+    # Of the certificates that the controller makes for itself. Each is replaced after two thirds of it.
+    lifetime: 2160h
+    # Serve this Secret's tls.crt, tls.key and ca.crt instead. It must be for idlefirst-controller.NAMESPACE.svc.
+    existingSecret: ""
+    certManager:
+      # Let cert-manager issue the certificate instead.
+      enabled: false
+      # As in a Certificate. Empty means an authority of the chart's own.
+      issuerRef: {}
+  # For clusters whose API server cannot reach pod addresses, such as EKS with an overlay network.
+  hostNetwork: false
+  webhookPort: 9443
+  # For /metrics, /healthz and /readyz.
+  metricsPort: 9479
+  # These, the node selector, tolerations and pod labels also apply to the startup check and the uninstall Job.
+  resources:
+    requests:
+      cpu: 20m
+      memory: 64Mi
+    limits:
+      memory: 256Mi
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  affinity: {}
+  priorityClassName: system-cluster-critical
+  podAnnotations: {}
+  podLabels: {}
+
+confinement:
+  # A ValidatingAdmissionPolicy that lets idlefirst change only its own annotations, and an agent only on its own node.
+  # It needs Kubernetes 1.30.
+  enabled: true

@@ -1,0 +1,93 @@
+//! What the controller knows of the cluster: labelled pods, namespaces' defaults and LimitRanges.
+
+mod store;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use idlefirst_core::guard::Guarded;
+use idlefirst_core::keys;
+use idlefirst_core::pod::Pod;
+use idlefirst_core::sweep::Sweep;
+use idlefirst_inject::Defaults;
+use idlefirst_k8s::slim::Slim;
+use k8s_openapi::api::core::v1::{LimitRange, Namespace};
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
+
+pub use store::Key;
+use store::Store;
+
+/// A page is parsed whole, so its size sets the controller's peak memory.
+const PODS_PER_PAGE: u32 = 250;
+
+/// All that is kept of a labelled pod.
+pub struct ManagedPod {
+    pub uid: String,
+    pub deleted: bool,
+    pub guarded: Option<Guarded>,
+    pub sweep: Option<Sweep>,
+}
+
+impl ManagedPod {
+    fn of(pod: &Pod) -> Self {
+        Self {
+            uid: pod.metadata.uid.clone(),
+            deleted: pod.is_deleted(),
+            guarded: Guarded::of(pod),
+            sweep: Sweep::of(pod),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Caches {
+    pub pods: Store<ManagedPod>,
+    /// Pods that lost their label while protected. If their agent is dead, the keys are still on them.
+    unlabelled: Mutex<BTreeMap<Key, Sweep>>,
+    namespaces: Store<Arc<Defaults>>,
+    /// Each one's `spec.limits`.
+    limit_ranges: Store<Vec<Value>>,
+}
+
+impl Caches {
+    pub async fn follow(self: Arc<Self>, client: Client) {
+        let labelled = Config::default().labels(keys::MODE).page_size(PODS_PER_PAGE);
+        let pods = self.pods.follow(
+            Api::<Slim<Pod>>::all(client.clone()),
+            labelled,
+            |pod| ManagedPod::of(&pod.object),
+            |key, pod| self.unlabelled().extend(pod.sweep.filter(|_| !pod.deleted).map(|sweep| (key, sweep))),
+        );
+        let namespaces = self.namespaces.follow(Api::all(client.clone()), Config::default(), defaults_of, |_, _| {});
+        let limits =
+            |range: &LimitRange| range.spec.iter().flat_map(|spec| &spec.limits).map(|item| json!(item)).collect();
+        let limit_ranges = self.limit_ranges.follow(Api::all(client), Config::default(), limits, |_, _| {});
+        tokio::join!(pods, namespaces, limit_ranges);
+    }
+
+    pub fn are_synced(&self) -> bool {
+        self.pods.is_synced() && self.namespaces.is_synced() && self.limit_ranges.is_synced()
+    }
+
+    pub fn unlabelled(&self) -> MutexGuard<'_, BTreeMap<Key, Sweep>> {
+        self.unlabelled.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn defaults(&self, namespace: &str) -> Option<Arc<Defaults>> {
+        self.namespaces.read().get(&(String::new(), namespace.into())).cloned()
+    }
+
+    pub fn limit_ranges(&self, namespace: &str) -> Vec<Value> {
+        let ranges = self.limit_ranges.read();
+        let own = ranges.range((namespace.to_owned(), String::new())..).take_while(|((of, _), _)| of == namespace);
+        own.flat_map(|(_, limits)| limits).cloned().collect()
+    }
+}
+
+pub fn defaults_of(namespace: &Namespace) -> Arc<Defaults> {
+    let settings = namespace.annotations().iter().filter(|(key, _)| key.starts_with(keys::SETTING_PREFIX));
+    let annotations = settings.map(|(key, value)| (key.clone(), value.clone())).collect();
+    Arc::new(Defaults { mode: namespace.labels().get(keys::MODE).cloned(), annotations })
+}

@@ -1,0 +1,78 @@
+//! A watch, reduced to a map of small values.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard};
+
+use futures::StreamExt;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{Config, Event, watcher};
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+
+/// A namespace, empty for a cluster-wide object, and a name.
+pub type Key = (String, String);
+
+pub struct Store<V> {
+    entries: RwLock<BTreeMap<Key, V>>,
+    synced: AtomicBool,
+}
+
+impl<V> Default for Store<V> {
+    fn default() -> Self {
+        Self { entries: RwLock::default(), synced: AtomicBool::new(false) }
+    }
+}
+
+impl<V> Store<V> {
+    pub fn read(&self) -> RwLockReadGuard<'_, BTreeMap<Key, V>> {
+        self.entries.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced.load(Ordering::Relaxed)
+    }
+
+    /// Never ends. `left` is given each entry whose object is deleted, or no longer matches the selector.
+    pub async fn follow<K>(&self, api: Api<K>, config: Config, reduce: impl Fn(&K) -> V, left: impl Fn(Key, V))
+    where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let key = |object: &K| (object.namespace().unwrap_or_default(), object.name_any());
+        let write = || self.entries.write().unwrap_or_else(PoisonError::into_inner);
+        let mut events = pin!(watcher(api, config).default_backoff());
+        let (mut listed, mut failing) = (BTreeMap::new(), false);
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(Event::Init) => listed.clear(),
+                Ok(Event::InitApply(object)) => drop(listed.insert(key(&object), reduce(&object))),
+                Ok(Event::InitDone) => {
+                    // A new list brings no Delete for what went in the meantime.
+                    let mut entries = write();
+                    let before = std::mem::replace(&mut *entries, std::mem::take(&mut listed));
+                    before
+                        .into_iter()
+                        .filter(|(key, _)| !entries.contains_key(key))
+                        .for_each(|(key, old)| left(key, old));
+                    self.synced.store(true, Ordering::Relaxed);
+                    failing = false;
+                }
+                Ok(Event::Apply(object)) => {
+                    write().insert(key(&object), reduce(&object));
+                    failing = false;
+                }
+                Ok(Event::Delete(object)) => {
+                    write().remove(&key(&object));
+                    left(key(&object), reduce(&object));
+                }
+                Err(error) if !failing => {
+                    tracing::warn!(kind = &*K::kind(&()), %error, "the watch failed; trying again");
+                    failing = true;
+                }
+                Err(_) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! `uninstall`: the chart's post-delete hook. It needs neither an agent nor a controller.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use futures::{StreamExt, stream};
+use idlefirst_core::pod::Pod;
+use idlefirst_core::sweep::published_keys;
+use idlefirst_k8s::client::{connect, timed};
+use idlefirst_k8s::slim::Slim;
+use kube::api::ListParams;
+use kube::{Api, Client};
+
+use crate::release::release;
+
+const AGENTS: &str = "app.kubernetes.io/name=idlefirst,app.kubernetes.io/component=agent";
+/// The pod of a dead node never goes. Its agent has lost its permissions, so it can publish no more.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const PODS_PER_PAGE: u32 = 250;
+const WRITES_AT_ONCE: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The namespace that the agents ran in
+    #[arg(long)]
+    namespace: String,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let client = connect().await?;
+    wait_for_agents(&client, &args.namespace).await;
+    // Every pod, since one may have lost its label while its agent was down.
+    let pods = Api::<Slim<Pod>>::all(client.clone());
+    let mut page = ListParams::default().limit(PODS_PER_PAGE);
+    let mut marked = Vec::new();
+    loop {
+        let list = timed(pods.list(&page)).await.context("listing pods")?;
+        let with_keys = list.items.into_iter().map(|pod| pod.object).filter(|pod| !published_keys(pod).is_empty());
+        marked.extend(with_keys.map(|pod| (pod.metadata.namespace, pod.metadata.name)));
+        page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
+        if page.continue_token.is_none() {
+            break;
+        }
+    }
+    let releases = stream::iter(&marked).map(async |(namespace, name)| {
+        let result = release(&client, namespace, name, published_keys).await;
+        result.inspect_err(|error| tracing::warn!(namespace, pod = name, %error, "cannot remove the keys")).is_ok()
+    });
+    let done = releases.buffer_unordered(WRITES_AT_ONCE).filter(|done| std::future::ready(*done)).count().await;
+    tracing::info!(pods = done, "removed the published keys");
+    ensure!(done == marked.len(), "{} pods still have published keys", marked.len() - done);
+    Ok(())
+}
+
+async fn wait_for_agents(client: &Client, namespace: &str) {
+    let pods = Api::<Slim<Pod>>::namespaced(client.clone(), namespace);
+    let (one_agent, started) = (ListParams::default().labels(AGENTS).limit(1), Instant::now());
+    while started.elapsed() < LONGEST_WAIT {
+        if timed(pods.list(&one_agent)).await.is_ok_and(|agents| agents.items.is_empty()) {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+    tracing::warn!("some agents' pods have not gone; going on without them");
+}

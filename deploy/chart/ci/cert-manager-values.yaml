@@ -1,0 +1,6 @@
+controller:
+  excludeNamespaces: [monitoring]
+  injectPullSecrets: [pull]
+  tls:
+    certManager:
+      enabled: true

@@ -1,0 +1,4 @@
+controller:
+  enabled: false
+confinement:
+  enabled: false

@@ -1,0 +1,62 @@
+{{- if .Values.controller.enabled }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: idlefirst
+  labels: {{- include "idlefirst.labels" (list $ "controller") | nindent 4 }}
+webhooks:
+  # A webhook's two selectors must both match, so "on the namespace or on the pod" takes two.
+  - name: namespace.inject.idlefirst.io
+    {{- include "idlefirst.webhook" (list $ "/inject/namespace") | nindent 4 }}
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        {{- include "idlefirst.webhook.namespaces" . | nindent 8 }}
+        - {key: idlefirst.io/mode, operator: Exists}
+        - {key: idlefirst.io/mode, operator: NotIn, values: ["off"]}
+    objectSelector:
+      matchExpressions:
+        - {key: idlefirst.io/mode, operator: NotIn, values: ["off"]}
+  - name: pod.inject.idlefirst.io
+    {{- include "idlefirst.webhook" (list $ "/inject/pod") | nindent 4 }}
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        {{- include "idlefirst.webhook.namespaces" . | nindent 8 }}
+        - {key: idlefirst.io/mode, operator: NotIn, values: [job, service]}
+    objectSelector:
+      matchExpressions:
+        - {key: idlefirst.io/mode, operator: Exists}
+        - {key: idlefirst.io/mode, operator: NotIn, values: ["off"]}
+  # It matches only the startup check's own dry run.
+  - name: check.idlefirst.io
+    {{- include "idlefirst.webhook" (list $ "/check") | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE], scope: Namespaced}
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: default
+    matchConditions:
+      - name: startup-check
+        expression: request.name == 'idlefirst-startup-check' && request.dryRun
+{{- if .Values.controller.evictionGuard }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: idlefirst
+  labels: {{- include "idlefirst.labels" (list $ "controller") | nindent 4 }}
+webhooks:
+  # No objectSelector: it would see the Eviction's labels, not the pod's.
+  - name: guard.idlefirst.io
+    {{- include "idlefirst.webhook" (list $ "/guard") | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE], scope: Namespaced}
+    namespaceSelector:
+      matchExpressions: {{- include "idlefirst.webhook.namespaces" . | nindent 8 }}
+{{- end }}
+{{- end }}
