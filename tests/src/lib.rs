@@ -13,6 +13,7 @@
 mod agents;
 mod budget;
 mod cluster;
+mod controller;
 mod history;
 mod jobs;
 mod logs;
@@ -27,6 +28,7 @@ mod wait;
 mod workload;
 
 pub use agents::{AGENT_PORT, SYSTEM_NAMESPACE};
+pub use controller::{Admitted, Webhooks};
 pub use history::{Change, History};
 pub use idlefirst_test_worker::WORKER_PORT;
 pub use idlefirst_test_worker::book::{Book, Note, Run};

@@ -8,7 +8,7 @@ use crate::{Test, WORKER_PORT, eventually, worker_image};
 #[must_use]
 #[derive(Clone)]
 pub struct Workload<'t> {
-    test: &'t Test,
+    pub(crate) test: &'t Test,
     name: String,
     template: Value,
     inject: bool,
@@ -72,7 +72,7 @@ impl Workload<'_> {
         self.patch(json!({"metadata": {"labels": {"idlefirst.io/mode": null}, "annotations": null}})).uninjected()
     }
 
-    /// Skips the plugin. The webhook, where it runs, still injects a labelled pod.
+    /// Skips the plugin. The webhook still injects a labelled pod; `unhooked_pod` avoids both.
     pub fn uninjected(self) -> Self {
         Self { inject: false, ..self }
     }

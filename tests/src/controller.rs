@@ -1,0 +1,107 @@
+//! The controller, as the API server and Prometheus see it.
+
+use http_body_util::BodyExt;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use kube::{Api, Client, Config};
+use serde_json::{Value, json};
+
+use crate::{Pod, PodExt, Reply, SYSTEM_NAMESPACE, Test, Workload, eventually};
+
+const WEBHOOK_PORT: u16 = 9443;
+const METRICS_PORT: u16 = 9479;
+
+/// What the API server would have stored, and what it told the caller.
+pub struct Admitted {
+    pub pod: Value,
+    pub warnings: Vec<String>,
+}
+
+impl Admitted {
+    pub fn has_hook(&self) -> bool {
+        self.pod["spec"]["containers"][0]["lifecycle"]["preStop"]["exec"]["command"][0] == "/idlefirst/drain-hook"
+    }
+}
+
+/// A connection to one replica's webhooks, which trusts what the API server trusts.
+pub struct Webhooks<'t>(&'t Test, Client);
+
+impl Webhooks<'_> {
+    pub fn post(&self, path: &str, body: impl Into<Vec<u8>>) -> anyhow::Result<Reply> {
+        self.0.block_on(async { reply(self.1.send(http::Request::post(path).body(body.into().into())?).await?).await })
+    }
+}
+
+async fn reply(response: http::Response<kube::client::Body>) -> anyhow::Result<Reply> {
+    let status = response.status().as_u16();
+    Ok(Reply { status, body: String::from_utf8_lossy(&response.into_body().collect().await?.to_bytes()).into() })
+}
+
+impl Test {
+    /// The ready replicas that are staying; it waits for one.
+    #[track_caller]
+    pub fn controllers(&self) -> Vec<Pod> {
+        eventually("a controller is ready", || {
+            let mut pods = self.system_pods("controller");
+            pods.retain(|pod| pod.is_ready() && !pod.is_terminating());
+            Some(pods).filter(|pods| !pods.is_empty())
+        })
+    }
+
+    /// A series, such as `sweeps_total`, summed over the replicas.
+    #[track_caller]
+    pub fn controller_metric(&self, series: &str) -> f64 {
+        let prefix = format!("idlefirst_controller_{series} ");
+        let value = |pod| {
+            let page = self.call_pod(pod, METRICS_PORT, "GET", "/metrics", "").unwrap().body;
+            page.lines().find_map(|line| line.strip_prefix(&prefix)?.parse::<f64>().ok())
+        };
+        self.controllers().iter().filter_map(value).sum()
+    }
+
+    /// The PEM authorities that the API server trusts for the webhooks.
+    pub fn ca_bundle(&self) -> String {
+        let api = Api::<MutatingWebhookConfiguration>::all(self.client.clone());
+        let first = self.block_on(api.get("idlefirst")).unwrap().webhooks.unwrap().remove(0);
+        String::from_utf8(first.client_config.ca_bundle.unwrap_or_default().0).unwrap()
+    }
+
+    #[track_caller]
+    pub fn webhooks(&self) -> Webhooks<'_> {
+        let address = std::net::SocketAddr::new(self.controllers()[0].ip().unwrap(), WEBHOOK_PORT);
+        let bundle = self.cluster_dir().join(format!("{}.ca", self.namespace));
+        std::fs::write(&bundle, self.ca_bundle()).unwrap();
+        let mut config = Config::new(format!("https://{address}").parse().unwrap());
+        config.root_cert_file = Some(bundle);
+        config.tls_server_name = Some(format!("idlefirst-controller.{SYSTEM_NAMESPACE}.svc"));
+        config.default_retry = false;
+        Webhooks(self, self.block_on(async { Client::try_from(config) }).unwrap())
+    }
+
+    /// Takes a pod or template through admission as a dry run. A refusal is the error.
+    pub fn admit(&self, template: &Value) -> Result<Admitted, String> {
+        self.admit_in(&self.namespace, template, "dryRun=All")
+    }
+
+    pub fn admit_in(&self, namespace: &str, template: &Value, query: &str) -> Result<Admitted, String> {
+        let mut pod = template.clone();
+        json_patch::merge(&mut pod, &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "p-"}}));
+        let request = http::Request::post(format!("/api/v1/namespaces/{namespace}/pods?{query}"));
+        let request = request.header("content-type", "application/json").body(pod.to_string().into_bytes().into());
+        let response = self.block_on(self.client.send(request.unwrap())).unwrap();
+        let warnings = response.headers().get_all("warning").iter();
+        let warnings = warnings.map(|warning| String::from_utf8_lossy(warning.as_bytes()).into()).collect();
+        let reply = self.block_on(reply(response)).unwrap();
+        if reply.status == 201 { Ok(Admitted { pod: reply.json(), warnings }) } else { Err(reply.body) }
+    }
+}
+
+impl Workload<'_> {
+    /// A ready, managed bare pod with no hook. It gets its label after its creation, so the webhook never sees it.
+    #[track_caller]
+    pub fn unhooked_pod(self) -> String {
+        let (test, labels) = (self.test, self.template()["metadata"]["labels"].clone());
+        let pod = self.patch(json!({"metadata": {"labels": {"idlefirst.io/mode": null}}})).uninjected().pod();
+        test.patch::<Pod>(&pod, json!({"metadata": {"labels": labels}}));
+        pod
+    }
+}
