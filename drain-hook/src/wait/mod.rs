@@ -82,16 +82,13 @@ async fn steps(drain: &Drain<'_>) {
             Ending { outcome: Outcome::Followed, held_by: None }
         }
     };
-    let stays_on = ending.outcome != Outcome::Exited && drain.stopped_worker_lives();
-    if stays_on {
-        // Reported first: by the end of the stay, the kubelet may have killed this hook.
+    if ending.outcome != Outcome::Exited && drain.stopped_worker_lives() {
+        // Reported before the stay too: by its end, the kubelet may have killed this hook.
         release(drain, &ending).await;
         stay_through_own_grace(drain).await;
     }
     run_own_pre_stop(drain).await;
-    if !stays_on {
-        release(drain, &ending).await;
-    }
+    release(drain, &ending).await;
 }
 
 async fn drain_work(drain: &Drain<'_>, policy: &Policy) -> Ending {

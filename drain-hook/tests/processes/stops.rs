@@ -93,6 +93,8 @@ fn after_giving_way_the_hooks_spare_a_stopped_worker_the_second_term() {
     assert!(follower.runs());
     pod.touch("go");
     assert_eq!((pod.outcome(hook, "app"), pod.outcome(follower, "proxy")), (Outcome::TimedOut, Outcome::Followed));
+    // To the agent a hook that still calls is still draining, so its last word must be a release.
+    assert_eq!(agent.heard::<Release>("release").len(), 4);
 }
 
 #[test]
