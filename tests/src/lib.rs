@@ -11,6 +11,7 @@
 //! ```
 
 mod agents;
+pub mod autoscaler;
 mod budget;
 mod cluster;
 mod controller;
