@@ -37,10 +37,24 @@ debian_install() {
   rm -rf "$downloads"
 }
 
+# The server is conda-forge's, which comes without promtool. Debian has that in a package of its own from 13 on.
+prometheus_install() {
+  local downloads package=promtool
+  conda_install "$1" prometheus prometheus
+  [[ ! -x $1/bin/promtool ]] || return 0
+  apt-get update -qq
+  apt-cache show promtool 2>/dev/null | grep -q '^Version' || package=prometheus
+  downloads=$(mktemp -d)
+  (cd "$downloads" && apt-get download -qq -o APT::Sandbox::User=root "$package" && dpkg-deb -x ./*.deb .)
+  mv "$downloads/usr/bin/promtool" "$1/bin/"
+  rm -rf "$downloads"
+}
+
 print_tools() {
   case $1 in
     cluster) install_cluster_tools; echo "$TOOLS/bin" ;;
     lint) locked conda_install "$TOOLS-lint" shellcheck shellcheck; echo "$TOOLS-lint/bin" ;;
+    prometheus) locked prometheus_install "$TOOLS-prometheus"; echo "$TOOLS-prometheus/bin" ;;
     python) locked conda_install "$TOOLS-python" mypy ruff mypy; echo "$TOOLS-python/bin" ;;
     *) usage ;;
   esac
