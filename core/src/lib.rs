@@ -16,6 +16,7 @@ pub mod process;
 pub mod publish;
 pub mod quantity;
 pub mod rank;
+pub mod scale_down;
 pub mod sweep;
 #[cfg(test)]
 mod testing;

@@ -127,6 +127,22 @@ pub struct Status {
     pod_ips: Vec<Address>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
+    /// None unless the pod is Ready. The epoch if the condition gives no time.
+    #[serde(rename = "conditions", deserialize_with = "ready_since")]
+    pub ready_since: Option<Moment>,
+}
+
+fn ready_since<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Moment>, D::Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Condition {
+        r#type: String,
+        status: String,
+        last_transition_time: serde_json::Value,
+    }
+    let conditions: Vec<Condition> = or_empty(deserializer)?;
+    let ready = conditions.into_iter().find(|condition| condition.r#type == "Ready" && condition.status == "True");
+    Ok(ready.map(|ready| Moment::deserialize(ready.last_transition_time).unwrap_or_default()))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -152,6 +168,8 @@ pub struct ContainerStatus {
     #[serde(rename = "containerID")]
     container_id: String,
     state: ContainerState,
+    #[serde(rename = "restartCount")]
+    pub restarts: u32,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
