@@ -7,6 +7,7 @@ use idlefirst_core::keys;
 use idlefirst_core::pod::{Pod, Strings};
 use idlefirst_core::policy::Policy;
 use idlefirst_core::publish::{self, Outbox};
+use idlefirst_core::time::Moment;
 use idlefirst_core::verdict::State;
 use tokio::sync::watch;
 
@@ -147,8 +148,12 @@ impl Entry {
 
     /// Whether the agent's own protection keeps the node.
     pub fn holds_node(&self) -> bool {
-        !self.gone
-            && self.managed.as_ref().and_then(|managed| managed.publisher.detail()).is_some_and(|d| d.is_protected())
+        self.holds_node_since().is_some()
+    }
+
+    pub fn holds_node_since(&self) -> Option<Moment> {
+        let detail = self.managed.as_ref()?.publisher.detail().filter(|detail| detail.is_protected() && !self.gone)?;
+        Some(detail.protection?.since)
     }
 
     /// Whether its cost holds the node's rank.

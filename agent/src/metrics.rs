@@ -4,7 +4,7 @@ use crate::state::State as NodeState;
 use idlefirst_core::publish::WriteResult;
 use idlefirst_core::verdict::{Source, State};
 use idlefirst_core::wire::Outcome;
-use prometheus_client::encoding::text;
+use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
 use prometheus_client::registry::{Metric, Registry};
@@ -110,8 +110,8 @@ impl Metrics {
 
     pub fn encode(&self, state: &NodeState) -> Result<String, std::fmt::Error> {
         let mut page = String::new();
-        text::encode_registry(&mut page, &self.registry)?;
-        text::encode(&mut page, &gauges(state))?;
+        prometheus_text::encode(&mut page, &self.registry)?;
+        prometheus_text::encode(&mut page, &gauges(state))?;
         Ok(page)
     }
 }
@@ -122,6 +122,9 @@ fn gauges(node: &NodeState) -> Registry {
     let pods = add(all, "pods", "Managed pods", Family::<[(&str, &str); 1], Gauge>::default());
     let draining: Gauge = add(all, "draining_pods", "Pods whose hook is waiting", Gauge::default());
     let protected: Gauge = add(all, "protected_pods", "Pods that hold this node", Gauge::default());
+    let help = "Since when one pod or another has held this node, or 0";
+    let held_since: Gauge = add(all, "node_held_since_timestamp_seconds", help, Gauge::default());
+    held_since.set(node.held_since.map_or(0, |since| (since.millis() / 1000).cast_signed()));
     let busy = add(all, "busy", "1 while the pod works, 0 while it is idle, absent if unknown", PodGauges::default());
     let in_flight = add(all, "in_flight", "The pod's work count, absent if it has none", PodGauges::default());
 

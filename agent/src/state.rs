@@ -22,6 +22,8 @@ pub struct State {
     /// None once pods have changed.
     fullness: Option<f64>,
     last_tick: Option<Moment>,
+    /// Since when one pod or another has held the node. A restart goes back only to the oldest present holder.
+    pub held_since: Option<Moment>,
 }
 
 /// What judging one pod needs from outside it.
@@ -125,7 +127,9 @@ impl State {
             entry.tick(&context);
             !entry.is_over()
         });
-        if pods.values().any(|entry| entry.holds_node()) {
+        let oldest = pods.values().filter_map(|entry| entry.holds_node_since()).min();
+        self.held_since = oldest.map(|oldest| self.held_since.map_or(oldest, |since| since.min(oldest)));
+        if oldest.is_some() {
             agent.metrics.node_held_seconds.inc_by(now.since(last_tick).as_secs_f64());
         }
     }

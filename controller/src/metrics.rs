@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use prometheus_client::encoding::text;
+use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -70,7 +70,7 @@ impl Metrics {
         self.pods.set(caches.pods.read().len() as i64);
         let mut page = String::new();
         // Writing to a String cannot fail.
-        let _ = text::encode(&mut page, &self.registry);
+        let _ = prometheus_text::encode(&mut page, &self.registry);
         page
     }
 }

@@ -137,7 +137,7 @@ fn status_routes(caches: Arc<Caches>, served: Arc<Served>, metrics: Arc<Metrics>
         _ => (StatusCode::OK, "ok\n"),
     };
     let scrape = async move || {
-        let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+        let content_type = "text/plain; version=0.0.4; charset=utf-8";
         ([(header::CONTENT_TYPE, content_type)], metrics.encode(&counted))
     };
     Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(scrape))

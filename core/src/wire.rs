@@ -162,8 +162,12 @@ pub struct ReportReply {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct PodList {
     pub pods: Vec<PodStatus>,
+    /// Since when one pod or another has held the node without a break.
+    #[serde(default)]
+    pub held_since: Option<Moment>,
 }
 
 /// The live verdict on one pod. It carries no command line, environment or scraped text.

@@ -49,9 +49,10 @@ fn status(entry: &Entry) -> Option<PodStatus> {
 }
 
 pub async fn list(State(agent): State<Arc<Agent>>) -> Json<PodList> {
+    let held_since = agent.state().held_since;
     let mut pods: Vec<_> = agent.state().pods.values().filter_map(|entry| status(entry)).collect();
     pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
-    Json(PodList { pods })
+    Json(PodList { pods, held_since })
 }
 
 #[derive(Deserialize)]
@@ -101,5 +102,5 @@ pub async fn one(
 
 pub async fn metrics(State(agent): State<Arc<Agent>>) -> Result<impl IntoResponse, StatusCode> {
     let page = agent.metrics.encode(&agent.state()).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-    Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], page))
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page))
 }
