@@ -60,17 +60,19 @@ fn attempt(settings: &Settings, spec: &HookSpec) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let drain = Drain::begin(settings, spec);
     LocalSet::new().block_on(&runtime, async {
-        tokio::select! {
+        let ending = tokio::select! {
             biased;
-            () = steps(&drain) => {}
-            () = listen::listen(&drain) => {}
-            () = keep_record_alive(&drain) => {}
-        }
+            ending = steps(&drain) => ending,
+            () = listen::listen(&drain) => unreachable!(),
+            () = keep_record_alive(&drain) => unreachable!(),
+        };
+        // Only now that the poll has ended: to the agent, a later call would withdraw the release.
+        release(&drain, &ending).await;
     });
     Ok(())
 }
 
-async fn steps(drain: &Drain<'_>) {
+async fn steps(drain: &Drain<'_>) -> Ending {
     let ending = match &drain.policy {
         Some(policy) if drain.spec.is_measured() => drain_work(drain, policy).await,
         Some(policy) => {
@@ -88,7 +90,7 @@ async fn steps(drain: &Drain<'_>) {
         stay_through_own_grace(drain).await;
     }
     run_own_pre_stop(drain).await;
-    release(drain, &ending).await;
+    ending
 }
 
 async fn drain_work(drain: &Drain<'_>, policy: &Policy) -> Ending {

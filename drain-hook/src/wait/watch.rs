@@ -61,6 +61,9 @@ pub async fn judge(drain: &Drain<'_>, policy: &Policy) -> Ending {
         let (awaited, bound) = (peers.awaited(drain), drain.bound());
         let at_bound = drain.elapsed() >= bound.after;
         match standing {
+            Ok(_) if at_bound && awaited.is_some() => {
+                return Ending { outcome: bound.outcome, held_by: awaited.map(|name| format!("container {name}")) };
+            }
             // The agent's first answer tells whether the gate is closed for good, so it is worth a moment.
             Ok(outcome) if at_bound || (awaited.is_none() && drain.contact.get() != Contact::Untried) => {
                 let unknown = sample.filter(|_| outcome == Outcome::NeverKnown);

@@ -36,6 +36,29 @@ fn the_hook_waits_on_the_agent_and_reports_its_release() {
 }
 
 #[test]
+fn no_call_follows_a_release_that_the_agent_is_slow_to_take() {
+    let agent = Server::saying(reply(BUSY));
+    let pod = Pod::new(&[JOBS, ("drain-timeout", "1s")]).with_agent(&agent);
+    let container = pod.container(IDLE);
+    agent.freeze_on("/release ");
+    assert!(container.hook(&app()).exit().success());
+    let released_ms = agent.heard::<Release>("release")[0].elapsed_ms;
+    assert!(agent.heard::<DrainRequest>("drain").iter().all(|call| call.elapsed_ms <= released_ms));
+}
+
+#[test]
+fn a_container_that_is_clear_reports_the_timeout_that_another_causes() {
+    let pod = Pod::new(&[JOBS]);
+    fs::write(pod.path("job"), "touch ready; sleep 600; true").unwrap();
+    let (first, second) = (pod.container(IDLE), pod.container("sh job; true"));
+    let measured = ["app", "helper"];
+    let _helper = second.hook(&spec("helper", &measured));
+    until("the helper waits", || pod.read("log").contains("waiting: process"));
+    let hook = first.hook(&HookSpec { drain_timeout: Duration::from_secs(1), ..spec("app", &measured) });
+    assert_eq!(pod.outcome(hook, "app"), Outcome::TimedOut);
+}
+
+#[test]
 fn it_measures_for_itself_when_the_agent_is_frozen_starting_or_cannot_tell() {
     let starting = Server::frozen();
     starting.answer(503, "not synced");

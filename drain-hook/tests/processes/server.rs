@@ -11,6 +11,8 @@ use serde::de::DeserializeOwned;
 struct Script {
     /// None leaves callers waiting, as a frozen server does.
     reply: Option<(u16, String)>,
+    /// So does a request whose head holds this.
+    frozen_route: Option<&'static str>,
     /// Each request's head and body.
     calls: Vec<(String, String)>,
 }
@@ -48,6 +50,10 @@ impl Server {
         self.script.lock().unwrap().reply = Some((status, serde_json::to_string(&body).unwrap()));
     }
 
+    pub fn freeze_on(&self, route: &'static str) {
+        self.script.lock().unwrap().frozen_route = Some(route);
+    }
+
     pub fn calls(&self) -> Vec<(String, String)> {
         self.script.lock().unwrap().calls.clone()
     }
@@ -71,8 +77,9 @@ fn serve(mut stream: &TcpStream, script: &Mutex<Script>) -> Option<()> {
         let mut body = String::new();
         reader.by_ref().take(length.unwrap_or(0)).read_to_string(&mut body).ok()?;
         let mut script = script.lock().unwrap();
+        let is_frozen = script.frozen_route.is_some_and(|route| head.contains(route));
         script.calls.push((head, body));
-        if let Some((status, body)) = &script.reply {
+        if let Some((status, body)) = script.reply.as_ref().filter(|_| !is_frozen) {
             let reply = format!("HTTP/1.1 {status} -\r\ncontent-length: {}\r\n\r\n{body}", body.len());
             stream.write_all(reply.as_bytes()).ok()?;
         }
