@@ -60,6 +60,8 @@ pub struct DrainReply {
     /// reading since the call is in yet.
     pub activity: Activity,
     pub seen_busy: bool,
+    /// Since work was last seen. The answer comes at the first gap, so it is all that tells of jobs within the call.
+    pub quiet_ms: Option<u64>,
     /// See `ProcessRule::awaits_stop`.
     pub awaits_stop: bool,
     /// The chart's cap.

@@ -3,7 +3,7 @@
 use crate::entry::Entry;
 use crate::notices;
 use crate::state::Context;
-use idlefirst_core::time::Moment;
+use idlefirst_core::time::{Moment, millis};
 use idlefirst_core::verdict::{Activity, State};
 use idlefirst_core::wire::{Deletion, DrainReply, DrainRequest, Outcome, Release, StopTrouble, StopTroubleKind};
 use std::collections::BTreeMap;
@@ -119,6 +119,7 @@ impl Entry {
             deletion,
             activity,
             seen_busy: self.managed.as_ref().is_some_and(|managed| managed.judge.seen_busy()),
+            quiet_ms: self.managed.as_ref().map(|managed| millis(context.now.since(managed.judge.last_work()))),
             awaits_stop: self.managed.as_ref().is_some_and(|managed| managed.awaits_stop),
             max_drain_timeout_seconds: Some(context.agent.config.max_drain_timeout.as_secs()),
         })

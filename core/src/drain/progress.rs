@@ -24,6 +24,8 @@ pub struct Sample {
     pub activity: Activity,
     /// See `ProcessRule::awaits_stop`.
     pub awaits_stop: bool,
+    /// When the agent last saw work, which may have been between two samples.
+    pub last_work: Option<Moment>,
 }
 
 impl Sample {
@@ -118,6 +120,10 @@ impl Progress {
         // With intake open, a moment with no work is the best there will be. Only CPU needs a quiet spell then.
         let counted = matches!(activity, Activity::Working { source, .. } if source != Source::Cpu);
         self.clock.observe(if counted && !stopped { &Activity::Measuring } else { &activity }, policy, now);
+        if let Some(at) = facts.sample.and_then(|sample| sample.last_work).filter(|_| stopped && needs_samples(policy))
+        {
+            self.clock.note_work(at);
+        }
 
         if let Some(holds @ 1..) = facts.holds {
             self.samples_from = now;

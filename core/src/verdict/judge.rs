@@ -66,6 +66,11 @@ impl QuietClock {
         });
     }
 
+    /// Takes in work that another observer saw.
+    pub fn note_work(&mut self, at: Moment) {
+        self.last_work = self.last_work.max(at);
+    }
+
     /// Whether the last activity was quiet, and has been for `idle-after`.
     pub fn is_idle(&self, policy: &Policy, now: Moment) -> bool {
         self.quiet && now.since(self.last_work) >= policy.idle_after
@@ -134,6 +139,11 @@ impl Judge {
     /// False while the sources have yet to answer, when the verdict is not worth publishing.
     pub fn is_settled(&self) -> bool {
         self.settled
+    }
+
+    /// The last time that work was seen, or could not be ruled out.
+    pub fn last_work(&self) -> Moment {
+        self.clock.last_work
     }
 
     pub fn seen_busy(&self) -> bool {

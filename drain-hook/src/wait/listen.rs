@@ -68,7 +68,8 @@ fn take_in(drain: &Drain<'_>, reply: DrainReply, asked_at: Moment) {
         record.seen_busy |= reply.seen_busy;
     });
     if reply.activity != Activity::Measuring {
-        let (activity, awaits_stop) = (reply.activity, reply.awaits_stop);
-        drain.agent_sample.replace(Some(Sample { asked_at, answered_at: drain.now(), activity, awaits_stop }));
+        let (activity, awaits_stop, answered_at) = (reply.activity, reply.awaits_stop, drain.now());
+        let last_work = reply.quiet_ms.map(|quiet| answered_at - Duration::from_millis(quiet));
+        drain.agent_sample.replace(Some(Sample { asked_at, answered_at, activity, awaits_stop, last_work }));
     }
 }

@@ -38,7 +38,8 @@ pub async fn measure(drain: &Drain<'_>, policy: &Policy) {
                 readings.gauge = Some(container::read_gauge(drain.settings, gauge).await);
             }
             let activity = readings.activity(policy);
-            drain.own_sample.replace(Some(Sample { asked_at, answered_at: drain.now(), activity, awaits_stop }));
+            let sample = Sample { asked_at, answered_at: drain.now(), activity, awaits_stop, last_work: None };
+            drain.own_sample.replace(Some(sample));
             drain.news.notify_one();
         } else {
             drain.own_sample.take();

@@ -28,6 +28,7 @@ struct Drain {
     intake: Intake,
     seen_busy: bool,
     awaits_stop: bool,
+    last_work: Option<Moment>,
 }
 
 impl Drain {
@@ -36,7 +37,7 @@ impl Drain {
         let annotations = settings.iter().map(|(k, v)| (format!("{}{k}", keys::SETTING_PREFIX), (*v).into())).collect();
         let policy = Policy::resolve(&labels, &annotations, &Shape::default()).unwrap();
         let progress = Progress::new(at(0), false, at(0));
-        Self { policy, progress, holds: Some(0), intake, seen_busy: false, awaits_stop: false }
+        Self { policy, progress, holds: Some(0), intake, seen_busy: false, awaits_stop: false, last_work: None }
     }
 
     fn stopped(settings: &[(&str, &str)]) -> Self {
@@ -44,8 +45,13 @@ impl Drain {
     }
 
     fn with_sample_of(&mut self, sampled: u64, now: u64, activity: Activity) -> Result<Outcome, Obstacle> {
-        let sample =
-            Sample { asked_at: at(sampled), answered_at: at(sampled), activity, awaits_stop: self.awaits_stop };
+        let sample = Sample {
+            asked_at: at(sampled),
+            answered_at: at(sampled),
+            activity,
+            awaits_stop: self.awaits_stop,
+            last_work: self.last_work,
+        };
         let facts = Facts { holds: self.holds, sample: Some(&sample), intake: self.intake, seen_busy: self.seen_busy };
         self.progress.observe(&facts, &self.policy, at(now))
     }
@@ -79,6 +85,13 @@ fn after_a_stop_the_quiet_counts_from_the_stop_and_from_the_last_work() {
     assert!(drain.see(30, working(Source::Gauge)).is_err());
     assert_eq!(drain.see(39, Activity::Quiet), Err(Obstacle::IdleAfter));
     assert_eq!(drain.see(40, Activity::Quiet), Ok(Outcome::Idle));
+}
+
+#[test]
+fn short_jobs_between_quiet_samples_restart_the_quiet() {
+    let mut drain = Drain { last_work: Some(at(19)), ..Drain::stopped(&[GAUGE, TSTP]) };
+    assert_eq!(drain.see(20, Activity::Quiet), Err(Obstacle::IdleAfter));
+    assert_eq!(drain.see(29, Activity::Quiet), Ok(Outcome::Idle));
 }
 
 #[test]
