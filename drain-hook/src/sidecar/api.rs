@@ -90,7 +90,9 @@ async fn route(desk: &Desk, method: &Method, uri: &Uri) -> Result<Value, Rejecti
     match *method {
         Method::PUT => {
             let options = HoldOptions::from_query(uri.query().unwrap_or_default())?;
-            desk.take(&HoldName::new(name)?, options.ttl)?;
+            let hold = HoldName::new(name)?;
+            desk.await_word_of_a_restart().await;
+            desk.take(&hold, options.ttl)?;
             let protected = desk.is_protected(options.patience).await;
             Ok(json!({ "name": name, "ttlSeconds": options.ttl.as_secs(), "protected": protected }))
         }

@@ -5,13 +5,16 @@ use std::io;
 use std::time::{Duration, Instant, SystemTime};
 
 use idlefirst_core::drain::hold::{HoldName, MAX_HOLDS};
-use idlefirst_core::drain::record::Witness;
+use idlefirst_core::drain::record::{Record, Witness};
 use idlefirst_core::text::quoted;
 use idlefirst_core::time::Moment;
 use idlefirst_sources::holds::{Count, Expiry, Volume};
 use tokio::sync::{Notify, watch};
 
 use crate::{clock, log};
+
+/// How long a container's start may take to reach the agent.
+const RESTART_NEWS: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Clerk {
@@ -34,6 +37,7 @@ pub enum Refusal {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Protection {
     pub reported_at: Option<Instant>,
+    pub answered: bool,
     pub published: bool,
     pub pending: bool,
 }
@@ -108,18 +112,27 @@ impl Desk {
 
     pub fn gate_is_closed(&self) -> io::Result<bool> {
         self.volume.records().gate_is_closed(|record, hook_lives| {
-            let mut in_doubt = false;
-            let closed = record.closes_gate(hook_lives, clock::wall_time(), || {
-                in_doubt = true;
+            record.closes_gate(hook_lives, clock::wall_time(), || {
                 let restarted = self.restart_seen_at.get().is_some_and(|at| at > record.started_at.0);
                 Witness { deleted: self.pod_deleted.get(), restarted }
-            });
-            if closed && in_doubt {
-                // The caller may be the container's next life, and the agent would know.
-                self.ask_agent();
-            }
-            closed
+            })
         })
+    }
+
+    /// With the hook gone and the pod not deleted, the caller may be the container's next life, which the agent learns
+    /// of a moment late. It should not be told that the pod is draining.
+    pub async fn await_word_of_a_restart(&self) {
+        let for_certain = |record: &Record, hook_lives| record.deleted || hook_lives;
+        let until = Instant::now() + RESTART_NEWS;
+        while self.protection.borrow().answered
+            && !self.pod_deleted.get()
+            && Instant::now() < until
+            && matches!(self.gate_is_closed(), Ok(true))
+            && matches!(self.volume.records().gate_is_closed(for_certain), Ok(false))
+        {
+            self.ask_agent();
+            tokio::time::sleep(RESTART_NEWS / 20).await;
+        }
     }
 
     /// Whether protection is published, after waiting up to `patience` for as long as it may yet come.

@@ -59,7 +59,8 @@ async fn send_reports(
             // Protection that was seen with no hold is on its way out.
             let holding = delivered.as_ref().is_some_and(|(report, _)| report.holds > 0);
             let (published, pending) = (holding && reply.protected, holding && reply.protection_pending);
-            desk.protection.send_replace(Protection { reported_at: Some(now), published, pending });
+            let answered = delivered.is_some();
+            desk.protection.send_replace(Protection { reported_at: Some(now), answered, published, pending });
             sleep(LEAST_GAP).await;
         }
         let rest = match &delivered {

@@ -220,10 +220,6 @@ fn the_gate_opens_in_the_next_life_unless_the_pod_is_deleted() {
         let second = pod.container(IDLE);
         agent.say(reply("second"));
         assert_eq!(second.exec().args(run).status().unwrap().success(), reopens);
-        let reports = agent.heard::<Report>("report").len();
-        until("the sidecar has heard", || {
-            pod.http("GET /v1/holds").1["draining"] == false || agent.heard::<Report>("report").len() > reports + 1
-        });
         assert_eq!(pod.http("PUT /v1/holds/a").0 == 200, reopens);
     }
 }
