@@ -104,6 +104,7 @@ scenarios: test-images ## The scenarios alone; try PROFILE=dev ONLY=name
 
 soak: export IDLEFIRST_TEST_SOAK := 1
 soak: scenarios ## The scenarios with large counts
+	cargo test --locked --workspace --test processes -- --nocapture $(or $(ONLY),race::)
 
 # Built as the agent is, to be its baseline.
 bare-watcher-release:

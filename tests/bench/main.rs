@@ -1,6 +1,7 @@
 //! Prints each figure beside its target and baseline, and fails on a missed target. Arguments choose topics by name.
 
 mod agent_cost;
+mod holds;
 mod hook_cost;
 
 use std::process::ExitCode;
@@ -13,6 +14,7 @@ type Topic = (&'static str, fn() -> Vec<Row>);
 const TOPICS: &[Topic] = &[
     ("agent-cost", agent_cost::measure),
     ("hook-cost", hook_cost::measure),
+    ("holds", holds::measure),
 ];
 
 fn main() -> ExitCode {

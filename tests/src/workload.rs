@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Test, WORKER_PORT, eventually, worker_image};
+use crate::{BUSYBOX_IMAGE, Test, WORKER_PORT, eventually, worker_image};
 
 /// Starts as a `job` pod with `idle-after: 1s`, 3 s of grace and a worker that dies on TERM, injected by the plugin.
 #[must_use]
@@ -19,6 +19,10 @@ pub(crate) fn restricted_container() -> Value {
         "runAsNonRoot": true, "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true,
         "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
     })
+}
+
+fn append(list: &mut Value, item: Value) {
+    *list = list.as_array().into_iter().flatten().cloned().chain([item]).collect();
 }
 
 impl Test {
@@ -103,6 +107,32 @@ impl Workload<'_> {
         container["args"] = json!(["--slots=0", format!("--name={name}"), format!("--port={port}")]);
         containers.push(container);
         self
+    }
+
+    /// Mounts a writable folder in the worker's container. Its volume has the folder's name.
+    pub fn scratch(mut self, folder: &str) -> Self {
+        let (spec, name) = (&mut self.template["spec"], folder.trim_start_matches('/'));
+        append(&mut spec["volumes"], json!({"name": name, "emptyDir": {}}));
+        append(&mut spec["containers"][0]["volumeMounts"], json!({"name": name, "mountPath": folder}));
+        self
+    }
+
+    /// Runs a script as PID 1, with busybox in `/shell`. It can start `/worker`.
+    pub fn shell(self, script: &str, arguments: &[&str]) -> Self {
+        // The kubelet would read `$$` as `$`.
+        let script = script.replace('$', "$$");
+        let command = [&["/shell/sh", "-c", &script, "script"], arguments].concat();
+        let mut this = self.scratch("/shell").container(json!({ "command": command }));
+        let spec = &mut this.template["spec"];
+        append(&mut spec["containers"][0]["env"], json!({"name": "PATH", "value": "/shell"}));
+        append(
+            &mut spec["initContainers"],
+            json!({
+                "name": "shell", "image": BUSYBOX_IMAGE, "volumeMounts": [{"name": "shell", "mountPath": "/shell"}],
+                "command": ["sh", "-c", "cp /bin/busybox /shell && /shell/busybox --install /shell"],
+            }),
+        );
+        this
     }
 
     /// A merge patch of the pod template.

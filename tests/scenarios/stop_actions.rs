@@ -1,0 +1,131 @@
+//! Stopping a worker's intake. The test worker cuts its jobs on a second TERM, as RQ and Dramatiq do.
+
+use idlefirst_tests::*;
+
+fn signals(t: &Test, pod: &str) -> Vec<String> {
+    t.notes(pod).iter().filter_map(|note| note.strip_prefix("signal ").map(String::from)).collect()
+}
+
+#[test]
+fn a_worker_behind_a_shell_gets_one_signal_and_finishes() {
+    let t = Test::shared();
+    let worker = |name| t.worker(name).set("stop", "signal:TERM").shell("/worker --on-term=finish; true", &[]);
+    let (pod, stock) = (worker("wrapped").pod(), worker("stock").stock().pod());
+    for pod in [&pod, &stock] {
+        t.start_job(pod, Job::sleep());
+        t.delete(pod);
+    }
+    t.wait_note(&pod, "signal TERM");
+    t.wait_gone(&stock);
+    t.end_jobs(&pod);
+    t.wait_gone(&pod);
+    assert_eq!((signals(&t, &pod), signals(&t, &stock)), (vec!["TERM".into()], vec![]));
+    assert_eq!(t.workers_cut(), [stock]);
+}
+
+#[test]
+fn a_worker_on_an_endless_queue_goes_quiet_finishes_and_leaves() {
+    let t = Test::shared();
+    t.endless_queue(Some(Job::sleep()));
+    let old = t.worker("quiet").gauge().set("stop", "signal:TSTP").deployment(1).remove(0);
+    let stock = t.worker("stock").stock().deployment(1).remove(0);
+    eventually("both work", || t.is_working(&old) && t.is_working(&stock));
+    t.rollout_restart("quiet");
+    t.rollout_restart("stock");
+    t.wait_note(&old, "signal TSTP");
+    t.wait_gone(&stock);
+    t.end_jobs(&old);
+    t.wait_gone(&old);
+    assert_eq!((t.runs(&old).len(), signals(&t, &old)), (1, vec!["TSTP".into(), "TERM".into()]));
+    assert_eq!(t.workers_cut(), [stock]);
+}
+
+#[test]
+fn a_stop_file_leaves_the_worker_able_to_hear_a_cancellation() {
+    let t = Test::shared();
+    let worker =
+        |name| t.worker(name).gauge().set("stop", "file:/tmp/stop").arg("--stop-file=/tmp/stop").scratch("/tmp");
+    let (pod, stock) = (worker("listening").pod(), worker("stock").stock().pod());
+    for pod in [&pod, &stock] {
+        t.start_job(pod, Job::sleep());
+        t.delete(pod);
+    }
+    t.wait_gone(&stock);
+    eventually("the file is made", || t.logs(&pod, "worker").contains("stopped the intake with a stop file"));
+    t.push_job(&pod, Job::sleep());
+    holds_for(secs(5), "no signal comes", || t.is_working(&pod) && signals(&t, &pod).is_empty());
+    t.end_jobs(&pod);
+    t.wait_gone(&pod);
+    assert_eq!(t.runs(&pod).len(), 1);
+    assert_eq!(t.workers_cut(), [stock]);
+}
+
+#[test]
+fn an_http_stop_carries_a_secret_that_shows_nowhere_else() {
+    const SECRET: &str = "correct-horse-battery";
+    let t = Test::shared();
+    t.apply_object(
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "stringData": {"key": SECRET}}),
+    );
+    let worker = |name, port: u16| {
+        let worker = t.worker(name).gauge().set("stop", &format!("http:PUT :{port}/drain"));
+        let worker = worker.set("stop-headers", "X-Key: $(KEY)").set("stop-body", r#"{"mode":"quiet"}"#);
+        let mut env = worker.template()["spec"]["containers"][0]["env"].take();
+        let key = json!({"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "key", "key": "key"}}});
+        env.as_array_mut().unwrap().push(key);
+        worker.container(json!({ "env": env })).pod()
+    };
+    // A stop that fails says more, and so has more chances to tell.
+    let pods = [worker("stopped", WORKER_PORT), worker("refused", WORKER_PORT + 1)];
+    for pod in &pods {
+        t.start_job(pod, Job::sleep());
+        t.delete(pod);
+    }
+    t.wait_note(&pods[0], r#"PUT /drain {"mode":"quiet"}"#);
+    t.wait_note(&pods[0], &format!("header x-key: {SECRET}"));
+    t.wait_event(&pods[1], "StopFailed");
+    t.push_job(&pods[0], Job::sleep());
+    for pod in &pods {
+        let object = t.pod(pod);
+        let agent = t.agent(object.node()).name_any();
+        let agent_log = t.call_api("GET", &format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}/pods/{agent}/log"), "");
+        // The test worker prints the headers that it gets.
+        let hook_log: String = t.logs(pod, "worker").lines().filter(|line| line.starts_with("drain-hook: ")).collect();
+        let metrics = t.agent_get(object.node(), "/metrics").body;
+        let shown = [hook_log, agent_log.unwrap().body, t.events(pod).concat(), t.agent_view(pod).to_string(), metrics];
+        for text in shown.into_iter().chain([json!(object).to_string()]) {
+            assert!(!text.is_empty() && !text.contains(SECRET), "{text}");
+        }
+        t.end_jobs(pod);
+        t.wait_gone(pod);
+    }
+    assert_eq!((t.runs(&pods[0]).len(), t.jobs_cut()), (1, 0));
+}
+
+#[test]
+fn restarts_of_the_runtime_and_the_kubelet_send_no_second_signal_and_need_no_sidecar() {
+    let t = Test::private(1);
+    let pod = t.worker("once").gauge().set("stop", "signal:TERM").arg("--on-term=finish").pod();
+    let held = t.worker("held").holds().pod();
+    for pod in [&pod, &held] {
+        t.start_job(pod, Job::sleep());
+        t.delete(pod);
+    }
+    t.wait_note(&pod, "signal TERM");
+    t.wait_draining(&held);
+    let on_node = |command: &str| t.on_node("node1", &format!("pgrep --full '^{command}' || true"));
+    let hooks = || on_node("/idlefirst/drain-hook wait").lines().map(String::from).collect::<Vec<_>>();
+    t.on_node("node1", &format!("kill -KILL {}", on_node("[^ ]*/drain-hook sidecar").trim()));
+
+    t.restart("node1", "containerd");
+    let earlier = eventually("each pod has two hooks", || Some(hooks()).filter(|hooks| hooks.len() >= 4));
+    t.restart("node1", "kubelet");
+    eventually("each pod has a new hook", || hooks().iter().filter(|hook| !earlier.contains(hook)).count() >= 2);
+    holds_for(secs(3), "both jobs run on", || t.is_working(&pod) && t.is_working(&held));
+
+    for pod in [&pod, &held] {
+        t.end_jobs(pod);
+        t.wait_gone(pod);
+    }
+    assert_eq!((signals(&t, &pod), t.jobs_cut()), (vec!["TERM".into()], 0));
+}
