@@ -7,10 +7,15 @@ use idlefirst_core::text::plain;
 
 /// Writes data. A reader that has had enough, such as `head`, is no error.
 pub fn print(data: &str) -> anyhow::Result<()> {
+    offer(data).map(drop)
+}
+
+/// The same, and says whether anyone still reads.
+pub fn offer(data: &str) -> anyhow::Result<bool> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(data.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write the output"),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        result => result.map(|()| true).context("cannot write the output"),
     }
 }
 

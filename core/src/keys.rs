@@ -6,6 +6,8 @@ pub const MODE: &str = "idlefirst.io/mode";
 pub const SETTING_PREFIX: &str = "idlefirst.io/";
 /// What injection added and replaced, so that it can be redone or undone.
 pub const INJECTION: &str = "hook.idlefirst.io/injection";
+/// On a workload or its template: the checks that `doctor` leaves out for it.
+pub const DOCTOR_IGNORE: &str = "doctor.idlefirst.io/ignore";
 
 pub const STATE: &str = "status.idlefirst.io/state";
 pub const DETAIL: &str = "status.idlefirst.io/detail";

@@ -61,6 +61,7 @@ pub fn structure(pod: &Value) -> Result<(), Error> {
     Ok(())
 }
 
+/// Reads a pod or template as people write it, where a null stands for an absent field.
 pub fn parse(pod: &Value) -> Result<Pod, Error> {
     Pod::deserialize(pod).or_else(|_| {
         serde_path_to_error::deserialize(without_nulls(pod))

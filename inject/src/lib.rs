@@ -20,6 +20,7 @@ use idlefirst_core::policy::{Mode, Policy, PolicyError, Setting, Shape};
 use idlefirst_core::time::format_duration;
 use serde_json::Value;
 
+pub use check::parse as parse_pod;
 use record::Record;
 
 const GRACE: &str = "terminationGracePeriodSeconds";

@@ -14,7 +14,7 @@ use encoding_rs_io::DecodeReaderBytes;
 use serde_json::Value;
 
 pub use render::render;
-pub use workload::{Object, Origin};
+pub use workload::{Object, Origin, pod_path};
 
 /// Far above the largest charts' output.
 const MAX_BYTES: u64 = 64 << 20;

@@ -18,6 +18,11 @@ const WORKLOADS: &[(&str, &str, &[&str])] = &[
     ("batch", "CronJob", &["spec", "jobTemplate", "spec", "template"]),
 ];
 
+/// The keys that lead to a kind's pod, if it has one.
+pub fn pod_path(group: &str, kind: &str) -> Option<&'static [&'static str]> {
+    WORKLOADS.iter().find(|(own_group, own_kind, _)| (*own_group, *own_kind) == (group, kind)).map(|(.., path)| *path)
+}
+
 /// One Kubernetes object: a whole document, or an item of a List.
 pub struct Object<'a> {
     pub origin: Origin,
@@ -54,7 +59,7 @@ impl Origin {
 
     /// The keys that lead to the pod, if this kind has one. A custom kind of the same name has none.
     pub fn pod_path(&self) -> Option<&'static [&'static str]> {
-        WORKLOADS.iter().find(|(group, kind, _)| *group == self.group && *kind == self.kind).map(|(.., path)| *path)
+        pod_path(&self.group, &self.kind)
     }
 
     /// The full name of a field of the object's pod.

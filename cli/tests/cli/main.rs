@@ -1,7 +1,11 @@
 //! The real binary, on commands that need no cluster.
 
+mod completion;
+mod doctor;
 mod inject;
 mod manifests;
+mod no_cluster;
+mod presets;
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -13,18 +17,25 @@ const INJECT: &[&str] = &["inject", "-f", "-", "--image", "idlefirst:dev"];
 
 struct Run {
     succeeded: bool,
+    code: Option<i32>,
     stdout: String,
     stderr: String,
 }
 
 fn run(args: &[&str], input: impl AsRef<[u8]>) -> Run {
     let mut command = Command::new(env!("CARGO_BIN_EXE_kubectl-idlefirst"));
+    command.env("NO_PROXY", "*");
     let mut child =
         command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_ref()).unwrap();
     let output = child.wait_with_output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Run { succeeded: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    Run {
+        succeeded: output.status.success(),
+        code: output.status.code(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
 }
 
 fn output(args: &[&str], input: impl AsRef<[u8]>) -> String {

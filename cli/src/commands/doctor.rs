@@ -1,0 +1,118 @@
+//! `kubectl idlefirst doctor`
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use idlefirst_core::time::parse_duration;
+use serde_json::json;
+
+use crate::cluster::{Connection, block_on, now};
+use crate::doctor::{Check, Examination, Finding, Scene, Severity, examine, gather};
+use crate::manifest::Manifest;
+use crate::output::{Data, counted};
+use crate::terminal;
+
+const COULD_NOT_CHECK: u8 = 2;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exit code: 0 with no findings, 1 with findings, 2 if nothing could be checked.\n\n\
+    Examples:\n  kubectl idlefirst doctor -A\n  helm template . | kubectl idlefirst doctor -f -")]
+pub struct Args {
+    /// Check YAML or JSON files, a directory of them, or - for standard input, and no cluster
+    #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1..)]
+    files: Vec<PathBuf>,
+    /// Every namespace
+    #[arg(short = 'A', long, conflicts_with = "files")]
+    all_namespaces: bool,
+    /// Checks to leave out. For one workload, list them in its annotation doctor.idlefirst.io/ignore
+    #[arg(long, value_name = "CHECK", value_delimiter = ',')]
+    ignore: Vec<Check>,
+    /// The least severity that makes the exit code 1
+    #[arg(long, value_name = "SEVERITY", default_value = "warning")]
+    fail_on: Severity,
+    /// Report a node that has been held this long without a break
+    #[arg(long, value_name = "DURATION", default_value = "6h", value_parser = parse_duration)]
+    held_for: Duration,
+    /// Data for programs
+    #[arg(short, long)]
+    output: Option<Data>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    check(args).or_else(|error| {
+        terminal::say("error", &format!("{error:#}"));
+        Ok(COULD_NOT_CHECK.into())
+    })
+}
+
+fn check(args: &Args) -> anyhow::Result<ExitCode> {
+    let (scene, skipped, scope) = match args.files.is_empty() {
+        true => block_on(async {
+            let cluster = args.connection.open().await?;
+            let namespace = Some(cluster.namespace.as_str()).filter(|_| !args.all_namespaces);
+            let (scene, skipped) = gather(&cluster, namespace).await?;
+            Ok((scene, skipped, namespace.map_or("all namespaces".into(), |name| format!("namespace {name}"))))
+        })?,
+        false => (read(args)?, Vec::new(), "the files".into()),
+    };
+    let Examination { managed_workloads, mut findings } = examine(&scene, args.held_for, now());
+    findings.retain(|finding| !args.ignore.contains(&finding.check));
+    let fails = findings.iter().any(|finding| finding.severity <= args.fail_on);
+    terminal::print(&match args.output {
+        Some(data) => {
+            data.render(&json!({"managedWorkloads": managed_workloads, "findings": findings, "notPermitted": skipped}))?
+        }
+        None => {
+            let total = if findings.is_empty() { "No findings".into() } else { counted(findings.len(), "finding") };
+            let each: String = findings.iter().map(paragraph).collect();
+            format!("{each}{total}: {} in {scope}.\n", counted(managed_workloads, "managed workload"))
+        }
+    })?;
+    if !skipped.is_empty() {
+        terminal::say("note", &format!("some checks were left out, for want of permission to {}", skipped.join("; ")));
+    }
+    Ok(if fails { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn paragraph(Finding { check, severity, object, file, cause, mend }: &Finding) -> String {
+    let severity = if *severity == Severity::Error { "error" } else { "warning" };
+    let file = file.as_ref().map(|file| format!(" in {file}")).unwrap_or_default();
+    format!("{severity}[{}]: {object}{file}\n  Cause: {cause}\n  Mend:  {mend}\n\n", check.name())
+}
+
+/// As for kubectl, a directory stands for the manifests directly in it.
+fn manifests_at(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let listed = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut files: Vec<PathBuf> = listed.with_context(|| path.display().to_string())?;
+    files.retain(|file| {
+        file.extension().is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending == *known))
+    });
+    files.sort();
+    Ok(files)
+}
+
+fn read(args: &Args) -> anyhow::Result<Scene> {
+    let (mut scene, mut objects) = (Scene::default(), 0);
+    let namespace = args.connection.namespace.as_deref().unwrap_or_default();
+    for path in args.files.iter().map(|path| manifests_at(path)).collect::<anyhow::Result<Vec<_>>>()?.concat() {
+        let Manifest { source, mut documents, .. } = Manifest::load(&path)?;
+        for document in &mut documents {
+            for mut object in document.objects().with_context(|| source.clone())? {
+                object.pod().with_context(|| source.clone())?;
+                scene.add(&object.origin.group, &object.origin.kind, object.value.take(), namespace, Some(&source));
+                objects += 1;
+            }
+        }
+    }
+    // In a pipeline, empty input means that the command before has failed.
+    ensure!(objects > 0, "the input holds no objects");
+    Ok(scene)
+}

@@ -1,0 +1,98 @@
+//! `kubectl idlefirst why`
+
+use std::process::ExitCode;
+
+use anyhow::{anyhow, bail};
+use idlefirst_core::keys::MODE;
+use idlefirst_core::pod::Pod;
+use idlefirst_core::policy::Policy;
+use idlefirst_core::sweep::agents_detail;
+use idlefirst_core::wire::PodStatus;
+use kube::api::ListParams;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::cluster::{Cluster, Connection, Failure, Kind, NOT_INSTALLED, Presence, block_on, now, object_name};
+use crate::output::Data;
+use crate::terminal;
+use crate::why::{Evidence, explain};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The pod, as NAME, pod/NAME or NAMESPACE/NAME
+    #[arg(value_parser = pod_name)]
+    pod: (Option<String>, String),
+    /// Data for programs
+    #[arg(short, long)]
+    output: Option<Data>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn pod_name(text: &str) -> Result<(Option<String>, String), String> {
+    match text.trim().split_once('/') {
+        None => Ok((None, object_name(text)?)),
+        Some(("pod" | "pods" | "po", name)) => Ok((None, object_name(name)?)),
+        Some(("deployment" | "deploy" | "statefulset" | "job" | "daemonset", _)) => {
+            Err("name one pod: kubectl idlefirst status lists each workload's".into())
+        }
+        Some((namespace, name)) => Ok((Some(object_name(namespace)?), object_name(name)?)),
+    }
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    block_on(async {
+        let cluster = args.connection.open().await?;
+        let (namespace, name) = (args.pod.0.as_deref().unwrap_or(&cluster.namespace), &args.pod.1);
+        let whole: Value = cluster.get(Kind::PODS, Some(namespace), name).await.map_err(|failure| match failure {
+            Failure::NotFound(_) => {
+                anyhow!("no pod {name} in namespace {namespace}: kubectl idlefirst status -A lists the managed ones")
+            }
+            other => other.into(),
+        })?;
+        let pod = Pod::deserialize(&whole)?;
+        let Some(policy) = Policy::of(&pod) else {
+            bail!(
+                "pod {name} is not managed: give its template the label {MODE}: job or service, or run kubectl idlefirst doctor"
+            );
+        };
+        let everything = ListParams::default();
+        let (presence, neighbours, defaults) = futures::join!(
+            cluster.presence(),
+            cluster.list::<Pod>(Kind::PODS, Some(namespace), &everything),
+            cluster.get::<Value>(Kind::NAMESPACES, None, namespace),
+        );
+        let presence = presence?;
+        if matches!(presence, Presence::Absent) && agents_detail(&pod).is_none() {
+            bail!(NOT_INSTALLED);
+        }
+        let defaults = defaults.ok().map(|namespace| crate::doctor::defaults_of(&namespace).annotations);
+        let evidence = Evidence {
+            whole: &whole,
+            pod: &pod,
+            policy: &policy,
+            neighbours: &neighbours.unwrap_or_default(),
+            namespace: defaults.as_ref(),
+            live: live(&cluster, &presence, &pod).await,
+            dry_run: presence.is_dry_run(),
+            max_drain_timeout: presence.install().and_then(|install| install.max_drain_timeout),
+        };
+        let explanation = explain(&evidence, now());
+        terminal::print(&args.output.map_or_else(|| Ok(explanation.text(now())), |data| data.render(&explanation))?)?;
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+async fn live(cluster: &Cluster, presence: &Presence, pod: &Pod) -> Result<PodStatus, String> {
+    let node = pod.spec.node_name.as_str();
+    if node.is_empty() {
+        return Err("the pod is not scheduled".into());
+    }
+    let answer = async { cluster.ask(&cluster.agents(presence, Some(node)).await?, node).await }.await;
+    let list = answer.map_err(|failure| match failure {
+        Failure::Forbidden(action) => format!("asking the agent takes permission to {action}"),
+        other => other.to_string(),
+    })?;
+    let status = list.pods.into_iter().find(|status| status.uid == pod.metadata.uid);
+    status.ok_or_else(|| format!("the agent on {node} has not seen the pod yet"))
+}

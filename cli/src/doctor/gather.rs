@@ -1,0 +1,80 @@
+//! Reads a `Scene` from a cluster. What the user may not read is skipped, and named.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use idlefirst_core::sweep::agents_detail;
+use kube::api::ListParams;
+use serde_json::Value;
+
+use super::scene::{Live, Scene};
+use crate::cluster::{Cluster, Failure, Kind};
+
+/// Each with its API group and its kind.
+const NAMESPACED: [(Kind, &str, &str); 7] = [
+    (Kind::DEPLOYMENTS, "apps", "Deployment"),
+    (Kind("/apis/apps/v1", "statefulsets"), "apps", "StatefulSet"),
+    (Kind::DAEMON_SETS, "apps", "DaemonSet"),
+    (Kind("/apis/batch/v1", "jobs"), "batch", "Job"),
+    (Kind("/apis/batch/v1", "cronjobs"), "batch", "CronJob"),
+    (Kind("/apis/autoscaling/v2", "horizontalpodautoscalers"), "autoscaling", "HorizontalPodAutoscaler"),
+    (Kind("/api/v1", "resourcequotas"), "", "ResourceQuota"),
+];
+const NODE_POOLS: Kind = Kind("/apis/karpenter.sh/v1", "nodepools");
+
+#[derive(Default)]
+struct Skipped(Vec<String>);
+
+impl Skipped {
+    /// None for what is forbidden, or is of a kind that the cluster lacks.
+    fn allow<T>(&mut self, result: Result<T, Failure>) -> Result<Option<T>, Failure> {
+        match result {
+            Ok(value) => return Ok(Some(value)),
+            Err(Failure::Forbidden(action)) => self.0.push(action),
+            Err(Failure::NotFound(_)) => {}
+            Err(failure) => return Err(failure),
+        }
+        Ok(None)
+    }
+}
+
+/// The scene, and the reads that were not permitted.
+pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Result<(Scene, Vec<String>), Failure> {
+    let (mut scene, mut skipped, all) = (Scene::default(), Skipped::default(), ListParams::default());
+    for (kind, group, name) in NAMESPACED {
+        skipped.allow(cluster.each(kind, namespace, &all, |object| scene.add(group, name, object, "", None)).await)?;
+    }
+    cluster.each(Kind::PODS, namespace, &all, |pod| scene.add_pod(pod)).await?;
+    let namespaces = match namespace {
+        Some(name) => match cluster.get::<Value>(Kind::NAMESPACES, None, name).await {
+            Err(Failure::NotFound(_)) => {
+                return Err(Failure::Other(format!("no namespace {name}: kubectl get namespaces lists them")));
+            }
+            result => result.map(|one| vec![one]),
+        },
+        None => cluster.list(Kind::NAMESPACES, None, &all).await,
+    };
+    skipped.allow(namespaces)?.into_iter().flatten().for_each(|object| scene.add("", "Namespace", object, "", None));
+    scene.node_pools = skipped.allow(cluster.list(NODE_POOLS, None, &all).await)?.unwrap_or_default();
+
+    let presence = cluster.presence().await?;
+    let (mut controller, mut agents, mut held_since) = (None, None, BTreeMap::new());
+    if let Some(install) = presence.install() {
+        controller = skipped.allow(cluster.controller(install).await)?.flatten();
+        agents = skipped.allow(cluster.agents(&presence, None).await)?;
+    } else if matches!(presence, crate::cluster::Presence::Hidden) {
+        skipped.0.push(Kind::DAEMON_SETS.action("list", None));
+    }
+    if let Some(agents) = &agents {
+        let holding = scene.pods().filter(|pod| agents_detail(pod).is_some_and(|detail| detail.is_protected()));
+        let nodes: BTreeSet<_> = holding.map(|pod| pod.spec.node_name.as_str()).collect();
+        let (answers, failure) = cluster.ask_all(agents, nodes).await;
+        if let Some(Failure::Forbidden(action)) = failure {
+            skipped.0.push(action);
+        }
+        held_since.extend(answers.into_iter().filter_map(|(node, list)| Some((node, list.held_since?))));
+    }
+    let nodes = skipped.allow(cluster.list(Kind::NODES, None, &all).await)?.unwrap_or_default();
+    let nodes_with_agent = agents.map(|agents| agents.nodes().map(str::to_owned).collect());
+    scene.live = Some(Live { presence, nodes_with_agent, nodes, controller, held_since });
+    Ok((scene, skipped.0))
+}

@@ -1,0 +1,144 @@
+//! Checks of how a workload and a node autoscaler get on.
+
+use idlefirst_core::keys::{self, KARPENTER_NODE_POOL, KARPENTER_TAINT};
+use idlefirst_core::pod::Pod;
+use idlefirst_core::policy::Setting;
+use idlefirst_core::publish::hands_over;
+use idlefirst_core::sweep::agents_detail;
+use idlefirst_core::time::parse_duration;
+use idlefirst_core::verdict::State;
+use serde_json::{Value, json};
+
+use super::scene::{entries, items, text};
+use super::{Case, Check, Finding};
+use crate::output::{counted, some_of, span};
+use crate::status::protected_by_hand;
+
+pub(super) fn findings(case: &Case) -> Vec<Finding> {
+    if case.managed.policy.bound_to_node {
+        return Vec::new();
+    }
+    [hand_set_protection, tolerates_disruption, node_deadline, long_hold]
+        .iter()
+        .filter_map(|check| check(case))
+        .collect()
+}
+
+fn hand_set_protection(Case { workload, managed, .. }: &Case) -> Option<Finding> {
+    let is_idle = |pod: &&Pod| agents_detail(pod).is_some_and(|detail| detail.state == State::Idle);
+    let idle: Vec<_> = workload.pods.iter().filter(is_idle).filter(|pod| protected_by_hand(pod).is_some()).collect();
+    let in_template = protected_by_hand(&managed.pod).filter(|_| !workload.object.is_null());
+    if let Some(key) = in_template.or_else(|| protected_by_hand(idle.first()?)) {
+        let names = some_of(idle.iter().map(|pod| pod.metadata.name.as_str()));
+        let cause = match idle.len() {
+            0 => format!("{key} is set by hand, so its pods hold their nodes even while idle."),
+            count => format!("{key} is set by hand, so nodes are held by {} ({names}).", counted(count, "idle pod")),
+        };
+        let mend = match in_template {
+            Some(_) => format!("Remove it from {}.", workload.in_template("metadata.annotations")),
+            None => format!("Remove it: kubectl annotate pod -n {} NAME {key}-", workload.namespace),
+        };
+        return Some(
+            Check::HandSetProtection
+                .found(cause, format!("In job mode, idlefirst sets it only while a pod works. {mend}")),
+        );
+    }
+    let is_off = |key: &&str| managed.pod.annotation(key).is_some_and(|value| !crate::status::holds_node(key, value));
+    let key =
+        [keys::DO_NOT_DISRUPT, keys::SAFE_TO_EVICT].into_iter().find(is_off).filter(|_| managed.policy.protects())?;
+    Some(Check::HandSetProtection.found(
+        format!("{key} is set by hand to allow disruption. idlefirst leaves it, so a busy pod does not hold its node."),
+        format!("Remove it from {}.", workload.in_template("metadata.annotations")),
+    ))
+}
+
+fn tolerates(spec: &Value, taint: &Value) -> bool {
+    items(&spec["tolerations"]).iter().any(|toleration| {
+        let fits = |field: &str| text(&toleration[field]) == text(&taint[field]);
+        let is_open = |field: &str| text(&toleration[field]).is_empty();
+        let exists = toleration["operator"] == "Exists";
+        (is_open("effect") || fits("effect"))
+            && ((exists && is_open("key")) || (fits("key") && (exists || fits("value"))))
+    })
+}
+
+fn tolerates_disruption(Case { workload, .. }: &Case) -> Option<Finding> {
+    tolerates(workload.spec(), &json!({"key": KARPENTER_TAINT, "effect": "NoSchedule"})).then(|| {
+        Check::ToleratesDisruption.found(
+            format!("It tolerates {KARPENTER_TAINT}, so Karpenter neither evicts it nor waits for it. It dies with its node, with no drain."),
+            format!("In {}, name only the taints that it needs.", workload.in_template("spec.tolerations")),
+        )
+    })
+}
+
+/// As far as a node selector and taints tell.
+fn may_run_in(spec: &Value, pool: &Value) -> bool {
+    let node = &pool["spec"]["template"];
+    let is_offered = |(key, wanted): (&str, &Value)| {
+        let rule =
+            items(&node["spec"]["requirements"]).iter().find(|rule| rule["key"] == key && rule["operator"] == "In");
+        match node["metadata"]["labels"].get(key) {
+            _ if key == KARPENTER_NODE_POOL => pool["metadata"]["name"] == *wanted,
+            Some(label) => label == wanted,
+            None => rule.is_none_or(|rule| items(&rule["values"]).contains(wanted)),
+        }
+    };
+    let is_borne = |taint: &Value| taint["effect"] == "PreferNoSchedule" || tolerates(spec, taint);
+    entries(&spec["nodeSelector"]).all(is_offered) && items(&node["spec"]["taints"]).iter().all(is_borne)
+}
+
+fn node_deadline(Case { scene, workload, managed, .. }: &Case) -> Option<Finding> {
+    let pools = scene.node_pools.iter().filter(|pool| may_run_in(workload.spec(), pool));
+    let deadlines = pools.filter_map(|pool| {
+        let deadline = parse_duration(text(&pool["spec"]["template"]["spec"]["terminationGracePeriod"])).ok()?;
+        Some((deadline, text(&pool["metadata"]["name"])))
+    });
+    let (deadline, pool) = deadlines.filter(|(deadline, _)| *deadline < managed.grace).min()?;
+    Some(Check::NodeDeadline.found(
+        format!(
+            "NodePool {pool} ends a node {} after it starts to drain it, and the pod's grace period is {}. \
+             Karpenter then deletes the pod at once, protected or not, and cuts its drain short.",
+            span(deadline),
+            span(managed.grace)
+        ),
+        format!(
+            "Raise the NodePool's spec.template.spec.terminationGracePeriod above {}, or shorten {}.",
+            span(managed.grace),
+            Setting::DrainTimeout.key()
+        ),
+    ))
+}
+
+/// A node that jobs keep in turn, or a worker that is never idle between them. Its drain would cut none of them.
+fn long_hold(Case { scene, workload, managed, held_for, now }: &Case) -> Option<Finding> {
+    let live = scene.live.as_ref()?;
+    let holds = workload.pods.iter().filter(|pod| !pod.is_deleted()).filter_map(|pod| {
+        let own = agents_detail(pod).filter(|detail| detail.is_protected())?.protection?.since;
+        let node = live.held_since.get(&pod.spec.node_name).map_or(own, |since| own.min(*since));
+        let is_first = |other: &Pod| {
+            let protection =
+                agents_detail(other).filter(|detail| detail.is_protected()).and_then(|detail| detail.protection);
+            protection.is_some_and(|protection| protection.since <= node)
+        };
+        let can_drain = hands_over(pod, &managed.policy);
+        (now.since(node) >= *held_for).then_some(())?;
+        // One long job is what protection is for, and no fault of the pods beside it.
+        let is_relay = !scene.pods().filter(|other| other.spec.node_name == pod.spec.node_name).any(is_first);
+        (is_relay || (can_drain && now.since(own) >= *held_for)).then_some((node, &pod.spec.node_name, can_drain))
+    });
+    let (since, node, can_drain) = holds.min()?;
+    let protect_for = Setting::ProtectFor.key();
+    let mend = match can_drain {
+        true => format!(
+            "Its drain lets each job finish, so set {protect_for} to about one job's length, or to 0s under Karpenter."
+        ),
+        false => format!(
+            "Give it a stop action or holds, so that a drain lets each job finish, and then shorten {protect_for}."
+        ),
+    };
+    let cause = format!(
+        "Node {node} has been held for {} without a break. If these are short jobs that follow one another, it is never consolidated.",
+        span(now.since(since))
+    );
+    Some(Check::LongHold.found(cause, mend))
+}

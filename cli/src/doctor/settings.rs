@@ -1,0 +1,230 @@
+//! Checks of what a workload sets, and of whether that takes effect.
+
+use std::collections::BTreeSet;
+
+use idlefirst_core::cost::Order;
+use idlefirst_core::keys::{self, MODE, SETTING_PREFIX};
+use idlefirst_core::ownership::{Ownership, ownership};
+use idlefirst_core::pod::Pod;
+use idlefirst_core::policy::{Mode, PRESETS, Policy, Preset, Setting};
+use idlefirst_core::sweep::{agents_detail, published_keys};
+use idlefirst_core::text::{nearest, quoted};
+use idlefirst_core::verdict::State;
+use serde_json::Value;
+
+use super::scene::{Scene, Workload, entries, items, text};
+use super::{Case, Check, Finding};
+use crate::output::{counted, some_of};
+
+pub const CPU_ONLY_MEND: &str = "Count its work: set idlefirst.io/preset, gauge, process or holds.";
+
+pub fn is_watched_by_cpu_alone(policy: &Policy) -> bool {
+    policy.mode == Mode::Job && policy.cpu.is_some() && !policy.counts_work()
+}
+
+fn own_keys(map: &Value) -> impl Iterator<Item = &str> {
+    entries(map).map(|(key, _)| key).filter(|key| key.starts_with(SETTING_PREFIX))
+}
+
+/// The key that this one is a slip for. The policy reports slips after the right prefix itself, once it has a label.
+fn meant(key: &str) -> Option<String> {
+    let (domain, name) = key.rsplit_once('/').or_else(|| key.rsplit_once('.'))?;
+    let letters: String = domain.to_lowercase().chars().filter(char::is_ascii_alphabetic).collect();
+    let is_ours = domain.ends_with(".idlefirst.io");
+    nearest(&letters, ["idlefirstio"]).filter(|_| !is_ours && letters.starts_with("id"))?;
+    let name = nearest(name, Setting::ALL.iter().map(|setting| setting.name()).chain(["mode"]))?;
+    Some(format!("{SETTING_PREFIX}{name}")).filter(|meant| meant != key)
+}
+
+/// Keys that never reach a policy. This runs on every workload, since such a slip is what leaves one unmanaged.
+pub(super) fn placement(workload: &Workload, scene: &Scene) -> Vec<Finding> {
+    let (inner, mut findings) = (&workload.template()["metadata"], Vec::new());
+    let has_label = workload.label(scene).is_some() || workload.newest["metadata"]["labels"].get(MODE).is_some();
+    for map in ["labels", "annotations"] {
+        let is_inside = |key: &&str| inner["labels"].get(key).is_some() || inner["annotations"].get(key).is_some();
+        let outside = workload.outer_metadata().into_iter().flat_map(|outer| own_keys(&outer[map]));
+        for key in outside.filter(|key| !is_inside(key)).collect::<BTreeSet<_>>() {
+            let place = workload.in_template(if key == MODE { "metadata.labels" } else { "metadata.annotations" });
+            let cause =
+                format!("{key} is on the {} itself, where it does nothing: its pods do not get it.", workload.kind);
+            findings.push(Check::Misplaced.found(cause, format!("Move it to {place}.")));
+        }
+        let unread = entries(&inner[map]).map(|(key, _)| key);
+        for key in
+            unread.filter(|key| !has_label || !key.starts_with(SETTING_PREFIX) || (map == "labels" && *key != MODE))
+        {
+            findings.extend(meant(key).map(|meant| {
+                Check::Mistyped.found(format!("{key} is not a key that idlefirst reads."), format!("Write {meant}."))
+            }));
+        }
+    }
+    let labels = workload.in_template("metadata.labels");
+    let setting = own_keys(&inner["annotations"]).next().filter(|_| !has_label && findings.is_empty());
+    if !has_label && inner["annotations"].get(MODE).is_some() {
+        findings.push(
+            Check::Misplaced
+                .found(format!("{MODE} is an annotation, where it does nothing."), format!("Move it to {labels}.")),
+        );
+    } else if let Some(setting) = setting {
+        let cause = format!("It sets {setting}, which does nothing without the label {MODE}.");
+        findings.push(
+            Check::Misplaced.found(cause, format!("Add {MODE}: job (or service) to {labels}, or to its namespace.")),
+        );
+    }
+    findings
+}
+
+pub(super) fn findings(case: &Case) -> Vec<Finding> {
+    let single = [no_hook, unknown_state, cpu_only, no_stop, preset_fits, rival_cost, burst_under_hpa];
+    let capped =
+        |note: &String| Check::DrainCapped.found(format!("{note}."), "Lower it, or raise the chart's maxDrainTimeout.");
+    single
+        .iter()
+        .filter_map(|check| check(case))
+        .chain(mistyped(case))
+        .chain(case.managed.notes.iter().map(capped))
+        .collect()
+}
+
+fn names(pods: &[&Pod]) -> String {
+    format!("{} ({})", counted(pods.len(), "pod"), some_of(pods.iter().map(|pod| pod.metadata.name.as_str())))
+}
+
+fn mistyped(Case { workload, managed, .. }: &Case) -> Vec<Finding> {
+    let mut errors = managed.policy.errors.clone();
+    for error in workload.pods.iter().filter_map(Policy::of).flat_map(|policy| policy.errors) {
+        if !errors.contains(&error) {
+            errors.push(error);
+        }
+    }
+    let finding = |error: &idlefirst_core::policy::PolicyError| {
+        let (cause, mend) = error.message.rsplit_once(": ").unwrap_or((&error.message, "correct it"));
+        let is_current = managed.policy.errors.contains(error);
+        let place = if is_current { "" } else { " (on running pods)" };
+        let mut letters = mend.chars();
+        let mend: String = letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect();
+        let mend = if mend.ends_with('?') { mend } else { format!("{mend}.") };
+        Check::Mistyped.found(format!("{}{place} {cause}. Meanwhile the pods' state is unknown.", error.key), mend)
+    };
+    errors.iter().map(finding).collect()
+}
+
+fn no_hook(Case { scene, workload, managed, .. }: &Case) -> Option<Finding> {
+    let opted_out = |pod: &Pod| pod.metadata.labels.get(MODE).is_some_and(|label| Mode::parse(label) == Ok(None));
+    let bare: Vec<_> =
+        workload.pods.iter().filter(|pod| pod.hook().is_none() && !pod.is_deleted() && !opted_out(pod)).collect();
+    let live = scene.live.as_ref().filter(|_| managed.policy.wants_hook && !bare.is_empty() && !scene.is_dry_run())?;
+    let mend = match (live.presence.install(), &live.controller) {
+        (Some(_), None) => "There is no controller to add it: pass the manifest through kubectl idlefirst inject.",
+        _ => {
+            "Replace them while the controller runs, at a quiet moment, or pass the manifest through kubectl idlefirst inject."
+        }
+    };
+    Some(
+        Check::NoHook
+            .found(format!("The drain hook is missing from {}, so a deletion cuts their work.", names(&bare)), mend),
+    )
+}
+
+fn unknown_state(Case { workload, .. }: &Case) -> Option<Finding> {
+    let is_unknown = |pod: &&Pod| {
+        agents_detail(pod).is_some_and(|detail| detail.state == State::Unknown)
+            && !pod.is_deleted()
+            && Policy::of(pod).is_some_and(|policy| policy.errors.is_empty())
+    };
+    let unknown: Vec<_> = workload.pods.iter().filter(is_unknown).collect();
+    let first = unknown.first()?;
+    Some(Check::UnknownState.found(
+        format!("idlefirst cannot tell whether there is work in {}: {}.", names(&unknown), agents_detail(first)?.why),
+        format!(
+            "Mend that source. kubectl idlefirst why -n {} {} shows each reading.",
+            workload.namespace, first.metadata.name
+        ),
+    ))
+}
+
+fn cpu_only(Case { managed, .. }: &Case) -> Option<Finding> {
+    let cause = "Only CPU is watched, so a job that waits on a database or the network looks idle, and is cut.";
+    (is_watched_by_cpu_alone(&managed.policy) && managed.policy.errors.is_empty())
+        .then(|| Check::CpuOnly.found(cause, CPU_ONLY_MEND))
+}
+
+fn no_stop(Case { managed, .. }: &Case) -> Option<Finding> {
+    let policy = &managed.policy;
+    (policy.mode == Mode::Job && !policy.batch && !policy.can_stop_intake() && policy.errors.is_empty()).then(|| {
+        Check::NoStop.found(
+            "Nothing stops it taking jobs during a drain. A steady queue keeps it until the drain timeout, and a job that starts as the drain ends is cut.",
+            "Set idlefirst.io/stop to what makes the worker take no more work, such as signal:TERM, or use a preset or holds.",
+        )
+    })
+}
+
+/// By the words of its command line and of its image's name.
+fn runs(container: &Value, preset: &Preset) -> bool {
+    let image = text(&container["image"]).rsplit('/').next().and_then(|last| last.split([':', '@']).next());
+    let command = items(&container["command"]).iter().chain(items(&container["args"])).map(text);
+    let words: Vec<_> =
+        command.flat_map(str::split_whitespace).map(|word| word.rsplit('/').next().unwrap_or(word)).collect();
+    let is_program = |word: &str| {
+        word.strip_prefix(preset.name).is_some_and(|version| version.chars().all(|c| c.is_ascii_digit() || c == '.'))
+    };
+    // Their other commands, such as a scheduler or a dashboard, run no jobs.
+    let needs_verb = matches!(preset.name, "celery" | "rq");
+    words.iter().copied().chain(image).any(is_program) && (!needs_verb || words.contains(&"worker"))
+}
+
+fn preset_fits(Case { workload, managed, .. }: &Case) -> Option<Finding> {
+    let policy =
+        Some(&managed.policy).filter(|policy| policy.preset.is_none() && !policy.counts_work() && !policy.batch)?;
+    let containers = items(&workload.template()["spec"]["containers"]).iter();
+    let (container, preset) = containers
+        .filter(|container| policy.containers.iter().any(|name| container["name"] == **name))
+        .find_map(|container| Some((container, PRESETS.iter().find(|preset| runs(container, preset))?)))?;
+    Some(Check::PresetFits.found(
+        format!("Container {} seems to run {}, whose work a preset can count.", text(&container["name"]), preset.name),
+        format!("Set {}: {1}. kubectl idlefirst presets {1} shows what that does.", Setting::Preset.key(), preset.name),
+    ))
+}
+
+fn rival_cost(Case { workload, managed, .. }: &Case) -> Option<Finding> {
+    Order::of(&managed.policy)?;
+    let key = keys::DELETION_COST;
+    let is_rivals = |pod: &&Pod| pod.annotation(key).is_some() && !published_keys(pod).contains(&key);
+    let taken: Vec<_> = workload.pods.iter().filter(is_rivals).collect();
+    let source = match taken.first().map(|pod| ownership(pod, key)) {
+        _ if !workload.object.is_null() && is_rivals(&&managed.pod) => "in the template".into(),
+        Some(Ownership::Theirs(Some(manager))) => format!("by {} on {}", quoted(manager), names(&taken)),
+        Some(_) => format!("by someone else on {}", names(&taken)),
+        None => return None,
+    };
+    Some(Check::RivalCost.found(
+        format!("{key} is set {source}. idlefirst leaves it, so a busy pod may go before an idle one."),
+        format!(
+            "Stop setting it and remove it, or set {}: \"false\" to leave the ranking to that writer.",
+            Setting::Rank.key()
+        ),
+    ))
+}
+
+/// An HPA that names no metric targets 80% of the CPU request.
+fn targets_cpu_utilization(spec: &Value) -> bool {
+    let is_it = |target: &Value| target["name"] == "cpu" && target["target"]["type"] == "Utilization";
+    let metrics = items(&spec["metrics"]);
+    metrics.is_empty() || metrics.iter().any(|metric| is_it(&metric["resource"]) || is_it(&metric["containerResource"]))
+}
+
+fn burst_under_hpa(Case { scene, workload, managed, .. }: &Case) -> Option<Finding> {
+    managed.policy.burst_cpu?;
+    let autoscaler = scene.autoscalers.iter().find(|autoscaler| {
+        let (spec, target) = (&autoscaler.object["spec"], &autoscaler.object["spec"]["scaleTargetRef"]);
+        (autoscaler.namespace == workload.namespace
+            && target["kind"] == *workload.kind
+            && target["name"] == *workload.name)
+            && targets_cpu_utilization(spec)
+    })?;
+    let name = text(&autoscaler.object["metadata"]["name"]);
+    Some(Check::BurstUnderHpa.found(
+        format!("HorizontalPodAutoscaler {name} targets CPU utilization. A larger request would lower that and scale in, so burst-cpu is refused."),
+        format!("Give the HPA a target of type AverageValue, or remove {}.", Setting::BurstCpu.key()),
+    ))
+}

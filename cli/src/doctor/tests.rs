@@ -1,0 +1,206 @@
+//! Each case is a healthy scene with one thing changed.
+
+use std::collections::BTreeSet;
+
+use idlefirst_core::keys;
+use serde_json::{Value, json};
+
+use super::scene::Live;
+use super::*;
+use crate::cluster::{Install, Presence};
+use crate::testing::*;
+
+const NOW: u64 = 30_000;
+const HELD_FOR: Duration = Duration::from_secs(6 * 3600);
+
+fn sound() -> Value {
+    template(json!({"gauge": ":80/m#jobs", "stop": "signal:TSTP"}))
+}
+
+fn object(api_version: &str, kind: &str, spec: Value) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "w"}, "spec": spec})
+}
+
+fn deployment(template: Value) -> Value {
+    object("apps/v1", "Deployment", json!({"replicas": 2, "template": template}))
+}
+
+fn with_spec(spec: Value) -> Value {
+    deployment(patched(sound(), json!({"spec": spec})))
+}
+
+fn setting(name: &str, value: &str) -> Value {
+    deployment(annotated(sound(), &format!("idlefirst.io/{name}"), value))
+}
+
+fn unlabelled(template: Value) -> Value {
+    patched(template, json!({"metadata": {"labels": null}}))
+}
+
+fn quota(hard: Value) -> Value {
+    object("v1", "ResourceQuota", json!({"hard": hard}))
+}
+
+fn node_pool(node: Value) -> Value {
+    object("karpenter.sh/v1", "NodePool", json!({"template": {"spec": node}}))
+}
+
+fn autoscaler(target: Value) -> Value {
+    let metric = json!({"type": "Resource", "resource": {"name": "cpu", "target": target}});
+    let spec = json!({"scaleTargetRef": {"kind": "Deployment", "name": "w"}, "metrics": [metric]});
+    object("autoscaling/v2", "HorizontalPodAutoscaler", spec)
+}
+
+fn token(seconds: u64) -> Value {
+    let source = json!({"serviceAccountToken": {"expirationSeconds": seconds}});
+    with_spec(json!({"volumes": [{"name": "vault", "projected": {"sources": [source]}}]}))
+}
+
+fn job(spec: Value) -> Value {
+    object("batch/v1", "Job", patched(json!({"template": template(json!({"drain-timeout": "1h"}))}), spec))
+}
+
+fn server(image: &str, command: &[&str]) -> Value {
+    let container = json!({"name": "app", "image": image, "command": command});
+    deployment(json!({"metadata": {"labels": {keys::MODE: "service"}}, "spec": {"containers": [container]}}))
+}
+
+fn files(objects: &[Value]) -> Scene {
+    let mut scene = Scene::default();
+    for object in objects {
+        let group = object["apiVersion"].as_str().unwrap().rsplit_once('/').unwrap_or_default().0;
+        scene.add(group, object["kind"].as_str().unwrap(), object.clone(), "jobs", None);
+    }
+    scene
+}
+
+fn pod(name: &str, state: &str, since: u64) -> Value {
+    published(running(name, hooked(&sound())), state, since, 1)
+}
+
+fn cluster(pods: &[Value], edit: impl Fn(&mut Live)) -> Scene {
+    let mut scene =
+        files(&[deployment(sound()), json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "jobs"}})]);
+    pods.iter().for_each(|pod| scene.add_pod(pod.clone()));
+    let mut live = Live {
+        presence: Presence::Installed(Install::default()),
+        nodes_with_agent: Some(["node1".into()].into()),
+        nodes: vec![node("node1", 0)],
+        controller: Some(json!({"status": {"readyReplicas": 1}})),
+        held_since: Default::default(),
+    };
+    edit(&mut live);
+    scene.live = Some(live);
+    scene
+}
+
+fn node(name: &str, created: u64) -> idlefirst_core::node::Node {
+    serde_json::from_value(json!({"metadata": {"name": name, "creationTimestamp": at(created)}})).unwrap()
+}
+
+fn hidden(live: &mut Live) {
+    (live.presence, live.nodes_with_agent, live.controller) = (Presence::Hidden, None, None);
+}
+
+#[rustfmt::skip]
+fn provocations() -> Vec<(Check, &'static str, Scene)> {
+    use Check::*;
+    let bare = || unlabelled(template(json!({})));
+    let labelled = |key: &str| deployment(patched(bare(), json!({"metadata": {"labels": {key: "job"}}})));
+    let outer = |object, metadata| patched(object, json!({"metadata": metadata}));
+    let idle = || pod("a", "idle", 0);
+    let rival = json!({"metadata": {"managedFields": [{"manager": "ranker", "fieldsV1": {"f:metadata": {"f:annotations": {format!("f:{}", keys::DELETION_COST): {}}}}}]}});
+    let cron = object("batch/v1", "CronJob", json!({"jobTemplate": {"spec": job(json!({}))["spec"]}}));
+    vec![
+        (Misplaced, "Move it to spec.template.metadata.labels", files(&[outer(deployment(bare()), json!({"labels": {keys::MODE: "job"}}))])),
+        (Misplaced, "Move it to spec.template.metadata.annotations", files(&[outer(deployment(sound()), json!({"annotations": {"idlefirst.io/cpu": "1"}}))])),
+        (Misplaced, "is an annotation", files(&[deployment(annotated(bare(), keys::MODE, "job"))])),
+        (Misplaced, "nothing without the label", files(&[deployment(unlabelled(sound()))])),
+        (Mistyped, "Did you mean idlefirst.io/drain-timeout?", files(&[setting("drain-timout", "1h")])),
+        (Mistyped, "\"5O\"", files(&[setting("cpu", "5O")])),
+        (Mistyped, "Write idlefirst.io/mode", files(&[labelled("idlefirst.io/mod")])),
+        (Mistyped, "Write idlefirst.io/mode", files(&[labelled("idle-first.io/mode")])),
+        (Mistyped, "Write idlefirst.io/cpu", files(&[deployment(annotated(sound(), "idlefirst.com/cpu", "1"))])),
+        (Mistyped, "on running pods", cluster(&[annotated(idle(), "idlefirst.io/pack", "maybe")], |_| {})),
+        (CannotInject, "spec.template.spec.volumes[0].name", files(&[with_spec(json!({"volumes": [{"name": "idlefirst"}]}))])),
+        (DrainCapped, "ends after 24h", files(&[setting("drain-timeout", "48h")])),
+        (CpuOnly, "gauge, process or holds", files(&[deployment(template(json!({"stop": "signal:TSTP"})))])),
+        (NoStop, "idlefirst.io/stop", files(&[setting("stop", "off")])),
+        (PresetFits, "preset: nginx", files(&[server("example.com/nginx:1.27", &[])])),
+        (PresetFits, "preset: celery", files(&[server("app", &["sh", "-c", "exec /bin/celery -A app worker"])])),
+        (HandSetProtection, "even while idle", files(&[deployment(annotated(sound(), keys::SAFE_TO_EVICT, "false"))])),
+        (HandSetProtection, "allow disruption", files(&[deployment(annotated(sound(), keys::SAFE_TO_EVICT, "true"))])),
+        (HandSetProtection, "1 idle pod (a)", cluster(&[annotated(idle(), keys::DO_NOT_DISRUPT, "true")], |_| {})),
+        (RivalCost, "in the template", files(&[deployment(annotated(sound(), keys::DELETION_COST, "5"))])),
+        (RivalCost, "by \"ranker\"", cluster(&[patched(idle(), rival)], |_| {})),
+        (RecreateRollout, "up to 4h", files(&[patched(deployment(sound()), json!({"spec": {"strategy": {"type": "Recreate"}}}))])),
+        (OrderedStatefulset, "Parallel", files(&[object("apps/v1", "StatefulSet", json!({"template": sound()}))])),
+        (QuotaStall, "room for 3 of its pods", files(&[deployment(sound()), quota(json!({"pods": 3}))])),
+        (QuotaStall, "requests.cpu", files(&[deployment(sound()), quota(json!({"requests.cpu": "1900m"}))])),
+        (JobRunsTwice, "Set spec.podReplacementPolicy", files(&[job(json!({}))])),
+        (JobRunsTwice, "spec.jobTemplate.spec.podReplacementPolicy", files(&[cron])),
+        (ToleratesDisruption, "no drain", files(&[with_spec(json!({"tolerations": [{"operator": "Exists"}]}))])),
+        (ToleratesDisruption, "no drain", files(&[with_spec(json!({"tolerations": [{"key": keys::KARPENTER_TAINT}]}))])),
+        (NodeDeadline, "NodePool w ends a node 4h", files(&[deployment(sound()), node_pool(json!({"terminationGracePeriod": "4h"}))])),
+        (TokenExpiry, "to 72000", files(&[token(43_200)])),
+        (BurstUnderHpa, "AverageValue", files(&[setting("burst-cpu", "1"), autoscaler(json!({"type": "Utilization"}))])),
+        (NoHook, "1 pod (a)", cluster(&[published(running("a", sound()), "idle", 0, 1)], |_| {})),
+        (UnknownState, "why -n jobs a", cluster(&[pod("a", "unknown", 0)], |_| {})),
+        (LongHold, "held for 8h20m", cluster(&[pod("a", "busy", 0)], |_| {})),
+        (LongHold, "held for 8h20m", cluster(&[pod("a", "busy", NOW - 60)], |live| live.held_since = [("node1".into(), at(0))].into())),
+        (NoAgent, "its 1 managed pod", cluster(&[idle()], |live| live.nodes_with_agent = Some(BTreeSet::new()))),
+        (NoAgent, "spec.nodeName=node2", cluster(&[], |live| live.nodes.push(node("node2", 0)))),
+        (NoAgent, "No agent has published", cluster(&[running("a", hooked(&sound()))], hidden)),
+        (ControllerDown, "new pods get no hook", cluster(&[], |live| live.controller = Some(json!({"status": {}})))),
+        (NotInstalled, "Helm chart", cluster(&[], |live| live.presence = Presence::Absent)),
+    ]
+}
+
+#[test]
+fn each_slip_gives_its_own_finding_and_no_other() {
+    for (check, words, scene) in provocations() {
+        let findings = examine(&scene, HELD_FOR, at(NOW)).findings;
+        let is_it = |one: &Finding| one.check == check && format!("{} {}", one.cause, one.mend).contains(words);
+        assert!(matches!(&findings[..], [one] if is_it(one)), "{check:?} with {words:?}: {findings:#?}");
+    }
+}
+
+#[test]
+fn every_check_is_provoked() {
+    let provoked: BTreeSet<_> = provocations().into_iter().map(|(check, ..)| check).collect();
+    assert_eq!(provoked, Check::value_variants().iter().copied().collect());
+}
+
+#[test]
+#[rustfmt::skip]
+fn what_only_resembles_a_slip_gives_no_finding() {
+    let tainted = json!({"terminationGracePeriod": "1m", "taints": [{"key": "gpu", "effect": "NoSchedule"}]});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "jobs", "labels": {keys::MODE: "job"}}});
+    let everywhere = patched(sound(), json!({"spec": {"tolerations": [{"operator": "Exists"}]}}));
+    let dry_run = Presence::Installed(Install { dry_run: true, ..Install::default() });
+    let scenes = [
+        files(&[deployment(sound())]),
+        files(&[deployment(hooked(&sound()))]),
+        files(&[deployment(patched(sound(), json!({"metadata": {"labels": {keys::MODE: "Job"}}})))]),
+        files(&[deployment(patched(sound(), json!({"metadata": {"labels": {keys::MODE: "off"}}})))]),
+        files(&[deployment(annotated(sound(), "identity.io/port", "1"))]),
+        files(&[deployment(annotated(template(json!({})), keys::DOCTOR_IGNORE, "cpu-only, no-stop"))]),
+        files(&[deployment(unlabelled(sound())), namespace]),
+        files(&[deployment(sound()), quota(json!({"pods": "4", "requests.cpu": 2, "services": 0}))]),
+        files(&[deployment(sound()), node_pool(json!({"terminationGracePeriod": "5h"})), node_pool(tainted), node_pool(json!({}))]),
+        files(&[setting("burst-cpu", "1"), autoscaler(json!({"type": "AverageValue"}))]),
+        files(&[deployment(annotated(setting("rank", "false")["spec"]["template"].clone(), keys::DELETION_COST, "5"))]),
+        files(&[with_spec(json!({"tolerations": [{"operator": "Exists", "effect": "NoExecute"}]}))]),
+        files(&[object("apps/v1", "DaemonSet", json!({"template": everywhere}))]),
+        files(&[object("apps/v1", "StatefulSet", json!({"podManagementPolicy": "Parallel", "template": sound()}))]),
+        files(&[job(json!({"podReplacementPolicy": "Failed"})), object("batch/v1", "Job", json!({"template": template(json!({}))}))]),
+        files(&[token(3607), token(72_000)]),
+        files(&[server("nginx-prometheus-exporter", &[]), server("app", &["celery", "beat"])]),
+        cluster(&[pod("a", "idle", 0), pod("b", "busy", NOW - 60)], |live| live.nodes.push(node("new", NOW - 10))),
+        cluster(&[pod("a", "idle", 0)], hidden),
+        cluster(&[running("a", sound())], |live| live.presence = dry_run.clone()),
+    ];
+    for (index, scene) in scenes.iter().enumerate() {
+        assert_eq!(examine(scene, HELD_FOR, at(NOW)).findings, [], "{index}");
+    }
+}

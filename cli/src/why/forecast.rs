@@ -1,0 +1,215 @@
+//! In plain sentences: what a scale-down, a deletion and an autoscaler would do to the pod now.
+
+use std::time::Duration;
+
+use idlefirst_core::cost::Order;
+use idlefirst_core::detail::ProtectionStatus;
+use idlefirst_core::drain::progress::NEVER_KNOWN;
+use idlefirst_core::guard::Guarded;
+use idlefirst_core::injection::DEFAULT_GRACE;
+use idlefirst_core::keys;
+use idlefirst_core::ownership::{Ownership, ownership};
+use idlefirst_core::pod::Pod;
+use idlefirst_core::policy::{DrainUntil, Mode, Policy};
+use idlefirst_core::publish::hands_over;
+use idlefirst_core::rank::{Fate, NodeRank};
+use idlefirst_core::scale_down::Chooser;
+use idlefirst_core::sweep::agents_detail;
+use idlefirst_core::time::Moment;
+use idlefirst_core::verdict::State;
+
+use crate::output::span;
+use crate::status::{Drain, PodRow, drain_timeout};
+
+pub struct Forecast<'a> {
+    pub pod: &'a Pod,
+    pub policy: &'a Policy,
+    pub row: &'a PodRow,
+    /// How many pods share its order.
+    pub replicas: usize,
+    pub cap: Option<Duration>,
+    pub now: Moment,
+}
+
+impl Forecast<'_> {
+    pub fn scale_down(&self) -> Vec<String> {
+        let Self { pod, row, .. } = self;
+        let Some(chooser) = Chooser::of(pod).filter(|_| !pod.is_deleted()) else { return Vec::new() };
+        let mut lines = Vec::new();
+        lines.extend(row.order.map(|order| format!("It is number {order} of {} to go.", self.replicas)));
+        match chooser {
+            Chooser::Job => lines.push("A Job ignores the deletion cost.".into()),
+            Chooser::StatefulSet => {
+                lines.push("A StatefulSet ignores the deletion cost: its highest ordinal goes first.".into())
+            }
+            Chooser::ReplicaSet => {
+                lines.extend(
+                    (!row.ready)
+                        .then(|| "It is not Ready, so it goes before every Ready pod, whatever its cost.".into()),
+                );
+                lines.extend(self.cost());
+            }
+        }
+        lines
+    }
+
+    fn cost(&self) -> Vec<String> {
+        let Self { pod, policy, row, .. } = self;
+        let (Some(cost), order) = (row.cost, Order::of(policy)) else {
+            return vec![match Order::of(policy) {
+                None if !policy.rank => "It has no deletion cost, since rank is off.".into(),
+                None => "It has no deletion cost, since pack is off: Kubernetes' own spreading decides.".into(),
+                Some(_) => "It has no deletion cost yet, which counts as 0.".into(),
+            }];
+        };
+        let ours = ownership(pod, keys::DELETION_COST) == Ownership::Ours;
+        let Some((order, detail)) = order.zip(agents_detail(pod)).filter(|_| ours) else {
+            return vec![format!("Its deletion cost is {cost}, which someone else has set. The lowest goes first.")];
+        };
+        let node = order.cost(State::Idle, 0, detail.node) - order.cost(State::Idle, 0, None);
+        let state = order.cost(detail.state, 0, None);
+        let work = order.cost(detail.state, detail.work_step, None) - state;
+        let at_risk = match policy.mode {
+            _ if detail.work_step == 0 => None,
+            Mode::Job => {
+                Some(format!("busy for {} or more", span(Duration::from_secs(30 << detail.work_step.min(30)))))
+            }
+            Mode::Service => Some(format!("{} or more in flight", 1u64 << detail.work_step.min(30))),
+        };
+        let mut parts = vec![format!("  {state:+} for being {}", detail.state.name())];
+        parts.extend(at_risk.map(|at_risk| format!("  {work:+} for the work at risk: {at_risk}")));
+        parts.extend(detail.node.map(|rank| format!("  {node:+} for its node: {}", rank_text(rank))));
+        [vec![format!("Its deletion cost is {cost}, and the lowest goes first:")], parts].concat()
+    }
+
+    pub fn deletion(&self) -> Vec<String> {
+        let Self { pod, policy, row, .. } = self;
+        if pod.is_finished() {
+            return vec!["It has finished, so there is nothing to wait for.".into()];
+        }
+        if let Some(drain) = row.drain {
+            return self.progress(drain);
+        }
+        let (Some(hook), Some(timeout)) = (pod.hook(), drain_timeout(pod)) else { return self.without_hook() };
+        let timeout = span(self.cap.map_or(timeout, |cap| cap.min(timeout)));
+        let mut steps = Vec::new();
+        if !policy.endpoint_wait.is_zero() {
+            steps.push(format!(
+                "The hook waits {} for endpoints and load balancers to let go.",
+                span(policy.endpoint_wait)
+            ));
+        }
+        steps.extend(hook.pre_stop.as_ref().map(|_| "The app's own preStop runs.".to_owned()));
+        steps.extend(policy.holds.then(|| "New holds are refused.".to_owned()));
+        steps.extend(
+            policy.stop.as_ref().map(|stop| format!("The worker is told to take no more work, by {}.", stop.summary())),
+        );
+        let idle = format!("the pod has been idle for {}", span(policy.idle_after));
+        let never_busy = agents_detail(pod).is_some_and(|detail| !detail.seen_busy);
+        steps.push(match row.state {
+            _ if policy.drain_until == DrainUntil::Exit => {
+                format!("The hook waits until the worker has exited, {timeout} at most.")
+            }
+            _ if policy.busy_until_exit => format!("The hook waits until the Job's work ends, {timeout} at most."),
+            Some(State::Unknown) if never_busy => format!(
+                "Its state is unknown and it was never seen busy, so the hook waits {} at most, unless work shows.",
+                span(NEVER_KNOWN)
+            ),
+            Some(State::Idle) if policy.stop.is_none() && policy.cpu.is_none() => {
+                "It has no work, so the hook lets go at once.".into()
+            }
+            _ if policy.stop.is_none() && policy.cpu.is_none() => {
+                format!("The hook waits until no work is left, {timeout} at most.")
+            }
+            _ => format!("The hook waits until {idle}, {timeout} at most."),
+        });
+        steps.push(format!(
+            "Whatever still runs then gets SIGTERM, and its own grace period of {}.",
+            span(hook.own_grace)
+        ));
+        if policy.mode == Mode::Job && !policy.can_stop_intake() && !policy.busy_until_exit {
+            steps.push("Nothing keeps new jobs away: one that starts just as the hook lets go is cut.".into());
+        }
+        steps
+    }
+
+    fn without_hook(&self) -> Vec<String> {
+        let grace = self.pod.spec.termination_grace_period_seconds.map_or(DEFAULT_GRACE, Duration::from_secs);
+        let cause =
+            if self.policy.wants_hook { "It has no drain hook" } else { "Deleting a Job's pod means cancelling it" };
+        let mut lines = vec![format!("{cause}, so it gets SIGTERM at once, and SIGKILL after {}.", span(grace))];
+        lines.extend((self.row.state == Some(State::Busy)).then(|| "Work that does not end by then is cut.".into()));
+        lines
+    }
+
+    fn progress(&self, drain: Drain) -> Vec<String> {
+        let ago = span(self.now.since(drain.since));
+        let awaited = match self.policy.drain_until {
+            DrainUntil::Exit => "the worker to exit",
+            DrainUntil::Idle if self.row.state == Some(State::Busy) => "the work to end",
+            DrainUntil::Idle => "the pod to be seen idle",
+        };
+        let progress = match drain.until {
+            _ if self.now > drain.deadline => {
+                "Its grace period is over: look for a finalizer, or a node that is down.".into()
+            }
+            None => format!("It has no drain hook, and is killed at {}.", drain.deadline),
+            Some(until) if drain.released || self.now >= until => {
+                "The drain has ended, and the app has yet to exit.".into()
+            }
+            Some(until) => format!(
+                "The hook is waiting for {awaited} ({}), and gives way in {}, at {until}.",
+                self.row.reason,
+                span(until.since(self.now))
+            ),
+        };
+        let (namespace, name) = (&self.row.namespace, &self.row.name);
+        let shortcut = format!("To cut it short: kubectl delete pod -n {namespace} {name} --grace-period=1");
+        let waits = drain.until.is_some_and(|until| !drain.released && self.now < until);
+        [format!("It was deleted {ago} ago."), progress].into_iter().chain(waits.then_some(shortcut)).collect()
+    }
+
+    pub fn node(&self) -> Vec<String> {
+        let Self { pod, policy, row, .. } = self;
+        let line = match (row.protected_by_hand, row.protection) {
+            (Some(key), _) => format!("Someone else has set {key}, so it holds its node even while idle."),
+            (_, Some(protection)) => match protection.status {
+                ProtectionStatus::Held => {
+                    format!("It holds its node until it is idle, or until {} (protect-for).", protection.until)
+                }
+                ProtectionStatus::HandedOver => {
+                    "Karpenter is taking its node, so it has let go, and relies on its drain.".into()
+                }
+                ProtectionStatus::Spent => {
+                    format!("Its protection ran out at {}. None comes until it has been idle.", protection.until)
+                }
+            },
+            _ if policy.protects() => "It does not hold its node now. It does while it is busy.".into(),
+            _ if policy.mode == Mode::Service => "A service never holds its node.".into(),
+            _ if policy.bound_to_node => "A DaemonSet's pod never holds its node.".into(),
+            _ => "It never holds its node, since protect-for is 0s.".into(),
+        };
+        let mut lines = vec![line];
+        if row.held().is_some() && hands_over(pod, policy) {
+            lines.push("If Karpenter takes the node anyway, the pod lets go and drains.".into());
+        }
+        if let Some(guarded) = Guarded::of(pod).filter(|_| !pod.is_deleted()) {
+            lines.push(match guarded.refusal(&row.namespace, &row.name, None, self.now) {
+                Some(_) => "The controller, where it runs, refuses to evict it until the work ends.".into(),
+                None => "An eviction goes ahead and drains it, unless it gives less grace than the drain needs.".into(),
+            });
+        }
+        lines
+    }
+}
+
+fn rank_text(rank: NodeRank) -> String {
+    let fate = match rank.fate {
+        Fate::Leaving => "leaving",
+        Fate::Candidate => "a candidate for removal",
+        Fate::Staying => "staying",
+    };
+    let scaled = if rank.autoscaled { "autoscaled" } else { "not autoscaled" };
+    let percent = u32::from(rank.fullness) * 25;
+    format!("{fate}, {scaled}, about {percent}-{}% requested, age step {}", percent + 25, rank.age)
+}
