@@ -62,7 +62,7 @@ impl State {
     pub fn apply(&mut self, pod: Pod, agent: &Arc<Agent>) {
         self.fullness = None;
         if self.pods_listed && !self.pods.contains_key(&pod.metadata.uid) {
-            self.ranks.note_pods_changed();
+            self.ranks.note_pod_arrived();
         }
         let (pods, context) = self.split(agent);
         match pods.get_mut(&pod.metadata.uid) {
@@ -73,7 +73,6 @@ impl State {
 
     pub fn remove(&mut self, uid: &str, agent: &Arc<Agent>) {
         self.fullness = None;
-        self.ranks.note_pods_changed();
         self.with(uid, agent, Entry::note_gone);
     }
 

@@ -94,22 +94,23 @@ pub struct Standing<'a> {
 pub struct RankKeeper {
     rank: Option<NodeRank>,
     changed_at: Moment,
-    /// Age is looked at only after pods have come or gone, so that a node at rest causes no write.
-    pods_changed: bool,
+    /// Age is looked at only after a pod has come, so that a node at rest causes no write. Not after one has gone:
+    /// the node that a scale-down is emptying would then pass for the oldest, and be spared.
+    pod_arrived: bool,
 }
 
 impl RankKeeper {
     /// Goes on from the rank that an earlier agent published.
     pub fn resume(rank: Option<NodeRank>, now: Moment) -> Self {
-        Self { rank, changed_at: now, pods_changed: false }
+        Self { rank, changed_at: now, pod_arrived: false }
     }
 
     pub fn rank(&self) -> Option<NodeRank> {
         self.rank
     }
 
-    pub fn note_pods_changed(&mut self) {
-        self.pods_changed = true;
+    pub fn note_pod_arrived(&mut self) {
+        self.pod_arrived = true;
     }
 
     pub fn update(&mut self, standing: &Standing, now: Moment) {
@@ -136,7 +137,7 @@ impl RankKeeper {
             fullness_step(standing.fullness - FULLNESS_MARGIN)..=fullness_step(standing.fullness + FULLNESS_MARGIN);
         let new = NodeRank {
             fullness: if near.contains(&old.fullness) { old.fullness } else { fresh.fullness },
-            age: if std::mem::take(&mut self.pods_changed) { fresh.age } else { old.age },
+            age: if std::mem::take(&mut self.pod_arrived) { fresh.age } else { old.age },
             ..fresh
         };
         if new != old {
@@ -213,16 +214,16 @@ mod tests {
         let mut keeper = RankKeeper::default();
         let first = update(&mut keeper, &plain(), 0.47, 0);
         for second in 1..600 {
-            keeper.note_pods_changed();
+            keeper.note_pod_arrived();
             assert_eq!(update(&mut keeper, &plain(), 0.47 + 0.1 * (second % 2) as f64, second), first);
         }
     }
 
     #[test]
-    fn a_node_ages_only_when_its_pods_change() {
+    fn a_node_ages_only_when_a_pod_arrives() {
         let mut keeper = RankKeeper::resume(Some(first_rank(&plain(), 0.0, 0)), at(0));
         assert_eq!(update(&mut keeper, &plain(), 0.0, 7200).age, 0);
-        keeper.note_pods_changed();
+        keeper.note_pod_arrived();
         assert_eq!(update(&mut keeper, &plain(), 0.0, 7201).age, 2);
     }
 
