@@ -2,5 +2,6 @@
 
 mod harness;
 mod holds;
+mod nodes;
 mod stop_actions;
 mod waiting_work;

@@ -74,7 +74,7 @@ impl Test {
         }
     }
 
-    /// Gives one pod a job, without waiting for it to start.
+    /// Gives one pod a job, or whichever `PREFIX*` is free, without waiting for it to start.
     pub fn push_job(&self, pod: &str, job: Job) {
         self.tell_ledger(Command::Push(Some(pod.into()), vec![job]));
     }

@@ -24,6 +24,7 @@ mod pods;
 mod prometheus;
 pub mod report;
 mod settings;
+pub mod surge;
 mod test;
 pub mod usage;
 mod wait;

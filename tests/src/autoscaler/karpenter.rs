@@ -149,7 +149,9 @@ impl Karpenter {
         let mut chosen = Vec::new();
         for Machine { name, .. } in among {
             chosen.push(name);
-            if chosen.len() > budget || (method == Method::Underutilized && !can_do_without(cloud, view, &chosen)) {
+            let may_replace = method == Method::Drifted && cloud.alive().count() < cloud.pool.max_nodes;
+            let pods_have_room = method == Method::Empty || may_replace || can_do_without(cloud, view, &chosen);
+            if chosen.len() > budget || !pods_have_room {
                 chosen.pop();
             }
         }

@@ -11,7 +11,7 @@ use crate::job::Job;
 pub struct Book {
     pub runs: Vec<Run>,
     pub notes: Vec<Note>,
-    /// Jobs not yet taken, each for one worker or for any.
+    /// Jobs not yet taken, each for one worker, for those that match `PREFIX*`, or for any.
     pub queue: VecDeque<(Option<String>, Job)>,
     endless: Option<Job>,
 }
@@ -77,7 +77,8 @@ impl Book {
     }
 
     fn next_for(&self, worker: &str) -> Option<usize> {
-        self.queue.iter().position(|(only, _)| only.as_ref().is_none_or(|only| only == worker))
+        let matches = |only: &String| only.strip_suffix('*').map_or(only == worker, |start| worker.starts_with(start));
+        self.queue.iter().position(|(only, _)| only.as_ref().is_none_or(matches))
     }
 
     pub fn has_work_for(&self, worker: &str) -> bool {
