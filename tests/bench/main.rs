@@ -3,6 +3,7 @@
 mod agent_cost;
 mod holds;
 mod hook_cost;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -15,6 +16,7 @@ const TOPICS: &[Topic] = &[
     ("agent-cost", agent_cost::measure),
     ("hook-cost", hook_cost::measure),
     ("holds", holds::measure),
+    ("trace", trace::measure),
 ];
 
 fn main() -> ExitCode {
