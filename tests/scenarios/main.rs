@@ -1,7 +1,14 @@
 //! End-to-end scenarios on a real cluster, a module for each topic. See docs/testing.md.
 
+mod agent_api;
+mod bad_input;
+mod drain;
+mod giving_way;
+mod grace;
 mod harness;
 mod holds;
+mod job_protection;
 mod nodes;
+mod scale_down;
 mod stop_actions;
 mod waiting_work;

@@ -1,0 +1,51 @@
+//! Four workers, two of them busy, are scaled to two.
+
+use idlefirst_tests::*;
+use k8s_openapi::api::apps::v1::Deployment;
+
+/// How many busy pods the ReplicaSet chose to delete.
+fn play_round(t: &Test, round: usize, managed: bool) -> usize {
+    let name = format!("round-{round}");
+    let workload = t.worker(&name);
+    let mut pods = if managed { workload } else { workload.stock() }.deployment(4);
+    fastrand::Rng::with_seed(round as u64).shuffle(&mut pods);
+    let (busy, idle) = pods.split_at(2);
+    for pod in busy {
+        t.start_job(pod, Job::light());
+    }
+    if managed {
+        busy.iter().for_each(|pod| drop(t.wait_state(pod, "busy")));
+        idle.iter().for_each(|pod| drop(t.wait_state(pod, "idle")));
+    }
+
+    let survivors = t.scale(&name, 2);
+    pods.iter().filter(|pod| !survivors.contains(pod) && !managed).for_each(|pod| t.wait_gone(pod));
+    busy.iter().for_each(|pod| t.end_jobs(pod));
+    t.block_on(t.api::<Deployment>().delete(&name, &Default::default())).unwrap();
+    busy.iter().filter(|pod| !survivors.contains(pod)).count()
+}
+
+#[test]
+fn a_scale_down_takes_the_idle_pods() {
+    let t = Setup::shared().weight(3).start();
+    let rounds = count(3, 20);
+    let deleted: usize = (0..rounds).map(|round| play_round(&t, round, true)).sum();
+    println!("idlefirst: {deleted} of {} busy pods deleted", rounds * 2);
+    assert_eq!(deleted, 0);
+    assert_eq!(t.jobs_cut(), 0);
+    eventually("every pod has ended", || t.pods("app").is_empty());
+}
+
+#[test]
+fn stock_kubernetes_takes_busy_pods_as_readily() {
+    let t = Setup::shared().weight(2).start();
+    let (mut rounds, mut deleted) = (0, 0);
+    // One round in six is lucky, so the short form plays on until one is not.
+    while rounds < 20 && count(deleted == 0, true) {
+        deleted += play_round(&t, rounds, false);
+        rounds += 1;
+    }
+    println!("stock: {deleted} of {} busy pods deleted", rounds * 2);
+    assert!(count(1..=2, 10..=30).contains(&deleted), "{deleted} in {rounds} rounds");
+    assert_eq!(t.jobs_cut(), deleted);
+}
