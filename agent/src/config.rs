@@ -50,6 +50,12 @@ pub struct Config {
         default_values = [keys::KARPENTER_NODE_POOL, keys::KARPENTER_V1ALPHA5_PROVISIONER]
     )]
     pub autoscaled_labels: Vec<String>,
+    /// Raise the CPU request of a loaded pod that sets burst-cpu
+    #[arg(long, default_value_t = false, action = ArgAction::Set)]
+    pub bursts: bool,
+    /// The quiet time after which a raised request goes back
+    #[arg(long, default_value = "10m", value_parser = parse_duration)]
+    pub burst_shrink_after: Duration,
     #[command(flatten)]
     pub logging: Logging,
 }

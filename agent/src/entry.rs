@@ -1,5 +1,6 @@
 //! One pod of the node, managed or not.
 
+use crate::bursts::Burst;
 use crate::state::Context;
 use crate::tracked::{Containers, Drain, Managed};
 use crate::{enforcer, notices};
@@ -18,6 +19,7 @@ pub struct Entry {
     pub containers: Containers,
     pub managed: Option<Box<Managed>>,
     pub drain: Option<Box<Drain>>,
+    pub burst: Option<Box<Burst>>,
     pub outbox: Outbox,
     /// Wakes the calls that wait on this pod.
     pub changed: watch::Sender<()>,
@@ -37,6 +39,7 @@ impl Entry {
             gone: false,
             managed: None,
             drain: None,
+            burst: None,
             outbox: Outbox::default(),
             changed: watch::Sender::new(()),
         };
@@ -90,6 +93,7 @@ impl Entry {
                 managed.aim(&self.pod, &self.containers, restarted || policy_changed, context);
             }
         }
+        self.follow_burst(context);
         self.outbox.note_pod_changed(&self.pod);
         self.evaluate(context);
         if self.outbox.due().is_some() {

@@ -1,7 +1,9 @@
 //! The node agent: watch pods → sample → judge → publish, and the HTTP API.
 
 mod api;
+mod bursts;
 mod config;
+mod demand;
 mod enforcer;
 mod entry;
 mod metrics;
@@ -38,6 +40,8 @@ struct Agent {
     state: Mutex<State>,
     /// Wakes the writer.
     writes: Notify,
+    /// Wakes the task that resizes pods.
+    bursts: Notify,
     started: (Moment, Instant),
 }
 
@@ -66,6 +70,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         metrics: metrics::Metrics::new(),
         state: Mutex::default(),
         writes: Notify::new(),
+        bursts: Notify::new(),
         started: (idlefirst_k8s::process::now(), Instant::now()),
         client,
         config,
@@ -79,6 +84,8 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     tasks.spawn(watch::node(agent.clone()));
     tasks.spawn(writer::run(agent.clone()));
     tasks.spawn(tick(agent.clone()));
+    tasks.spawn(demand::run(agent.clone()));
+    tasks.spawn(bursts::run(agent.clone()));
     let Config { node_name, dry_run, .. } = &agent.config;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), node = node_name, dry_run, "started");
 

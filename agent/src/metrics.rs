@@ -1,6 +1,7 @@
 //! `/metrics`. Gauges are read from the state at each scrape, so a pod's series go when it does.
 
 use crate::state::State as NodeState;
+use idlefirst_core::burst::Record;
 use idlefirst_core::publish::WriteResult;
 use idlefirst_core::verdict::{Source, State};
 use idlefirst_core::wire::Outcome;
@@ -127,6 +128,8 @@ fn gauges(node: &NodeState) -> Registry {
     held_since.set(node.held_since.map_or(0, |since| (since.millis() / 1000).cast_signed()));
     let busy = add(all, "busy", "1 while the pod works, 0 while it is idle, absent if unknown", PodGauges::default());
     let in_flight = add(all, "in_flight", "The pod's work count, absent if it has none", PodGauges::default());
+    let demand = add(all, "cpu_demand_cores", "The pod's CPU use plus its wait for a core", PodGauges::default());
+    let bursting: Gauge = add(all, "bursting_pods", "Pods whose CPU request is raised", Gauge::default());
 
     State::ALL.into_iter().for_each(|state| drop(pods.get_or_create(&[("state", state.name())])));
     for entry in node.pods.values().filter(|entry| !entry.gone) {
@@ -135,12 +138,16 @@ fn gauges(node: &NodeState) -> Registry {
         pods.get_or_create(&[("state", state.name())]).inc();
         draining.inc_by(entry.is_draining().into());
         protected.inc_by(entry.holds_node().into());
-        if state != State::Unknown && !entry.pod.is_finished() {
+        bursting.inc_by(Record::in_force(&entry.pod).is_some().into());
+        if let Some(load) = entry.load() {
             let labels =
                 [("namespace", entry.pod.metadata.namespace.clone()), ("pod", entry.pod.metadata.name.clone())];
-            busy.get_or_create(&labels).set(f64::from(u8::from(state == State::Busy)));
-            if let Some(count) = managed.readings.in_flight() {
+            busy.get_or_create(&labels).set(f64::from(u8::from(load.busy)));
+            if let Some(count) = load.in_flight {
                 in_flight.get_or_create(&labels).set(count);
+            }
+            if let Some(cores) = load.cpu_demand_cores {
+                demand.get_or_create(&labels).set(cores);
             }
         }
     }

@@ -48,7 +48,7 @@ impl State {
         self.pods_listed && self.node_listed
     }
 
-    fn split<'a>(&'a mut self, agent: &'a Arc<Agent>) -> (&'a mut BTreeMap<String, Box<Entry>>, Context<'a>) {
+    pub fn split<'a>(&'a mut self, agent: &'a Arc<Agent>) -> (&'a mut BTreeMap<String, Box<Entry>>, Context<'a>) {
         let synced = self.is_synced() && self.last_tick.is_some();
         (&mut self.pods, Context { agent, now: agent.now(), node: self.node.as_ref(), rank: self.ranks.rank(), synced })
     }

@@ -2,8 +2,10 @@
 //! can run, and everything that it does fails open.
 
 mod admission;
+mod bursts;
 mod cache;
 mod check;
+mod custom_metrics;
 mod metrics;
 mod recent;
 mod release;
@@ -38,6 +40,8 @@ enum Command {
     Check(check::Args),
     /// Once the agents have gone, remove every key that they published
     Uninstall(uninstall::Args),
+    /// Put back every CPU request that a burst has raised
+    EndBursts,
 }
 
 impl Program {
@@ -47,6 +51,7 @@ impl Program {
             Command::Serve(args) => serve::run(args).await,
             Command::Check(args) => check::run(args).await,
             Command::Uninstall(args) => uninstall::run(args).await,
+            Command::EndBursts => uninstall::end_bursts().await,
         };
         if let Err(error) = &result {
             tracing::error!(error = format!("{error:#}"), "failed");

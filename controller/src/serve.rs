@@ -15,7 +15,9 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::admission::{self, Admission, Settings};
+use crate::bursts::Bursts;
 use crate::cache::Caches;
+use crate::custom_metrics::{self, Access, CustomMetrics, FrontProxy};
 use crate::metrics::Metrics;
 use crate::recent::Recent;
 use crate::sweeper::Sweeper;
@@ -54,6 +56,12 @@ pub struct Args {
     /// For /metrics, /healthz and /readyz
     #[arg(long, default_value_t = 9479)]
     metrics_port: u16,
+    /// Admit the new pods of a bursting workload at their burst-cpu
+    #[arg(long, action = ArgAction::Set, default_value_t = false)]
+    bursts: bool,
+    /// Serve custom.metrics.k8s.io on this port, over TLS
+    #[arg(long)]
+    custom_metrics_port: Option<u16>,
     /// The Secret that holds the certificate
     #[arg(long, default_value = "idlefirst-controller-tls")]
     tls_secret: String,
@@ -84,13 +92,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let events = Events::start(client.clone(), NAME, &args.pod_name);
 
     let mut loops = JoinSet::new();
-    loops.spawn(caches.clone().follow(client.clone()));
+    loops.spawn(caches.clone().follow(client.clone(), args.custom_metrics_port.is_some()));
     let keeper = Keeper {
         client: client.clone(),
         dns_name: format!("{NAME}.{}.svc", args.namespace),
         namespace: args.namespace,
         secret: args.tls_secret,
         configuration: CONFIGURATION.into(),
+        api_service: args.custom_metrics_port.map(|_| custom_metrics::API_SERVICE),
         issuer: args.tls_issuer,
         lifetime: args.tls_lifetime,
         served: served.clone(),
@@ -110,10 +119,22 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (stop, stopped) = watch::channel(());
     let status = status_routes(caches.clone(), served.clone(), metrics.clone());
     loops.spawn(server::serve(metrics_listener, None, status, stopped.clone()));
+    let bursts = (args.bursts && !args.dry_run).then(|| Arc::new(Bursts::new(caches.clone())));
+    if let Some(bursts) = &bursts {
+        loops.spawn(bursts.clone().run(client.clone(), events.clone()));
+    }
+    if let Some(port) = args.custom_metrics_port {
+        let front_proxy = Arc::new(FrontProxy::default());
+        loops.spawn(front_proxy.clone().follow(client.clone()));
+        let access = Access::new(client.clone(), front_proxy.clone());
+        let routes = custom_metrics::routes(CustomMetrics { caches: caches.clone(), access });
+        let tls = front_proxy.acceptor(served.clone())?;
+        loops.spawn(server::serve(listen(port).await?, Some(tls), routes, stopped.clone()));
+    }
     let Args { image, pull_secrets, max_drain_timeout, dry_run, .. } = args;
     let settings = Settings { image, pull_secrets, max_drain_timeout, dry_run };
     let routes =
-        admission::routes(Admission { settings, client, caches, events, metrics, reported: Recent::default() });
+        admission::routes(Admission { settings, client, caches, bursts, events, metrics, reported: Recent::default() });
     let tls = served.acceptor()?;
     let webhooks = tokio::spawn(server::serve(webhook_listener, Some(tls), routes, stopped));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), dry_run, "started");

@@ -11,6 +11,8 @@ pub const DOCTOR_IGNORE: &str = "doctor.idlefirst.io/ignore";
 
 pub const STATE: &str = "status.idlefirst.io/state";
 pub const DETAIL: &str = "status.idlefirst.io/detail";
+/// A pod's own CPU request during a burst. It is patched, not applied: the webhook sets it too.
+pub const BURST: &str = "status.idlefirst.io/burst";
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const DO_NOT_EVICT: &str = "karpenter.sh/do-not-evict";
@@ -18,7 +20,7 @@ pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
 /// The keys that hold a node, each with the value that does so.
 pub const PROTECTION: [(&str, &str); 3] = [(DO_NOT_DISRUPT, "true"), (SAFE_TO_EVICT, "false"), (DO_NOT_EVICT, "true")];
-/// Every key that the agent may write.
+/// Every key that the agent applies.
 pub const PUBLISHED: [&str; 6] = [STATE, DETAIL, DELETION_COST, DO_NOT_DISRUPT, SAFE_TO_EVICT, DO_NOT_EVICT];
 /// The agent's name in `managedFields`.
 pub const FIELD_MANAGER: &str = "idlefirst-agent";

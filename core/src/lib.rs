@@ -1,6 +1,8 @@
 //! Policy, verdicts, costs and wire types, as pure functions.
 
+pub mod burst;
 pub mod cost;
+pub mod demand;
 pub mod detail;
 pub mod drain;
 pub mod enforce;

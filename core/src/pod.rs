@@ -95,6 +95,13 @@ pub struct Container {
     /// Our hook, if that is this container's preStop.
     #[serde(rename = "lifecycle", deserialize_with = "our_hook")]
     pub hook: Option<Box<HookSpec>>,
+    #[serde(rename = "resizePolicy", deserialize_with = "restarts_on_cpu_resize")]
+    pub restarts_on_cpu_resize: bool,
+}
+
+fn restarts_on_cpu_resize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    let rules: Vec<serde_json::Value> = or_empty(deserializer)?;
+    Ok(rules.iter().any(|rule| rule["resourceName"] == "cpu" && rule["restartPolicy"] == "RestartContainer"))
 }
 
 fn our_hook<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<HookSpec>>, D::Error> {
@@ -120,29 +127,60 @@ pub struct Amounts {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(from = "SentStatus")]
 pub struct Status {
     pub phase: Phase,
-    #[serde(rename = "podIPs")]
     pod_ips: Vec<Address>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
+    pub host_ip: String,
     /// None unless the pod is Ready. The epoch if the condition gives no time.
-    #[serde(rename = "conditions", deserialize_with = "ready_since")]
     pub ready_since: Option<Moment>,
+    pub pending_resize: Option<PendingResize>,
 }
 
-fn ready_since<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Moment>, D::Error> {
-    #[derive(Default, Deserialize)]
-    #[serde(default, rename_all = "camelCase")]
-    struct Condition {
-        r#type: String,
-        status: String,
-        last_transition_time: serde_json::Value,
+/// Why the kubelet has not applied a resize.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PendingResize {
+    Deferred,
+    Infeasible,
+}
+
+/// As it is sent, with the list of conditions that `Status` reduces.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SentStatus {
+    phase: Phase,
+    #[serde(rename = "podIPs")]
+    pod_ips: Vec<Address>,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+    #[serde(rename = "hostIP")]
+    host_ip: String,
+    conditions: Option<Vec<Condition>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    r#type: String,
+    status: String,
+    reason: Option<String>,
+    last_transition_time: serde_json::Value,
+}
+
+impl From<SentStatus> for Status {
+    fn from(sent: SentStatus) -> Self {
+        let SentStatus { phase, pod_ips, container_statuses, init_container_statuses, host_ip, conditions } = sent;
+        let holding = |name: &str| conditions.iter().flatten().find(|one| one.r#type == name && one.status == "True");
+        let ready_since =
+            holding("Ready").map(|ready| Moment::deserialize(&ready.last_transition_time).unwrap_or_default());
+        let pending_resize = holding("PodResizePending").map(|pending| match pending.reason.as_deref() {
+            Some("Infeasible") => PendingResize::Infeasible,
+            _ => PendingResize::Deferred,
+        });
+        Self { phase, pod_ips, container_statuses, init_container_statuses, host_ip, ready_since, pending_resize }
     }
-    let conditions: Vec<Condition> = or_empty(deserializer)?;
-    let ready = conditions.into_iter().find(|condition| condition.r#type == "Ready" && condition.status == "True");
-    Ok(ready.map(|ready| Moment::deserialize(ready.last_transition_time).unwrap_or_default()))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -175,10 +213,21 @@ pub struct ContainerStatus {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct ContainerState {
-    running: Option<IgnoredAny>,
+    running: Option<Running>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Running {
+    started_at: Option<Moment>,
 }
 
 impl ContainerStatus {
+    /// While the container runs.
+    pub fn started_at(&self) -> Option<Moment> {
+        self.state.running?.started_at
+    }
+
     /// The runtime's ID without its scheme, while the container runs.
     pub fn running_id(&self) -> Option<&str> {
         self.state.running?;

@@ -1,5 +1,6 @@
 //! Which node should empty first. Each agent ranks its own node, and any two ranks compare.
 
+use crate::burst::usual_requests;
 use crate::keys;
 use crate::node::Node;
 use crate::pod::{Amounts, Pod};
@@ -59,7 +60,7 @@ impl NodeRank {
 pub fn fullness<'a>(node: &Node, pods: impl Iterator<Item = &'a Pod> + Clone) -> f64 {
     let share = |of: fn(&Amounts) -> Option<Quantity>| {
         let movable = pods.clone().filter(|pod| !pod.is_bound_to_node() && !pod.is_finished() && !pod.is_deleted());
-        let requests = movable.flat_map(Pod::long_lived).filter_map(|container| of(&container.resources.requests));
+        let requests = movable.flat_map(|pod| pod.long_lived().filter_map(move |own| of(&usual_requests(pod, own))));
         let requested: f64 = requests.map(|request| request.0).sum();
         of(&node.status.allocatable).filter(|room| room.0 > 0.0).map_or(0.0, |room| requested / room.0)
     };

@@ -194,6 +194,37 @@ pub struct PodStatus {
     /// Wrong settings, keys left to other writers, and the like.
     #[serde(default)]
     pub problems: Vec<String>,
+    /// Over the last ten seconds. Absent until measured.
+    pub cpu_use_cores: Option<f64>,
+    pub cpu_demand_cores: Option<f64>,
+    /// Only for a pod that sets `burst-cpu` or is raised.
+    pub burst: Option<BurstStatus>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BurstStatus {
+    pub loaded: bool,
+    /// Set while the request is raised.
+    pub raised: Option<crate::burst::Record>,
+    /// The node has no room for the raised request yet.
+    pub deferred: bool,
+    pub refused: Option<String>,
+}
+
+/// `GET /v1/load/{namespace}`: what an HPA can scale on. A pod that is `unknown` is left out.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LoadList {
+    pub pods: Vec<Load>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Load {
+    pub uid: String,
+    pub busy: bool,
+    pub in_flight: Option<f64>,
+    pub cpu_demand_cores: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

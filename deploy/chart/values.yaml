@@ -92,6 +92,18 @@ controller:
   podAnnotations: {}
   podLabels: {}
 
+bursts:
+  # Raise the CPU request of a loaded pod that sets idlefirst.io/burst-cpu. This grants pods/resize, and needs Kubernetes 1.33.
+  enabled: false
+  # The quiet time after which a raised request goes back.
+  shrinkAfter: 10m
+
+customMetrics:
+  # Serve custom.metrics.k8s.io for HPAs. A cluster has only one such server: leave it off beside prometheus-adapter.
+  enabled: false
+  # The controller's port for it, which the API server must reach.
+  port: 9444
+
 confinement:
   # A ValidatingAdmissionPolicy that lets idlefirst change only its own annotations, and an agent only on its own node.
   # It needs Kubernetes 1.30.

@@ -1,5 +1,6 @@
 //! What the programs that talk to the API server share.
 
+pub mod burst;
 pub mod client;
 pub mod events;
 pub mod process;

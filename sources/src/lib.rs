@@ -10,3 +10,4 @@ pub mod holds;
 pub mod http;
 mod kernel_file;
 pub mod process;
+pub mod threads;

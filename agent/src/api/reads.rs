@@ -11,7 +11,7 @@ use idlefirst_core::keys;
 use idlefirst_core::text::quoted;
 use idlefirst_core::time::parse_duration;
 use idlefirst_core::verdict;
-use idlefirst_core::wire::{DrainStatus, PodList, PodStatus};
+use idlefirst_core::wire::{DrainStatus, LoadList, PodList, PodStatus};
 use serde::Deserialize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +26,9 @@ fn status(entry: &Entry) -> Option<PodStatus> {
     problems.extend(notices::missing_hook(pod, &managed.policy));
     problems.extend(detail.into_iter().flat_map(|detail| &detail.left).map(|key| notices::left(pod, key)));
     problems.extend(entry.outbox.is_failing().then(|| "The last write to the pod failed: see the agent's log.".into()));
+    let burst = entry.burst.as_ref().map(|burst| burst.status(pod));
+    problems.extend(burst.as_ref().and_then(|burst| burst.refused.clone()));
+    let (cpu_use_cores, cpu_demand_cores) = managed.demand.average().unzip();
     Some(PodStatus {
         namespace: pod.metadata.namespace.clone(),
         name: pod.metadata.name.clone(),
@@ -45,6 +48,9 @@ fn status(entry: &Entry) -> Option<PodStatus> {
             .as_ref()
             .map(|drain| DrainStatus { since: drain.since, released: entry.containers.released() }),
         problems,
+        cpu_use_cores,
+        cpu_demand_cores,
+        burst,
     })
 }
 
@@ -53,6 +59,12 @@ pub async fn list(State(agent): State<Arc<Agent>>) -> Json<PodList> {
     let mut pods: Vec<_> = agent.state().pods.values().filter_map(|entry| status(entry)).collect();
     pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     Json(PodList { pods, held_since })
+}
+
+pub async fn load(State(agent): State<Arc<Agent>>, Path(namespace): Path<String>) -> Json<LoadList> {
+    let state = agent.state();
+    let own = state.pods.values().filter(|entry| entry.pod.metadata.namespace == namespace);
+    Json(LoadList { pods: own.filter_map(|entry| entry.load()).collect() })
 }
 
 #[derive(Deserialize)]

@@ -1,6 +1,7 @@
 //! A managed pod's readings, verdict and published state.
 
 use super::Containers;
+use crate::demand::Demand;
 use crate::notices;
 use crate::pollers::Pollers;
 use crate::state::Context;
@@ -37,6 +38,7 @@ pub struct Managed {
     pub pollers: Pollers,
     pub gauge_unreachable: bool,
     pub awaits_stop: bool,
+    pub demand: Demand,
     cpu: CpuWindow,
     sampled_at: Moment,
     holds_at: Option<Moment>,
@@ -54,6 +56,7 @@ impl Managed {
             pollers: Pollers::default(),
             gauge_unreachable: false,
             awaits_stop: false,
+            demand: Demand::default(),
             cpu: CpuWindow::default(),
             sampled_at: now,
             holds_at: None,
@@ -85,7 +88,7 @@ impl Managed {
         let now = context.now;
         self.sampled_at = now;
         if let Some(threshold) = self.policy.cpu {
-            let reading = match containers.take_cpu(&self.policy.containers, now) {
+            let reading = match self.demand.take_cpu(containers, &self.policy.containers, now) {
                 Ok(used) if containers.any_runs(&self.policy.containers) => {
                     self.cpu.record(now, used, self.policy.cpu_window(), threshold)
                 }

@@ -35,7 +35,7 @@ impl Admission {
             keep_parts: true,
             ..Options::new(&self.settings.image)
         };
-        let injection = match inject(pod, &options) {
+        let mut injection = match inject(pod, &options) {
             Ok(injection) => injection,
             Err(error) => return self.failed(request, &error.to_string()),
         };
@@ -56,6 +56,10 @@ impl Admission {
             }
             Injected::Unmanaged | Injected::Windows => return Answer::allow(Outcome::Passed, warnings),
         };
+        let burst = self.bursts.as_ref().map(|bursts| bursts.admit(&request.namespace, &mut injection.pod));
+        if let (Some(Err(note)), Some(owner)) = (burst, owner(request)) {
+            self.report(request, owner, Event { warning: true, reason: "BurstRefused", note });
+        }
         let answer = Answer::allow(outcome, warnings);
         if self.settings.dry_run { answer } else { Answer { patch: json_patch::diff(pod, &injection.pod), ..answer } }
     }

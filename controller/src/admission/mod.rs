@@ -15,6 +15,7 @@ use idlefirst_k8s::events::{Event, Events};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
 
+use crate::bursts::Bursts;
 use crate::cache::Caches;
 use crate::metrics::Metrics;
 use crate::recent::Recent;
@@ -32,6 +33,7 @@ pub struct Admission {
     pub settings: Settings,
     pub client: Client,
     pub caches: Arc<Caches>,
+    pub bursts: Option<Arc<Bursts>>,
     pub events: Events,
     pub metrics: Arc<Metrics>,
     pub reported: Recent,

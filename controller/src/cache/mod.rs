@@ -5,6 +5,7 @@ mod store;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use idlefirst_core::burst::Part;
 use idlefirst_core::guard::Guarded;
 use idlefirst_core::keys;
 use idlefirst_core::pod::Pod;
@@ -16,8 +17,8 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-pub use store::Key;
-use store::Store;
+use crate::custom_metrics::Located;
+pub use store::{Key, Store};
 
 /// A page is parsed whole, so its size sets the controller's peak memory.
 const PODS_PER_PAGE: u32 = 250;
@@ -28,15 +29,20 @@ pub struct ManagedPod {
     pub deleted: bool,
     pub guarded: Option<Guarded>,
     pub sweep: Option<Sweep>,
+    pub burst: Option<Box<Part>>,
+    /// Only while custom metrics are served: labels are most of a pod's size here.
+    pub located: Option<Box<Located>>,
 }
 
 impl ManagedPod {
-    fn of(pod: &Pod) -> Self {
+    fn of(pod: &Pod, locate: bool) -> Self {
         Self {
             uid: pod.metadata.uid.clone(),
             deleted: pod.is_deleted(),
             guarded: Guarded::of(pod),
             sweep: Sweep::of(pod),
+            burst: Part::of(pod).map(Box::new),
+            located: locate.then(|| Located::of(pod)).flatten().map(Box::new),
         }
     }
 }
@@ -52,12 +58,12 @@ pub struct Caches {
 }
 
 impl Caches {
-    pub async fn follow(self: Arc<Self>, client: Client) {
+    pub async fn follow(self: Arc<Self>, client: Client, locate_pods: bool) {
         let labelled = Config::default().labels(keys::MODE).page_size(PODS_PER_PAGE);
         let pods = self.pods.follow(
             Api::<Slim<Pod>>::all(client.clone()),
             labelled,
-            |pod| ManagedPod::of(&pod.object),
+            |pod| ManagedPod::of(&pod.object, locate_pods),
             |key, pod| self.unlabelled().extend(pod.sweep.filter(|_| !pod.deleted).map(|sweep| (key, sweep))),
         );
         let namespaces = self.namespaces.follow(Api::all(client.clone()), Config::default(), defaults_of, |_, _| {});

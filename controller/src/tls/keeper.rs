@@ -37,6 +37,8 @@ pub struct Keeper {
     pub namespace: String,
     pub secret: String,
     pub configuration: String,
+    /// An APIService that must trust the certificate too.
+    pub api_service: Option<&'static str>,
     /// The name by which the API server calls the Service.
     pub dns_name: String,
     pub issuer: Issuer,
@@ -89,12 +91,18 @@ impl Keeper {
         let secret = watcher(self.secrets(), named(&self.secret)).default_backoff().map(drop).boxed();
         let configurations = trust::apis(&self.client)
             .map(|api| watcher(api, named(&self.configuration)).default_backoff().map(drop).boxed());
-        stream::select_all(configurations.into_iter().chain([secret])).ready_chunks(16).map(drop).boxed()
+        let api_service = self
+            .api_service
+            .map(|name| watcher(trust::api_services(&self.client), named(name)).default_backoff().map(drop).boxed());
+        stream::select_all(configurations.into_iter().chain([secret]).chain(api_service))
+            .ready_chunks(16)
+            .map(drop)
+            .boxed()
     }
 
     async fn round(&self, trusted: &mut Trusted) -> anyhow::Result<()> {
         // Read before the Secret: a bundle that we write then never comes from an older Secret than the one it replaces.
-        let configurations = Configurations::read(&self.client, &self.configuration).await?;
+        let configurations = Configurations::read(&self.client, &self.configuration, self.api_service).await?;
         let secret = self.secrets().get_opt(&self.secret).await.context("reading the Secret")?;
         match self.issuer {
             Issuer::Controller => self.issue(secret, &configurations, trusted).await,

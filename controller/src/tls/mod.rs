@@ -60,6 +60,6 @@ fn certified(chain: &[u8], key: &[u8]) -> anyhow::Result<CertifiedKey> {
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but kube links it and a second provider is large")]
-fn provider() -> CryptoProvider {
+pub(crate) fn provider() -> CryptoProvider {
     ring::default_provider()
 }

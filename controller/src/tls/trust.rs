@@ -3,7 +3,7 @@
 use anyhow::Context;
 use k8s_openapi::ByteString;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 /// The APIs of the two kinds of webhook configuration. The chart installs one of each, under one name.
@@ -14,23 +14,39 @@ pub fn apis(client: &Client) -> [Api<DynamicObject>; 2] {
     })
 }
 
+pub fn api_services(client: &Client) -> Api<DynamicObject> {
+    let kind = GroupVersionKind::gvk("apiregistration.k8s.io", "v1", "APIService");
+    Api::all_with(client.clone(), &ApiResource::from_gvk(&kind))
+}
+
+type Read = (Api<DynamicObject>, DynamicObject);
+
 /// The configurations as they were when read.
-pub struct Configurations(Vec<(Api<DynamicObject>, DynamicObject)>);
+pub struct Configurations {
+    webhooks: Vec<Read>,
+    api_service: Option<Read>,
+}
 
 impl Configurations {
-    pub async fn read(client: &Client, name: &str) -> anyhow::Result<Self> {
+    pub async fn read(client: &Client, name: &str, api_service: Option<&str>) -> anyhow::Result<Self> {
         let mut found = Vec::new();
         for api in apis(client) {
             let object = api.get_opt(name).await.context("reading the webhook configuration")?;
             found.extend(object.map(|object| (api, object)));
         }
-        Ok(Self(found))
+        let api = api_services(client);
+        let api_service = match api_service {
+            Some(name) => api.get_opt(name).await.context("reading the APIService")?.map(|object| (api, object)),
+            None => None,
+        };
+        Ok(Self { webhooks: found, api_service })
     }
 
     /// Puts `bundle` in every webhook, and fails if a configuration has changed since it was read.
     pub async fn trust(&self, name: &str, bundle: &[u8]) -> anyhow::Result<()> {
         let bundle = serde_json::to_value(ByteString(bundle.to_vec()))?;
-        for (api, object) in &self.0 {
+        let params = PatchParams { field_manager: Some(crate::NAME.into()), ..PatchParams::default() };
+        for (api, object) in &self.webhooks {
             let webhooks = object.data["webhooks"].as_array().into_iter().flatten();
             let stale: Vec<Value> = webhooks
                 .filter(|webhook| webhook["clientConfig"]["caBundle"] != bundle)
@@ -40,9 +56,15 @@ impl Configurations {
                 continue;
             }
             let patch = json!({"metadata": {"resourceVersion": object.metadata.resource_version}, "webhooks": stale});
-            let params = PatchParams { field_manager: Some(crate::NAME.into()), ..PatchParams::default() };
             api.patch(name, &params, &Patch::Strategic(patch)).await.context("writing the CA bundle")?;
             tracing::info!(webhooks = stale.len(), "published the CA bundle");
+        }
+        if let Some((api, object)) =
+            self.api_service.as_ref().filter(|(_, read)| read.data["spec"]["caBundle"] != bundle)
+        {
+            let patch =
+                json!({"metadata": {"resourceVersion": object.resource_version()}, "spec": {"caBundle": bundle}});
+            api.patch(&object.name_any(), &params, &Patch::Merge(patch)).await.context("writing the APIService")?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! What a policy needs to know of a pod's spec.
 
+use crate::burst::usual_requests;
 use crate::injection::HookSpec;
 use crate::pod::{Container, Pod};
 use crate::quantity::Millicores;
@@ -60,7 +61,12 @@ impl Shape {
         let member = |container: &Container| Member {
             name: container.name.clone(),
             helper: is_helper(container),
-            cpu_basis: container.resources.limits.cpu.or(container.resources.requests.cpu).map(|cpu| cpu.millicores()),
+            cpu_basis: container
+                .resources
+                .limits
+                .cpu
+                .or(usual_requests(pod, container).cpu)
+                .map(|cpu| cpu.millicores()),
         };
         Self {
             containers: pod.spec.containers.iter().map(member).collect(),

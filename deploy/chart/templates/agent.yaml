@@ -59,6 +59,8 @@ spec:
             - --enforce-grace={{ .Values.agent.enforceGrace }}
             - --dry-run={{ .Values.dryRun }}
             - --legacy-do-not-evict={{ .Values.legacyDoNotEvict }}
+            - --bursts={{ .Values.bursts.enabled }}
+            - --burst-shrink-after={{ .Values.bursts.shrinkAfter }}
             - --max-drain-timeout={{ .Values.maxDrainTimeout }}
             - --max-protect-for={{ .Values.maxProtectFor }}
             {{- range .Values.autoscaledNodeLabels }}

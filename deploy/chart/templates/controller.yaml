@@ -56,6 +56,10 @@ spec:
             {{- end }}
             - --webhook-port={{ .Values.controller.webhookPort }}
             - --metrics-port={{ .Values.controller.metricsPort }}
+            - --bursts={{ .Values.bursts.enabled }}
+            {{- if .Values.customMetrics.enabled }}
+            - --custom-metrics-port={{ .Values.customMetrics.port }}
+            {{- end }}
             - --tls-secret={{ include "idlefirst.controller.secret" . }}
             - --tls-issuer={{ include "idlefirst.controller.issuer" . }}
             - --tls-lifetime={{ .Values.controller.tls.lifetime }}
@@ -69,6 +73,10 @@ spec:
               containerPort: {{ .Values.controller.webhookPort }}
             - name: http
               containerPort: {{ .Values.controller.metricsPort }}
+            {{- if .Values.customMetrics.enabled }}
+            - name: custom-metrics
+              containerPort: {{ .Values.customMetrics.port }}
+            {{- end }}
           # It takes the place of a long first wait for the readiness probe.
           startupProbe:
             httpGet: {path: /readyz, port: http}
@@ -99,6 +107,11 @@ spec:
     - name: http
       port: 9479
       targetPort: http
+    {{- if .Values.customMetrics.enabled }}
+    - name: custom-metrics
+      port: 9444
+      targetPort: custom-metrics
+    {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -7,3 +7,4 @@ mod fuzz;
 mod gauge_http;
 mod gauge_scan;
 mod process;
+mod threads;

@@ -1,0 +1,93 @@
+//! A burst as its whole workload sees it: siblings, HPAs and quotas.
+
+use super::Record;
+use crate::pod::{Container, PendingResize, Pod};
+use crate::quantity::{Millicores, Quantity};
+use crate::time::Moment;
+use serde::Deserialize;
+use serde_json::Value;
+use std::time::Duration;
+
+/// Cluster Autoscaler gives a node this long to come. After it, a pod that may fit at its own request stops waiting.
+const LONGEST_PENDING: Duration = Duration::from_secs(15 * 60);
+/// The label whose value ends a ReplicaSet's name, and the kind of the ReplicaSet's owner.
+const TEMPLATE_HASHES: [(&str, &str); 2] =
+    [("pod-template-hash", "Deployment"), ("rollouts-pod-template-hash", "Rollout")];
+
+/// What a pod is a replica of, within its namespace. It stays the same through a rollout.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Workload {
+    kind: String,
+    name: String,
+}
+
+impl Workload {
+    /// None for a bare pod, and for one that is bound to its node: no other node can take that one's load.
+    pub fn of(pod: &Pod) -> Option<Self> {
+        let owner = pod.controller().filter(|_| !pod.is_bound_to_node())?;
+        let above = TEMPLATE_HASHES.iter().filter(|_| owner.kind == "ReplicaSet").find_map(|(label, kind)| {
+            Some((*kind, owner.name.strip_suffix(pod.metadata.labels.get(*label)?)?.strip_suffix('-')?))
+        });
+        let (kind, name) = above.unwrap_or((&owner.kind, &owner.name));
+        Some(Self { kind: kind.into(), name: name.into() })
+    }
+}
+
+/// The part that a raised pod has in its workload's burst.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// It has been loaded, so its workload is bursting.
+    Loaded(Workload),
+    /// It was admitted at the burst request and has no node, so no agent can put its request back.
+    Unscheduled { workload: Option<Workload>, gives_up_at: Moment },
+}
+
+impl Part {
+    pub fn of(pod: &Pod) -> Option<Self> {
+        let record = Record::of(pod).filter(|_| !pod.is_deleted() && !pod.is_finished())?;
+        if pod.spec.node_name.is_empty() {
+            let gives_up_at = pod.metadata.creation_timestamp? + LONGEST_PENDING;
+            return Some(Self::Unscheduled { workload: Workload::of(pod), gives_up_at });
+        }
+        let stands = Record::in_force(pod).is_some() && pod.status.pending_resize != Some(PendingResize::Infeasible);
+        Workload::of(pod).filter(|_| record.loaded && stands).map(Self::Loaded)
+    }
+}
+
+/// The few fields of an `autoscaling/v2` HorizontalPodAutoscaler's spec that matter to a burst.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Scaler {
+    scale_target_ref: Workload,
+    metrics: Vec<Value>,
+}
+
+impl Scaler {
+    /// Whether it would take a raised request in this container for a fall in load.
+    pub fn is_misled_by(&self, pod: &Pod, container: &str) -> bool {
+        let Workload { kind, name } = &self.scale_target_ref;
+        let scales_it = Workload::of(pod).as_ref() == Some(&self.scale_target_ref)
+            || pod.controller().is_some_and(|owner| owner.kind == *kind && owner.name == *name);
+        let is_utilization = |source: &Value| source["name"] == "cpu" && source["target"]["type"] == "Utilization";
+        scales_it
+            && self.metrics.iter().any(|metric| {
+                let of_container = &metric["containerResource"];
+                is_utilization(&metric["resource"])
+                    || (is_utilization(of_container) && of_container["container"] == container)
+            })
+    }
+}
+
+/// Whether a new pod fits in what is `left` of a quota's CPU requests, once raised. If not, raising it would turn a
+/// replica that could run into none at all.
+pub fn quota_has_room(pod: &Pod, raise: &Record, left: Millicores) -> bool {
+    let request = |container: &Container| match container.name == raise.container {
+        true => u64::from(raise.to.0),
+        false => container.resources.requests.cpu.map(Quantity::millicores).map_or(0, |cpu| cpu.0.into()),
+    };
+    let (sidecars, starters): (Vec<_>, Vec<_>) = pod.spec.init_containers.iter().partition(|c| c.is_native_sidecar());
+    let app = pod.spec.containers.iter().map(request).sum::<u64>();
+    let peak = starters.into_iter().map(request).fold(app, u64::max);
+    peak + sidecars.into_iter().map(request).sum::<u64>() <= left.0.into()
+}

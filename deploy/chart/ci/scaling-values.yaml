@@ -1,0 +1,5 @@
+bursts:
+  enabled: true
+  shrinkAfter: 5m
+customMetrics:
+  enabled: true
