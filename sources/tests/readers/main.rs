@@ -6,5 +6,6 @@ mod fixtures;
 mod fuzz;
 mod gauge_http;
 mod gauge_scan;
+mod presets;
 mod process;
 mod threads;
