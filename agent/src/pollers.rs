@@ -10,7 +10,7 @@ use idlefirst_core::process::without_hook;
 use idlefirst_core::time::Moment;
 use idlefirst_core::verdict::{Reading, Source};
 use idlefirst_sources::cgroup::{Cgroup, CgroupError};
-use idlefirst_sources::connections::{self, ConnectionsError};
+use idlefirst_sources::connections::{ConnectionsError, Counter};
 use idlefirst_sources::{gauge, process};
 use std::net::IpAddr;
 use std::path::Path;
@@ -69,7 +69,8 @@ impl Pollers {
             }
             if !policy.connections.is_empty() {
                 let ((cgroups, root), ports, node) = (place(), policy.connections.clone(), context.node_addresses());
-                let read = move || count_connections(&root, &pids(&cgroups)?, &ports, &node);
+                let counter = Counter::default();
+                let read = move || count_connections(&counter, &root, &pids(&cgroups)?, &ports, &node);
                 probes.push((Source::Connections, Probe::Blocking(Arc::new(read))));
             }
         }
@@ -152,10 +153,15 @@ fn count_processes(proc_root: &Path, pids: &[u32], rule: &ProcessRule) -> anyhow
     Ok(Polled { reading: rule.count(&commands), unreachable: false, awaits_stop: rule.awaits_stop(&commands) })
 }
 
-fn count_connections(proc_root: &Path, pids: &[u32], ports: &[u16], node: &[IpAddr]) -> anyhow::Result<Polled> {
+fn count_connections(
+    counter: &Counter,
+    proc_root: &Path,
+    pids: &[u32],
+    ports: &[u16],
+    node: &[IpAddr],
+) -> anyhow::Result<Polled> {
     for pid in pids {
-        let probes_from = [node, &connections::node_addresses(proc_root, *pid)].concat();
-        match connections::count(proc_root, *pid, ports, &probes_from) {
+        match counter.count(proc_root, *pid, ports, node) {
             Err(ConnectionsError::ProcessGone) => {}
             count => return Ok(Reading::Count(count?.into()).into()),
         }

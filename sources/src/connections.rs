@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::kernel_file::has_vanished;
 
@@ -61,6 +62,23 @@ pub fn count(proc_root: &Path, pid: u32, ports: &[u16], ignore: &[IpAddr]) -> Re
         }
     }
     if established > 0 || listening { Ok(established) } else { Err(ConnectionsError::NotListening) }
+}
+
+/// Counts for one server over time. Once it has listened its ports are known to be right, so when it closes them to
+/// stop its intake, no connection means no work.
+#[derive(Debug, Default)]
+pub struct Counter {
+    has_listened: AtomicBool,
+}
+
+impl Counter {
+    /// As [`count`], leaving out the pod's gateways as well as `node`.
+    pub fn count(&self, proc_root: &Path, pid: u32, ports: &[u16], node: &[IpAddr]) -> Result<u32, ConnectionsError> {
+        match count(proc_root, pid, ports, &[node, &node_addresses(proc_root, pid)].concat()) {
+            Err(ConnectionsError::NotListening) if self.has_listened.load(Ordering::Relaxed) => Ok(0),
+            counted => counted.inspect(|_| self.has_listened.store(true, Ordering::Relaxed)),
+        }
+    }
 }
 
 /// The gateways of the pod that `pid` is in. With most network plugins the kubelet's probes come from one of them.

@@ -10,7 +10,7 @@ use idlefirst_core::quantity::Millicores;
 use idlefirst_core::time::Moment;
 use idlefirst_core::verdict::{CpuWindow, Reading, Readings};
 use idlefirst_sources::cgroup::{Cgroup, CgroupError};
-use idlefirst_sources::connections;
+use idlefirst_sources::connections::Counter;
 
 use super::drain::{Contact, Drain};
 use crate::container::{self, proc_root};
@@ -19,6 +19,7 @@ const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 
 pub async fn measure(drain: &Drain<'_>, policy: &Policy) {
     let mut meter = CpuMeter::default();
+    let counter = Counter::default();
     while needs_samples(policy) {
         let asked_at = drain.now();
         // CPU is read all along, so that its window is full when the agent goes.
@@ -32,7 +33,7 @@ pub async fn measure(drain: &Drain<'_>, policy: &Policy) {
                 readings.process = Some(reading);
             }
             if !policy.connections.is_empty() {
-                readings.connections = Some(count_connections(drain, &policy.connections));
+                readings.connections = Some(count_connections(drain, &counter, &policy.connections));
             }
             if let Some(gauge) = &policy.gauge {
                 readings.gauge = Some(container::read_gauge(drain.settings, gauge).await);
@@ -60,11 +61,9 @@ fn count_processes(rule: &ProcessRule, leads: bool) -> (Reading, bool) {
     }
 }
 
-fn count_connections(drain: &Drain<'_>, ports: &[u16]) -> Reading {
-    let pid = std::process::id();
-    let mut node = connections::node_addresses(proc_root(), pid);
-    node.extend(drain.settings.agent.map(|agent| agent.ip()));
-    connections::count(proc_root(), pid, ports, &node).map(f64::from).into()
+fn count_connections(drain: &Drain<'_>, counter: &Counter, ports: &[u16]) -> Reading {
+    let node = drain.settings.agent.map(|agent| agent.ip());
+    counter.count(proc_root(), std::process::id(), ports, node.as_slice()).map(f64::from).into()
 }
 
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, TcpListener, TcpStream};
 use std::path::Path;
 
-use idlefirst_sources::connections::{ConnectionsError, count, node_addresses};
+use idlefirst_sources::connections::{ConnectionsError, Counter, count, node_addresses};
 
 use crate::fixtures::{Tree, sample};
 
@@ -42,6 +42,15 @@ fn only_the_ipv6_table_may_be_missing() {
         proc.write("7/net/tcp6", garbage);
         assert_eq!(count(proc.root(), 7, &[8080], &[]), Err(ConnectionsError::Garbled));
     }
+}
+
+#[test]
+fn closed_ports_mean_no_work_only_once_they_have_been_open() {
+    let (proc, counter) = (Tree::new(), Counter::default());
+    let count_in = |table: &[u8]| counter.count(proc.write("7/net/tcp", table).root(), 7, &[8080], &[]);
+    let empty = b"sl local_address\n";
+    assert_eq!([count_in(empty), count_in(empty)], [Err(ConnectionsError::NotListening); 2]);
+    assert_eq!([count_in(&sample("proc-net-tcp.txt")), count_in(empty)], [Ok(3), Ok(0)]);
 }
 
 #[test]
