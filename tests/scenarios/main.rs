@@ -9,6 +9,8 @@ mod harness;
 mod holds;
 mod job_protection;
 mod nodes;
+mod real_servers;
+mod real_workers;
 mod scale_down;
 mod stop_actions;
 mod waiting_work;

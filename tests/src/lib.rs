@@ -15,6 +15,7 @@ pub mod autoscaler;
 mod budget;
 mod cluster;
 mod controller;
+mod examples;
 mod history;
 mod jobs;
 mod logs;
@@ -32,6 +33,7 @@ mod workload;
 
 pub use agents::{AGENT_PORT, SYSTEM_NAMESPACE};
 pub use controller::{Admitted, Webhooks};
+pub use examples::{Example, announce, beside_stock, real_programs};
 pub use history::{Change, History};
 pub use idlefirst_test_worker::WORKER_PORT;
 pub use idlefirst_test_worker::book::{Book, Note, Run};

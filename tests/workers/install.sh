@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Unpacks the real workers and servers into a directory, and prints its path. Test pods mount it as /usr.
+# Nothing is installed on this machine, so no system service starts. Needs root, apt and pip.
+set -euo pipefail
+
+HERE=$(dirname "$(readlink -f "$0")")
+# php-fpm would otherwise bring all of systemd.
+PACKAGES=(busybox dash nginx php-fpm puma python3 redis-server ruby-sidekiq systemd-standalone-tmpfiles)
+RECIPE=$(cat "$HERE/install.sh" "$HERE/requirements.txt" | sha256sum | cut -c1-12)
+ROOT=${WORKERS_CACHE:-${TMPDIR:-/tmp}}/idlefirst-workers-$RECIPE
+
+download_debs() {
+  # With an empty package database, apt fetches every dependency.
+  apt-get install -qq -y --download-only --no-install-recommends -o Debug::NoLocking=1 -o APT::Sandbox::User=root \
+    -o Dir::State::status=/dev/null -o Dir::Cache::archives="$1" -o Dir::Cache::pkgcache= "${PACKAGES[@]}"
+}
+
+unpack_debs() {
+  local root=$1 dir deb applet
+  mkdir -p "$root/debs/partial"
+  download_debs "$root/debs" || { apt-get update -qq && download_debs "$root/debs"; }
+  for dir in bin sbin lib lib64; do mkdir -p "$root/usr/$dir" && ln -s "usr/$dir" "$root/$dir"; done
+  for deb in "$root"/debs/*.deb; do
+    dpkg-deb --fsys-tarfile "$deb" | tar -x -C "$root" --keep-directory-symlink --exclude=./usr/share/{doc,locale,man}
+  done
+  rm -r "$root/debs"
+  ln -sr "$root"/usr/sbin/php-fpm?* "$root/usr/bin/php-fpm"
+  ln -sr "$root/usr/sbin/nginx" "$root/usr/bin/nginx"
+  for applet in cat env sleep; do ln -s busybox "$root/usr/bin/$applet"; done
+}
+
+install_wheels() {
+  local root=$1 version
+  version=$(basename "$(readlink "$root/usr/bin/python3")")
+  local pip=(python3 -m pip install -q --root-user-action ignore --no-compile --only-binary :all: --python-version "${version#python}")
+  "${pip[@]}" --target "$root/usr/local/lib/$version/dist-packages" -r "$HERE/requirements.txt"
+  # Apart from the rest, so that a test can leave it out.
+  "${pip[@]}" --target "$root/usr/local/titles" setproctitle
+  mv "$root/usr/local/lib/$version/dist-packages/bin" "$root/usr/local/bin"
+  sed -i '1s|.*|#!/usr/bin/python3|' "$root"/usr/local/bin/*
+  # Pods mount it read-only, and would each compile every module they import.
+  chroot "$root" python3 -m compileall -qq "/usr/lib/$version" /usr/local
+}
+
+exec 9>"$ROOT.lock"
+flock 9
+if [[ ! -d $ROOT ]]; then
+  echo "workers: installing in $ROOT" >&2
+  rm -rf "$ROOT.partial"
+  unpack_debs "$ROOT.partial" >&2
+  install_wheels "$ROOT.partial" >&2
+  mv "$ROOT.partial" "$ROOT"
+fi
+echo "$ROOT"
