@@ -1,8 +1,10 @@
 //! Prints each figure beside its target and baseline, and fails on a missed target. Arguments choose topics by name.
 
 mod agent_cost;
+mod gauge_latency;
 mod holds;
 mod hook_cost;
+mod scrape;
 mod trace;
 
 use std::process::ExitCode;
@@ -17,6 +19,8 @@ const TOPICS: &[Topic] = &[
     ("hook-cost", hook_cost::measure),
     ("holds", holds::measure),
     ("trace", trace::measure),
+    ("scrape", scrape::measure),
+    ("gauge-latency", gauge_latency::measure),
 ];
 
 fn main() -> ExitCode {
