@@ -4,6 +4,7 @@ mod agent_cost;
 mod gauge_latency;
 mod holds;
 mod hook_cost;
+mod scaling;
 mod scrape;
 mod trace;
 
@@ -17,6 +18,9 @@ type Topic = (&'static str, fn() -> Vec<Row>);
 const TOPICS: &[Topic] = &[
     ("agent-cost", agent_cost::measure),
     ("hook-cost", hook_cost::measure),
+    ("cpu-demand", scaling::demand),
+    ("burst", scaling::burst),
+    ("metrics-query", scaling::metrics_query),
     ("holds", holds::measure),
     ("trace", trace::measure),
     ("scrape", scrape::measure),

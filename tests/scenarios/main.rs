@@ -12,5 +12,6 @@ mod nodes;
 mod real_servers;
 mod real_workers;
 mod scale_down;
+mod scaling;
 mod stop_actions;
 mod waiting_work;

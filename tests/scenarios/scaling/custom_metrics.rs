@@ -1,0 +1,100 @@
+//! `custom.metrics.k8s.io`, through the real aggregator.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+
+use super::*;
+
+#[test]
+fn the_metrics_api_is_off_by_default() {
+    assert_eq!(Test::shared().call_api("GET", CUSTOM_METRICS, "").unwrap().status, 404);
+}
+
+#[test]
+fn the_metrics_api_gives_known_pods_values_to_those_who_may_read_them() {
+    let t = Setup::private(2).quick_hpas().value("customMetrics.enabled=true").value("controller.replicas=1").start();
+    let deploy = |name, node| t.worker(name).gauge().uninjected().on_node(node).deployment(1).remove(0);
+    let (worker, api, web) = (deploy("worker", "node1"), deploy("api", "node1"), deploy("web", "node2"));
+    let unknown = t.worker("unknown").set("gauge", ":1/metrics#none").uninjected().pod();
+    let stock = t.worker("stock").stock().pod();
+    t.start_job(&worker, Job::sleep());
+    t.wait_state(&unknown, "unknown");
+    let wait_values = |path: &str, wanted: &[(&String, f64)]| {
+        let wanted: BTreeMap<_, _> = wanted.iter().map(|(pod, value)| (pod.to_string(), *value)).collect();
+        eventually(&format!("{path} gives {wanted:?}"), || {
+            let values = t.custom_values(path);
+            values.as_ref().is_ok_and(|values| *values == wanted).then_some(()).ok_or(values)
+        });
+    };
+    wait_values("*/idlefirst_busy", &[(&worker, 1.0), (&api, 0.0), (&web, 0.0)]);
+    wait_values("%2A/idlefirst_in_flight?labelSelector=app+in+(worker,web)", &[(&worker, 1.0), (&web, 0.0)]);
+    wait_values(&format!("{api}/idlefirst_busy?metricLabelSelector="), &[(&api, 0.0)]);
+    wait_values("*/idlefirst_busy?labelSelector=app%3Dnone", &[]);
+    for (path, status, why) in [
+        (format!("{unknown}/idlefirst_busy"), 404, "it is unknown"),
+        (format!("{stock}/idlefirst_busy"), 404, "not a managed pod"),
+        ("*/busy".into(), 404, "use one of idlefirst_busy"),
+        ("*/idlefirst_busy?labelSelector=app+is+web".into(), 400, "not a label selector"),
+    ] {
+        let reply = t.custom_metrics(&path);
+        assert!(reply.status == status && reply.body.contains(why), "{path}: {reply:?}");
+    }
+    assert!(t.kubectl(&["get", "--raw", CUSTOM_METRICS]).contains("pods/idlefirst_cpu_demand_cores"));
+
+    for (file, name) in [("hpa-busy.yaml", "worker"), ("hpa-in-flight.yaml", "api"), ("hpa-cpu-demand.yaml", "web")] {
+        t.apply(&example(file));
+        eventually(&format!("the HPA of {file} reads its metric"), || {
+            let status = json!(t.get::<HorizontalPodAutoscaler>(name))["status"].take();
+            status["currentMetrics"][0]["pods"]["current"]["averageValue"].is_string().then_some(()).ok_or(status)
+        });
+    }
+    callers_are_checked(&t);
+
+    let agent = t.on_node("node2", "pidof idlefirst-agent");
+    t.on_node("node2", &format!("kill -STOP {agent}"));
+    let values = t.custom_values("*/idlefirst_busy").expect("a dead agent fails no list");
+    assert!(!values.contains_key(&web), "{values:?}");
+    wait_values("*/idlefirst_busy?labelSelector=app+in+(api,web)", &[(&api, 0.0)]);
+    t.on_node("node2", &format!("kill -CONT {agent}"));
+
+    t.helm(&["uninstall", "idlefirst", "--wait"]);
+    assert!(!t.kubectl(&["get", "apiservices"]).contains("custom.metrics"));
+}
+
+/// Straight at the controller's port, as the aggregator calls it.
+fn callers_are_checked(t: &Test) {
+    let (pki, host) = (t.cluster_dir().join("pki"), format!("idlefirst-controller.{SYSTEM_NAMESPACE}.svc"));
+    std::fs::write(pki.join("idlefirst.crt"), t.ca_bundle()).unwrap();
+    let misnamed = "openssl req -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=other -keyout other.key \
+        | openssl x509 -req -CA front-proxy-ca.crt -CAkey front-proxy-ca.key -out other.crt \
+          -extfile <(echo extendedKeyUsage=clientAuth)";
+    assert!(t.command("bash").current_dir(&pki).args(["-c", misnamed]).output().unwrap().status.success());
+    let resolve = format!("{host}:9444:{}", t.controllers()[0].ip().unwrap());
+    let status = |certificate: Option<&str>, user: &str| {
+        let mut curl = t.command("curl");
+        curl.current_dir(&pki).args([
+            "-so",
+            "/dev/null",
+            "-w",
+            "%{http_code}",
+            "--cacert",
+            "idlefirst.crt",
+            "--resolve",
+            &resolve,
+        ]);
+        curl.args(
+            certificate
+                .iter()
+                .flat_map(|name| ["--cert".into(), format!("{name}.crt"), "--key".into(), format!("{name}.key")]),
+        );
+        curl.args(["-H", &format!("X-Remote-User: {user}")]);
+        curl.arg(format!("https://{host}:9444{CUSTOM_METRICS}/namespaces/{}/pods/*/idlefirst_busy", t.namespace));
+        String::from_utf8(curl.output().unwrap().stdout).unwrap()
+    };
+    let (hpa, proxy) = ("system:serviceaccount:kube-system:horizontal-pod-autoscaler", Some("front-proxy-client"));
+    assert_eq!([status(proxy, hpa), status(proxy, "someone"), status(proxy, "")], ["200", "403", "401"]);
+    for certificate in [None, Some("apiserver-kubelet-client"), Some("other")] {
+        assert_eq!(status(certificate, hpa), "000", "{certificate:?} gets no connection");
+    }
+}
