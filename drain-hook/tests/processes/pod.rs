@@ -23,8 +23,8 @@ use crate::server::Server;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_drain-hook");
 pub const HOLDS: (&str, &str) = ("holds", "true");
-/// A container's script that does nothing.
-pub const IDLE: &str = "touch ready; exec sleep 600";
+/// A container's script that does nothing, for longer than the longest soak.
+pub const IDLE: &str = "touch ready; exec sleep 86400";
 
 #[track_caller]
 pub fn until(what: &str, mut done: impl FnMut() -> bool) {
