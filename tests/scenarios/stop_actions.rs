@@ -118,7 +118,8 @@ fn restarts_of_the_runtime_and_the_kubelet_send_no_second_signal_and_need_no_sid
     t.on_node("node1", &format!("kill -KILL {}", on_node("[^ ]*/drain-hook sidecar").trim()));
 
     t.restart("node1", "containerd");
-    let earlier = eventually("each pod has two hooks", || Some(hooks()).filter(|hooks| hooks.len() >= 4));
+    // The kubelet starts no second hook in a pod with a native sidecar: it still waits to stop that.
+    let earlier = eventually("a second hook has started", || Some(hooks()).filter(|hooks| hooks.len() >= 3));
     t.restart("node1", "kubelet");
     eventually("each pod has a new hook", || hooks().iter().filter(|hook| !earlier.contains(hook)).count() >= 2);
     holds_for(secs(3), "both jobs run on", || t.is_working(&pod) && t.is_working(&held));
