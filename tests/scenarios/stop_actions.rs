@@ -113,15 +113,20 @@ fn restarts_of_the_runtime_and_the_kubelet_send_no_second_signal_and_need_no_sid
     }
     t.wait_note(&pod, "signal TERM");
     t.wait_draining(&held);
-    let on_node = |command: &str| t.on_node("node1", &format!("pgrep --full '^{command}' || true"));
-    let hooks = || on_node("/idlefirst/drain-hook wait").lines().map(String::from).collect::<Vec<_>>();
-    t.on_node("node1", &format!("kill -KILL {}", on_node("[^ ]*/drain-hook sidecar").trim()));
+    let sidecar = t.on_node("node1", "pgrep --full '^[^ ]*/drain-hook sidecar'");
+    t.on_node("node1", &format!("kill -KILL {}", sidecar.trim()));
+    // From the node's files, since the kubelet serves no logs while it restarts.
+    let hooks_started = |pod: &str| {
+        let log = t.on_node("node1", &format!("cat /var/log/pods/*_{pod}_*/worker/*.log"));
+        log.matches("drain-hook: draining").count()
+    };
 
+    // The first hook may or may not outlive the runtime. A pod with a native sidecar gets no second one yet.
     t.restart("node1", "containerd");
-    // The kubelet starts no second hook in a pod with a native sidecar: it still waits to stop that.
-    let earlier = eventually("a second hook has started", || Some(hooks()).filter(|hooks| hooks.len() >= 3));
+    eventually("a second hook has started", || hooks_started(&pod) >= 2);
+    let earlier = [hooks_started(&pod), hooks_started(&held)];
     t.restart("node1", "kubelet");
-    eventually("each pod has a new hook", || hooks().iter().filter(|hook| !earlier.contains(hook)).count() >= 2);
+    eventually("each pod has a new hook", || hooks_started(&pod) > earlier[0] && hooks_started(&held) > earlier[1]);
     holds_for(secs(3), "both jobs run on", || t.is_working(&pod) && t.is_working(&held));
 
     for pod in [&pod, &held] {
