@@ -206,12 +206,13 @@ impl View<'_> {
                     }
                 },
                 _ = ticks.tick() => {
-                    let Some(pods) = &pods else { continue };
+                    // A redraw would wipe the warning.
+                    let Some(pods) = pods.as_ref().filter(|_| trouble.is_none()) else { continue };
                     if asked.elapsed() >= ASK_AGAIN_EVERY {
                         (extras, asked) = (self.extras(pods.values(), presence).await.0, Instant::now());
                     }
                     let report = self.report(pods.values(), &extras);
-                    if !self.show(&report, shown.as_ref(), trouble.is_some())? {
+                    if !self.show(&report, shown.as_ref())? {
                         return Ok(ExitCode::SUCCESS);
                     }
                     shown = Some(report);
@@ -235,10 +236,8 @@ impl View<'_> {
     }
 
     /// False once nobody reads.
-    fn show(&self, report: &Report, shown: Option<&Report>, is_stale: bool) -> anyhow::Result<bool> {
+    fn show(&self, report: &Report, shown: Option<&Report>) -> anyhow::Result<bool> {
         let before = match self.args.output {
-            // A redraw would wipe the warning.
-            _ if is_stale => return Ok(true),
             None | Some(Output::Wide) if io::stdout().is_terminal() => CLEAR_SCREEN,
             _ if shown == Some(report) => return Ok(true),
             Some(Output::Yaml) => "---\n",

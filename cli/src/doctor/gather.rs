@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use idlefirst_core::sweep::agents_detail;
+use idlefirst_core::time::Moment;
+use idlefirst_core::wire::PodList;
 use kube::api::ListParams;
 use serde_json::Value;
 
@@ -37,6 +39,12 @@ impl Skipped {
     }
 }
 
+/// None if one pod has held the node all along: a long job is what protection is for.
+fn held_in_turns_since(list: &PodList) -> Option<Moment> {
+    let mut holds = list.pods.iter().filter_map(|pod| pod.protection);
+    list.held_since.filter(|since| holds.all(|hold| hold.since > *since))
+}
+
 /// The scene, and the reads that were not permitted.
 pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Result<(Scene, Vec<String>), Failure> {
     let (mut scene, mut skipped, all) = (Scene::default(), Skipped::default(), ListParams::default());
@@ -57,7 +65,7 @@ pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Result<(Scene
     scene.node_pools = skipped.allow(cluster.list(NODE_POOLS, None, &all).await)?.unwrap_or_default();
 
     let presence = cluster.presence().await?;
-    let (mut controller, mut agents, mut held_since) = (None, None, BTreeMap::new());
+    let (mut controller, mut agents, mut held_in_turns) = (None, None, BTreeMap::new());
     if let Some(install) = presence.install() {
         controller = skipped.allow(cluster.controller(install).await)?.flatten();
         agents = skipped.allow(cluster.agents(&presence, None).await)?;
@@ -71,10 +79,10 @@ pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Result<(Scene
         if let Some(Failure::Forbidden(action)) = failure {
             skipped.0.push(action);
         }
-        held_since.extend(answers.into_iter().filter_map(|(node, list)| Some((node, list.held_since?))));
+        held_in_turns.extend(answers.into_iter().filter_map(|(node, list)| Some((node, held_in_turns_since(&list)?))));
     }
     let nodes = skipped.allow(cluster.list(Kind::NODES, None, &all).await)?.unwrap_or_default();
     let nodes_with_agent = agents.map(|agents| agents.nodes().map(str::to_owned).collect());
-    scene.live = Some(Live { presence, nodes_with_agent, nodes, controller, held_since });
+    scene.live = Some(Live { presence, nodes_with_agent, nodes, controller, held_in_turns });
     Ok((scene, skipped.0))
 }

@@ -109,22 +109,14 @@ fn node_deadline(Case { scene, workload, managed, .. }: &Case) -> Option<Finding
     ))
 }
 
-/// A node that jobs keep in turn, or a worker that is never idle between them. Its drain would cut none of them.
+/// A node that jobs keep in turns, or a worker that is never idle although a drain would cut none of its jobs.
 fn long_hold(Case { scene, workload, managed, held_for, now }: &Case) -> Option<Finding> {
     let live = scene.live.as_ref()?;
     let holds = workload.pods.iter().filter(|pod| !pod.is_deleted()).filter_map(|pod| {
         let own = agents_detail(pod).filter(|detail| detail.is_protected())?.protection?.since;
-        let node = live.held_since.get(&pod.spec.node_name).map_or(own, |since| own.min(*since));
-        let is_first = |other: &Pod| {
-            let protection =
-                agents_detail(other).filter(|detail| detail.is_protected()).and_then(|detail| detail.protection);
-            protection.is_some_and(|protection| protection.since <= node)
-        };
         let can_drain = hands_over(pod, &managed.policy);
-        (now.since(node) >= *held_for).then_some(())?;
-        // One long job is what protection is for, and no fault of the pods beside it.
-        let is_relay = !scene.pods().filter(|other| other.spec.node_name == pod.spec.node_name).any(is_first);
-        (is_relay || (can_drain && now.since(own) >= *held_for)).then_some((node, &pod.spec.node_name, can_drain))
+        let since = live.held_in_turns.get(&pod.spec.node_name).copied().or(can_drain.then_some(own))?;
+        (now.since(since) >= *held_for).then_some((since, &pod.spec.node_name, can_drain))
     });
     let (since, node, can_drain) = holds.min()?;
     let protect_for = Setting::ProtectFor.key();

@@ -43,8 +43,8 @@ pub(super) struct Live {
     pub nodes_with_agent: Option<BTreeSet<String>>,
     pub nodes: Vec<Node>,
     pub controller: Option<Value>,
-    /// Since when each held node has been held without a break, as its agent says.
-    pub held_since: BTreeMap<String, Moment>,
+    /// Since when, for each node that has been held without a break for longer than by any one pod.
+    pub held_in_turns: BTreeMap<String, Moment>,
 }
 
 #[derive(Default)]
@@ -103,7 +103,9 @@ impl Scene {
         let has_ended = items(&object["status"]["conditions"]).iter().any(|condition| {
             matches!(text(&condition["type"]), "Complete" | "Failed") && condition["status"] == "True"
         });
-        match (group, kind, pod_path(group, kind)) {
+        // A custom kind, such as an Argo Rollout, keeps its template where a Deployment does.
+        let has_template = object["spec"]["template"]["spec"]["containers"].is_array();
+        match (group, kind, pod_path(group, kind).or(pod_path("apps", "Deployment").filter(|_| has_template))) {
             ("", "Namespace", _) => drop(self.namespaces.insert(name, defaults_of(&object))),
             ("", "ResourceQuota", _) => self.quotas.push(Placed { namespace, object }),
             ("autoscaling", "HorizontalPodAutoscaler", _) => self.autoscalers.push(Placed { namespace, object }),

@@ -87,7 +87,7 @@ fn cluster(pods: &[Value], edit: impl Fn(&mut Live)) -> Scene {
         nodes_with_agent: Some(["node1".into()].into()),
         nodes: vec![node("node1", 0)],
         controller: Some(json!({"status": {"readyReplicas": 1}})),
-        held_since: Default::default(),
+        held_in_turns: Default::default(),
     };
     edit(&mut live);
     scene.live = Some(live);
@@ -125,6 +125,7 @@ fn provocations() -> Vec<(Check, &'static str, Scene)> {
         (CannotInject, "spec.template.spec.volumes[0].name", files(&[with_spec(json!({"volumes": [{"name": "idlefirst"}]}))])),
         (DrainCapped, "ends after 24h", files(&[setting("drain-timeout", "48h")])),
         (CpuOnly, "gauge, process or holds", files(&[deployment(template(json!({"stop": "signal:TSTP"})))])),
+        (CpuOnly, "Only CPU", files(&[object("argoproj.io/v1alpha1", "Rollout", json!({"template": template(json!({"stop": "signal:TSTP"}))}))])),
         (NoStop, "idlefirst.io/stop", files(&[setting("stop", "off")])),
         (PresetFits, "preset: nginx", files(&[server("example.com/nginx:1.27", &[])])),
         (PresetFits, "preset: celery", files(&[server("app", &["sh", "-c", "exec /bin/celery -A app worker"])])),
@@ -147,7 +148,7 @@ fn provocations() -> Vec<(Check, &'static str, Scene)> {
         (NoHook, "1 pod (a)", cluster(&[published(running("a", sound()), "idle", 0, 1)], |_| {})),
         (UnknownState, "why -n jobs a", cluster(&[pod("a", "unknown", 0)], |_| {})),
         (LongHold, "held for 8h20m", cluster(&[pod("a", "busy", 0)], |_| {})),
-        (LongHold, "held for 8h20m", cluster(&[pod("a", "busy", NOW - 60)], |live| live.held_since = [("node1".into(), at(0))].into())),
+        (LongHold, "held for 8h20m", cluster(&[pod("a", "busy", NOW - 60)], |live| live.held_in_turns = [("node1".into(), at(0))].into())),
         (NoAgent, "its 1 managed pod", cluster(&[idle()], |live| live.nodes_with_agent = Some(BTreeSet::new()))),
         (NoAgent, "spec.nodeName=node2", cluster(&[], |live| live.nodes.push(node("node2", 0)))),
         (NoAgent, "No agent has published", cluster(&[running("a", hooked(&sound()))], hidden)),
