@@ -53,6 +53,13 @@ impl Metrics {
         );
         registry.register("sweeps", "Pods whose protection the sweeper lifted", metrics.sweeps.clone());
         registry.register("sweep_errors", "Failed tries to lift protection", metrics.sweep_errors.clone());
+        // These start at zero, or `increase` would miss the first pod that went without a hook.
+        let inject = Webhook::Inject { namespace_is_labelled: false };
+        for (webhook, outcome) in
+            [(inject, Outcome::Injected), (inject, Outcome::Failed), (Webhook::Guard, Outcome::Refused)]
+        {
+            drop(metrics.admissions.get_or_create(&[("webhook", webhook.name()), ("outcome", outcome.name())]));
+        }
         metrics
     }
 
