@@ -104,6 +104,13 @@ customMetrics:
   # The controller's port for it, which the API server must reach.
   port: 9444
 
+podMonitor:
+  # Have the Prometheus Operator scrape the agents and the controller. It needs the operator's CRDs.
+  enabled: false
+  interval: 30s
+  # Those that your Prometheus selects PodMonitors by, such as {release: kube-prometheus-stack}.
+  labels: {}
+
 confinement:
   # A ValidatingAdmissionPolicy that lets idlefirst change only its own annotations, and an agent only on its own node.
   # It needs Kubernetes 1.30.

@@ -1,0 +1,3 @@
+podMonitor:
+  enabled: true
+  labels: {release: prometheus}
