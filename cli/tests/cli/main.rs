@@ -4,6 +4,7 @@ mod completion;
 mod doctor;
 mod inject;
 mod manifests;
+mod manual;
 mod no_cluster;
 mod presets;
 
