@@ -114,7 +114,8 @@ bare-watcher-release:
 bare-watcher-dev:
 	@$(call static_dev,idlefirst-bare-watcher,bare-watcher,target/image)
 
-bench: test-images bare-watcher-$(PROFILE) ## Each figure beside its target and baseline; fails on a missed target
+bench: test-images image bare-watcher-$(PROFILE) ## Each figure beside its target and baseline; fails on a missed target
+	@$(call stage,target/$(subst dev,debug,$(PROFILE))/kubectl-idlefirst,target/image/kubectl-idlefirst)
 	@$(BUILD_WITH_TESTS) --bin bench
 	@$(call with_clusters,target/debug/bench $(ONLY))
 

@@ -6,6 +6,7 @@ mod holds;
 mod hook_cost;
 mod scaling;
 mod scrape;
+mod status_speed;
 mod trace;
 
 use std::process::ExitCode;
@@ -25,6 +26,7 @@ const TOPICS: &[Topic] = &[
     ("trace", trace::measure),
     ("scrape", scrape::measure),
     ("gauge-latency", gauge_latency::measure),
+    ("status-speed", status_speed::measure),
 ];
 
 fn main() -> ExitCode {

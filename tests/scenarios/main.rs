@@ -9,6 +9,7 @@ mod harness;
 mod holds;
 mod job_protection;
 mod nodes;
+mod operator;
 mod real_servers;
 mod real_workers;
 mod scale_down;
