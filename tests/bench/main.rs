@@ -3,6 +3,7 @@
 mod agent_cost;
 mod gauge_latency;
 mod holds;
+mod controller_cost;
 mod hook_cost;
 mod scaling;
 mod scrape;
@@ -27,6 +28,7 @@ const TOPICS: &[Topic] = &[
     ("scrape", scrape::measure),
     ("gauge-latency", gauge_latency::measure),
     ("status-speed", status_speed::measure),
+    ("controller-cost", controller_cost::measure),
 ];
 
 fn main() -> ExitCode {

@@ -5,6 +5,7 @@ mod bad_input;
 mod drain;
 mod giving_way;
 mod grace;
+mod controller;
 mod harness;
 mod holds;
 mod job_protection;
