@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::json::{edit_list, items, items_mut, name};
 use crate::record::{Record, place};
-use crate::{Error, GRACE, Options, PROBES, check, parts, pre_stop, whole_seconds};
+use crate::{Error, GRACE, Options, PROBES, check, parts, pre_stop, resources, whole_seconds};
 
 /// A year. The hook reads no longer duration, and no app needs one.
 const LONGEST_GRACE_SECONDS: u64 = 365 * 24 * 3600;
@@ -49,7 +49,10 @@ pub fn hook(
         batch: policy.batch,
         pre_stop: None,
     };
-    let reuse = |new: Value| kept.iter().find(|old| name(old) == name(&new)).cloned().unwrap_or(new);
+    let reuse = |new: Value| match kept.iter().find(|old| name(old) == name(&new)) {
+        Some(old) => resources::refreshed(old, &new, options.limit_ranges),
+        None => new,
+    };
     let mut ours = vec![reuse(parts::installer(spec, options)?)];
     if policy.holds {
         ours.push(reuse(parts::sidecar(spec, options)?));

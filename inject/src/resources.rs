@@ -69,6 +69,19 @@ pub(crate) fn for_container(role: Role, spec: &Value, limit_ranges: &[Value]) ->
     Ok(resources.into())
 }
 
+/// A part of an earlier injection, with `new`'s resources if its own could get the pod refused or change its class:
+/// the plugin saw no LimitRange, and another webhook may have given the app resources since.
+pub(crate) fn refreshed(old: &Value, new: &Value, limit_ranges: &[Value]) -> Value {
+    let mut part = old.clone();
+    let Some(wanted) = new.get("resources") else { return part };
+    let lacks = |side: &str, name: &str| !wanted[side][name].is_null() && old["resources"][side][name].is_null();
+    let lacks_any = [CPU, MEMORY].iter().any(|r| lacks("requests", r.name) || lacks("limits", r.name));
+    if lacks_any || limit_ranges.iter().any(|range| range["type"] == "Container") {
+        part["resources"] = wanted.clone();
+    }
+    part
+}
+
 impl Resource {
     fn amount(&self, resources: &Value) -> Option<f64> {
         // Rounded, so that `0.1` and `100m` are equal.

@@ -73,3 +73,21 @@ fn with_pod_level_resources_nothing_is_added() {
     app(&mut pod)["resources"] = json!({"requests": {"cpu": "1"}});
     assert_eq!(injected(&pod)["spec"]["initContainers"][1]["resources"], json!({}));
 }
+
+#[test]
+fn the_webhook_keeps_an_earlier_injections_resources_unless_they_no_longer_fit() {
+    let again = |pod: &Value, limit_ranges: &[Value]| {
+        let pod = inject(pod, &Options { keep_parts: true, limit_ranges, ..Options::new(IMAGE) }).unwrap().pod;
+        pod["spec"]["initContainers"][0]["resources"].clone()
+    };
+    let mut pod = injected(&pod(&[]));
+    app(&mut pod)["resources"] = json!({"requests": {"cpu": "1"}});
+    assert_eq!(again(&pod, &[]), json!({"requests": {"cpu": "1m"}}));
+
+    pod["spec"]["initContainers"][0]["resources"] = json!({"requests": {"cpu": "7m"}});
+    assert_eq!(again(&pod, &[]), json!({"requests": {"cpu": "7m"}}));
+    assert_eq!(
+        again(&pod, &[json!({"type": "Container", "min": {"cpu": "50m"}})]),
+        json!({"requests": {"cpu": "50m"}})
+    );
+}
