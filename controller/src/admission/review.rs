@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::StatusCode;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::Body as _;
+use http_body_util::BodyExt;
 use idlefirst_core::text::plain;
 use k8s_openapi::ByteString;
 use serde::Deserialize;
@@ -46,13 +45,11 @@ pub struct Kind {
 impl Request {
     /// The error is the HTTP answer to what is no review at all.
     pub async fn read(body: Body) -> Result<Self, (StatusCode, String)> {
-        let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("the limit of a review is {MOST_BYTES} bytes"));
-        if body.size_hint().lower() > MOST_BYTES as u64 {
-            return Err(too_large());
-        }
-        let bytes = match tokio::time::timeout(READ_TIMEOUT, Limited::new(body, MOST_BYTES).collect()).await {
-            Ok(Ok(body)) => body.to_bytes(),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
+        let bytes = match tokio::time::timeout(READ_TIMEOUT, collect(body)).await {
+            Ok(Ok(Some(bytes))) => bytes,
+            Ok(Ok(None)) => {
+                return Err((StatusCode::PAYLOAD_TOO_LARGE, format!("the limit of a review is {MOST_BYTES} bytes")));
+            }
             Ok(Err(_)) | Err(_) => return Err((StatusCode::REQUEST_TIMEOUT, "the review did not arrive whole".into())),
         };
         Self::parse(&bytes)
@@ -79,6 +76,19 @@ impl Request {
     pub fn creates(&self, group: &str, kind: &str) -> bool {
         (&*self.operation, &*self.kind.group, &*self.kind.kind) == ("CREATE", group, kind) && !self.namespace.is_empty()
     }
+}
+
+/// None if it is too large. The rest is still read and dropped, or the caller would see a reset and not the answer.
+async fn collect(mut body: Body) -> Result<Option<Vec<u8>>, axum::Error> {
+    let mut kept = Some(Vec::new());
+    while let Some(frame) = body.frame().await {
+        let data = frame?.into_data().unwrap_or_default();
+        kept = kept.filter(|bytes| bytes.len() + data.len() <= MOST_BYTES);
+        if let Some(bytes) = &mut kept {
+            bytes.extend_from_slice(&data);
+        }
+    }
+    Ok(kept)
 }
 
 /// How a request ended. In a dry run of the chart, how it would have.
