@@ -94,7 +94,7 @@ fn an_expired_certificate_stops_nothing(t: &Test) {
 
     issue_at(unix_now() - 7200);
     eventually("the expired one is served", || {
-        t.webhooks().post("/check", "").is_err_and(|error| format!("{error:?}").contains("Expired"))
+        t.webhooks().post("/check", "").is_err_and(|error| format!("{error:#}").to_lowercase().contains("expired"))
     });
     eventually("the API server has dropped its connections", || !t.admit(&labelled()).unwrap().has_hook());
     eventually("so has the guard's client", || t.evict(&pod, None).status == 201);
