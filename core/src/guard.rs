@@ -1,17 +1,22 @@
 //! The eviction guard's rule: refuse only where the eviction would lose work, and the hook could not save it.
 
+use crate::detail::Detail;
 use crate::keys;
 use crate::pod::Pod;
-use crate::policy::Mode;
+use crate::policy::{Mode, Policy};
 use crate::sweep::agents_detail;
 use crate::text::plain;
 use crate::time::{Moment, format_duration};
+use crate::verdict::State;
 use std::time::Duration;
 
-/// A protected pod, cut down to what the guard needs.
+/// Enough for a busy kubelet to stop a pod and report it, native sidecars included.
+const TIME_TO_FINISH: Duration = Duration::from_secs(60);
+
+/// A pod with work at risk, cut down to what the guard needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Guarded {
-    pub since: Moment,
+    since: Moment,
     until: Moment,
     work: String,
     risk: Risk,
@@ -24,6 +29,10 @@ enum Risk {
     Batch {
         job: String,
     },
+    /// The same, although the work is over.
+    Finishing {
+        job: String,
+    },
     NoHook,
     /// Nothing, if it leaves the pod this much grace.
     LessGraceThan(Duration),
@@ -33,7 +42,10 @@ impl Guarded {
     /// None if no eviction of this pod could lose work.
     pub fn of(pod: &Pod) -> Option<Self> {
         let is_off = Mode::parse(pod.metadata.labels.get(keys::MODE)?) == Ok(None);
-        let detail = agents_detail(pod).filter(|detail| detail.is_protected() && !is_off && !pod.is_finished())?;
+        let detail = agents_detail(pod).filter(|_| !is_off && !pod.is_finished())?;
+        if !detail.is_protected() {
+            return Self::of_finishing_job(pod, &detail);
+        }
         let drain = pod.hook().map(|hook| hook.drain_timeout + hook.own_grace);
         let risk = match (pod.controller(), drain) {
             // It has been chosen already. All that an eviction can still do is to bring its deadline forward.
@@ -49,12 +61,30 @@ impl Guarded {
         Some(Self { since: protection.since, until: protection.until, work: plain(&detail.why, 200), risk })
     }
 
+    /// The agent sees the work end before the kubelet reports the pod's success. A pod that is deleted in between
+    /// counts as failed, and its Job starts it again.
+    fn of_finishing_job(pod: &Pod, detail: &Detail) -> Option<Self> {
+        let has_worked = detail.state == State::Idle && detail.seen_busy;
+        let job = pod.controller().filter(|_| has_worked && pod.is_batch() && !pod.is_deleted())?;
+        Policy::of(pod).filter(Policy::protects)?;
+        let risk = Risk::Finishing { job: plain(&job.name, 100) };
+        Some(Self { since: detail.since, until: detail.since + TIME_TO_FINISH, work: String::new(), risk })
+    }
+
     /// Why an eviction that asks for this grace must wait, or None if it may go ahead.
     pub fn refusal(&self, namespace: &str, name: &str, grace: Option<Duration>, now: Moment) -> Option<String> {
         if now >= self.until {
             return None;
         }
+        let Self { since, until, work, .. } = self;
+        let delete = format!("To override: kubectl delete pod -n {namespace} {name}");
         let (loss, flags) = match &self.risk {
+            Risk::Finishing { job } => {
+                return Some(format!(
+                    "pod {namespace}/{name} ended its work at {since}, and evicting it before it has succeeded would \
+                     make Job {job} run that work again. It can be evicted then, or at {until}. {delete}"
+                ));
+            }
             Risk::Batch { job } => {
                 (format!("evicting it would make Job {job} cut that work, or run it twice"), String::new())
             }
@@ -66,10 +96,9 @@ impl Guarded {
                 (loss, format!(" --grace-period={}", grace.as_secs().max(1)))
             }
         };
-        let Self { since, until, work, .. } = self;
         Some(format!(
             "pod {namespace}/{name} has been working since {since} ({work}), and {loss}. It can be evicted when the work \
-             ends, or at {until}. To override: kubectl delete pod -n {namespace} {name}{flags}"
+             ends, or at {until}. {delete}{flags}"
         ))
     }
 }
@@ -145,6 +174,24 @@ mod tests {
         for (index, edit) in edits.into_iter().enumerate() {
             assert_eq!(refusal(&[edit], None, 50), None, "{index}");
         }
+    }
+
+    #[test]
+    fn a_batch_jobs_pod_is_guarded_from_the_end_of_its_work_until_it_has_succeeded() {
+        let done: Edit = |pod| {
+            let detail =
+                json!({"v": 1, "state": "idle", "since": at(10), "why": "no container is running", "seenBusy": true});
+            pod["metadata"]["annotations"][keys::DETAIL] = detail.to_string().into();
+        };
+        assert!(refusal(&[BATCH, done], None, 69).unwrap().contains("make Job report run that work again"));
+        assert_eq!(refusal(&[BATCH, done], None, 70), None);
+        assert_eq!(refusal(&[done], None, 11), None);
+        let ends: [Edit; 3] = [
+            DELETED,
+            |pod| pod["status"]["phase"] = "Succeeded".into(),
+            |pod| pod["metadata"]["annotations"]["idlefirst.io/protect-for"] = "0s".into(),
+        ];
+        assert_eq!(ends.map(|end| refusal(&[BATCH, done, end], None, 11)), [None, None, None]);
     }
 
     #[test]

@@ -1,9 +1,9 @@
 //! Prints each figure beside its target and baseline, and fails on a missed target. Arguments choose topics by name.
 
 mod agent_cost;
+mod controller_cost;
 mod gauge_latency;
 mod holds;
-mod controller_cost;
 mod hook_cost;
 mod scaling;
 mod scrape;

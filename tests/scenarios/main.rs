@@ -2,10 +2,10 @@
 
 mod agent_api;
 mod bad_input;
+mod controller;
 mod drain;
 mod giving_way;
 mod grace;
-mod controller;
 mod harness;
 mod holds;
 mod job_protection;

@@ -64,9 +64,10 @@ fn a_batch_jobs_pod_that_is_evicted_in_mid_run_runs_once() {
         assert!(refusal.status == 429 && refusal.body.contains("Job guarded"), "{refusal:?}");
         pods_of_job(&history, "stock") == 2
     });
+    // Asking without a pause finds the moment between the end of the work and the kubelet's report of it.
     t.end_jobs(&guarded);
-    wait_job_complete(&t, "guarded");
     eventually("the eviction goes ahead", || t.evict(&guarded, None).status == 201);
+    wait_job_complete(&t, "guarded");
     assert_eq!(pods_of_job(&history, "guarded"), 1);
     assert_eq!(t.cut_runs().into_iter().map(|run| run.worker).collect::<Vec<_>>(), [stock]);
 }
