@@ -75,7 +75,7 @@ fn pods_that_come_and_go_rewrite_their_neighbours_once_a_minute_at_most() {
     for number in (0..).take_while(|_| small.elapsed().unwrap() < secs(65)) {
         visit(format!("small-{number}"), 0.1);
     }
-    assert_eq!(writes_since(&history, &resident, small), []);
+    assert_eq!(writes_since(&history, &resident, small), [std::time::UNIX_EPOCH; 0]);
 
     let (large, length) = (SystemTime::now(), count(15, 200));
     for number in (0..).take_while(|_| large.elapsed().unwrap() < secs(length)) {
