@@ -3,7 +3,7 @@ PROFILE ?= release
 # Runs only the scenarios, or the benchmarks, whose names contain one of these words.
 ONLY ?=
 # Most scenarios wait, so many run at once; the harness bounds their load.
-THREADS ?= 12
+THREADS ?= 16
 TRIPLE ?= $(shell rustc --print host-tuple)
 HOOK_MAX_BYTES := 3000000
 

@@ -1,6 +1,8 @@
 //! Bounds the load of the tests that run at once. They start in the order in which they asked.
 
-use std::sync::{Condvar, Mutex};
+use std::sync::{Condvar, LazyLock, Mutex};
+
+use crate::settings::setting;
 
 struct Queue {
     tickets: u64,
@@ -13,18 +15,20 @@ static CHANGED: Condvar = Condvar::new();
 
 pub(crate) struct Share(usize);
 
-/// Two cores carry eight light tests, or two clusters and two light tests. The kernel's default inotify limits allow
-/// few more clusters on any machine.
-fn capacity() -> usize {
-    std::thread::available_parallelism().map_or(4, |cores| cores.get() * 4).min(12)
-}
+/// A core carries eight light tests, or two clusters. Each cluster also takes some 30 of the user's inotify instances.
+static CAPACITY: LazyLock<usize> = LazyLock::new(|| {
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get());
+    let inotify = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_instances").ok();
+    let by_inotify = inotify.and_then(|most| most.trim().parse().ok()).map_or(12, |most: usize| most / 10);
+    setting("LOAD").map_or((cores * 8).min(by_inotify), |load| load.parse().expect("IDLEFIRST_TEST_LOAD is a number"))
+});
 
 pub(crate) fn take(weight: usize) -> Share {
-    let weight = weight.min(capacity());
+    let weight = weight.min(*CAPACITY);
     let mut queue = QUEUE.lock().unwrap();
     let ticket = queue.tickets;
     queue.tickets += 1;
-    queue = CHANGED.wait_while(queue, |queue| queue.serving != ticket || queue.in_use + weight > capacity()).unwrap();
+    queue = CHANGED.wait_while(queue, |queue| queue.serving != ticket || queue.in_use + weight > *CAPACITY).unwrap();
     queue.serving += 1;
     queue.in_use += weight;
     CHANGED.notify_all();
