@@ -12,6 +12,8 @@ use idlefirst_tests::*;
 const NODE: &str = "node1";
 /// Longer than any hook's period, so that jobs end at every phase of it.
 const PHASES: Duration = secs(1);
+/// For the kubelet to finish with the pods that have just started.
+const SETTLE: Duration = secs(3);
 
 pub fn measure() -> Vec<Row> {
     let t = Test::private(1);
@@ -42,14 +44,21 @@ struct Remote {
 }
 
 impl Remote {
-    fn start(t: &Test, workload: Workload) -> Self {
-        let listener = TcpListener::bind((t.ledger_address().ip(), 0)).unwrap();
-        let address = listener.local_addr().unwrap();
-        let script = format!("exec nc {} {} -e sh", address.ip(), address.port());
-        let pod = workload.scratch("/tmp").shell(&script, &[]).pod();
-        let stream = listener.accept().unwrap().0;
-        stream.set_nodelay(true).unwrap();
-        Self { pod, shell: BufReader::new(stream) }
+    /// They start side by side, and all are ready before anything is timed.
+    fn start<'t>(t: &Test, workloads: impl Iterator<Item = Workload<'t>>) -> Vec<Self> {
+        let create = |workload: Workload| {
+            let listener = TcpListener::bind((t.ledger_address().ip(), 0)).unwrap();
+            let address = listener.local_addr().unwrap();
+            let script = format!("exec nc {} {} -e sh", address.ip(), address.port());
+            (workload.scratch("/tmp").shell(&script, &[]).create_pod(), listener)
+        };
+        let connect = |(pod, listener): (String, TcpListener)| {
+            t.wait_pod(&pod, "is ready", Pod::is_ready);
+            let stream = listener.accept().unwrap().0;
+            stream.set_nodelay(true).unwrap();
+            Self { pod, shell: BufReader::new(stream) }
+        };
+        workloads.map(create).collect::<Vec<_>>().into_iter().map(connect).collect()
     }
 
     /// Says when the line was sent.
@@ -69,31 +78,36 @@ impl Remote {
 fn to_annotation_and_exit(t: &Test) -> Vec<Row> {
     let (history, mut phase) = (t.history(), fastrand::Rng::with_seed(1));
     let (mut shown, mut patched, mut exits, mut shell_exits) = (vec![], vec![], vec![], vec![]);
-    for round in 0..size(2, 100) {
-        let mut held = Remote::start(t, t.worker(&format!("held-{round}")).set("holds", "true"));
-        t.wait_state(&held.pod, "idle");
-        sleep(PHASES.mul_f64(phase.f64()));
-        let asked = SystemTime::now();
-        t.patch::<Pod>(&held.pod, json!({"metadata": {"annotations": {"example.com/bare": "patch"}}}));
-        let seen = history.when(&held.pod, asked, |change| change.pod.annotation("example.com/bare").is_some());
-        patched.push(millis_between(asked, seen));
+    for batch in 0..size(1, 4) {
+        let workloads = (0..size(2, 25)).map(|n| t.worker(&format!("held-{batch}-{n}")).set("holds", "true"));
+        let mut pods = Remote::start(t, workloads);
+        pods.iter().for_each(|held| drop(t.wait_state(&held.pod, "idle")));
+        sleep(SETTLE);
+        for held in &mut pods {
+            let asked = SystemTime::now();
+            t.patch::<Pod>(&held.pod, json!({"metadata": {"annotations": {"example.com/bare": "patch"}}}));
+            let seen = history.when(&held.pod, asked, |change| change.pod.annotation("example.com/bare").is_some());
+            patched.push(millis_between(asked, seen));
 
-        sleep(millis(300));
-        let taken = held.send("/idlefirst/drain-hook run -- sh -c 'read -r _'");
-        shown.push(millis_between(taken, history.when(&held.pod, taken, |change| change.pod.is_protected())));
-        t.delete(&held.pod);
-        t.wait_draining(&held.pod);
-        exits.push(time_hook_exit(t, held, "/idlefirst/drain-hook wait", PHASES.mul_f64(phase.f64())));
-
-        if round % 5 == 0 {
-            let poll = ["/shell/sh", "-c", "while [ -e /tmp/busy ]; do sleep 1; done"];
-            let hook = json!({"lifecycle": {"preStop": {"exec": {"command": poll}}}});
-            let mut stock = Remote::start(t, t.worker(&format!("stock-{round}")).stock().grace(600).container(hook));
-            stock.send("touch /tmp/busy; echo; read -r _; rm /tmp/busy");
-            stock.wait_for_line();
-            t.delete(&stock.pod);
-            shell_exits.push(time_hook_exit(t, stock, "/shell/sh -c while", PHASES.mul_f64(phase.f64())));
+            sleep(millis(200));
+            let taken = held.send("/idlefirst/drain-hook run -- sh -c 'read -r _'");
+            shown.push(millis_between(taken, history.when(&held.pod, taken, |change| change.pod.is_protected())));
+            sleep(millis(200));
         }
+        for held in pods {
+            t.delete(&held.pod);
+            t.wait_draining(&held.pod);
+            exits.push(time_hook_exit(t, held, "/idlefirst/drain-hook wait", PHASES.mul_f64(phase.f64())));
+        }
+    }
+    let poll = ["/shell/sh", "-c", "while [ -e /tmp/busy ]; do sleep 1; done"];
+    let hook = json!({"lifecycle": {"preStop": {"exec": {"command": poll}}}});
+    let stock = |n| t.worker(&format!("stock-{n}")).stock().grace(600).container(hook.clone());
+    for mut stock in Remote::start(t, (0..size(1, 20)).map(stock)) {
+        stock.send("touch /tmp/busy; echo; read -r _; rm /tmp/busy");
+        stock.wait_for_line();
+        t.delete(&stock.pod);
+        shell_exits.push(time_hook_exit(t, stock, "/shell/sh -c while", PHASES.mul_f64(phase.f64())));
     }
     let [shown_p99, patch, exit, shell] = [&shown, &patched, &exits, &shell_exits].map(|times| percentile(times, 99));
     let what = format!("Hold taken -> annotation seen, p99 of {}", shown.len());
@@ -124,8 +138,6 @@ fn time_hook_exit(t: &Test, mut remote: Remote, hook: &str, after: Duration) -> 
     let exited = SystemTime::now();
     watcher.wait().unwrap();
     // The shell ends with its input.
-    let Remote { pod, shell } = remote;
-    drop(shell);
-    t.wait_gone(&pod);
+    drop(remote);
     millis_between(ended, exited)
 }

@@ -36,6 +36,7 @@ pub fn prepare() -> impl FnOnce() -> Vec<Score> {
 fn surge_and_shrink(surge: &Surge, name: &str, title: &str) -> String {
     println!("\n== {title} ==");
     let peak = surge.peak();
+    surge.fill_base_nodes(name);
     for (replicas, caption) in [
         (peak, format!("A service grows from {RESTING} to {peak} replicas")),
         (RESTING, format!("It shrinks to {RESTING} again")),

@@ -41,16 +41,28 @@ impl Surge {
         if managed { service } else { service.stock() }
     }
 
-    /// Starts the service at rest on the base nodes, as if the others were not there yet.
-    pub fn deploy(&self, name: &str, managed: bool) {
+    /// As if the burst nodes were not there yet.
+    fn on_base_nodes(&self, act: impl FnOnce() -> Vec<String>) {
         let cordon = |on: bool| {
             for node in self.burst_node_names() {
                 self.t.patch_node(&node, serde_json::json!({"spec": {"unschedulable": on}}));
             }
         };
         cordon(true);
-        self.service(name, managed).deployment(RESTING);
+        act();
         cordon(false);
+    }
+
+    /// Starts the service at rest.
+    pub fn deploy(&self, name: &str, managed: bool) {
+        self.on_base_nodes(|| self.service(name, managed).deployment(RESTING));
+    }
+
+    /// The start of a surge: an autoscaler adds nodes only once the others are full.
+    pub fn fill_base_nodes(&self, name: &str) {
+        let (pods, burst) = (self.t.pods_by_node(name), self.burst_node_names());
+        let elsewhere: usize = burst.iter().filter_map(|node| pods.get(node)).sum();
+        self.on_base_nodes(|| self.t.scale(name, 3 * BASE_NODES + elsewhere));
     }
 
     /// Whether every pod has its cost. An HPA leaves minutes for that.

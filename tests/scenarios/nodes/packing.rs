@@ -8,6 +8,7 @@ fn no_burst_node_keeps_a_pod_after_a_surge() {
     let surge = Surge::start(count(2, 5));
     let rounds = count(1, 10);
     let round = |name: &str, managed: bool| {
+        surge.fill_base_nodes(name);
         surge.scale(name, surge.peak());
         assert_eq!(surge.burst_nodes_kept(name), surge.burst_nodes);
         eventually("every pod is ranked", || !managed || surge.is_ranked(name));
