@@ -118,7 +118,15 @@ impl Entry {
             managed.sample(&mut self.containers, context);
         }
         self.tend_drain(context);
-        self.evaluate(context);
+        if !self.rests(context.now) {
+            self.evaluate(context);
+        }
+    }
+
+    /// Most pods are idle most of the time, so for them a tick leaves out weighing what to publish.
+    fn rests(&mut self, now: Moment) -> bool {
+        self.drain.is_none()
+            && self.managed.as_mut().is_some_and(|managed| managed.rests(&self.pod, &self.containers, now))
     }
 
     /// Judges the latest readings, and queues what is to be published.

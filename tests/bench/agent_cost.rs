@@ -121,6 +121,7 @@ fn detection(t: &Test, pods: &[String]) -> Row {
         millis_between(started, seen)
     };
     let delays: Vec<_> = pods.iter().map(delay).collect();
+    println!("  median delay {:.0} ms, longest {:.0} ms", percentile(&delays, 50), percentile(&delays, 100));
     let what = format!("Full-core job starts -> annotation seen, p99 of {}", delays.len());
     Row::at_most(&what, percentile(&delays, 99), 1000.0, "ms").beside(
         "median age of the kubelet's CPU sample",

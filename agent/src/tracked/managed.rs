@@ -11,9 +11,13 @@ use idlefirst_core::pod::{Pod, Strings};
 use idlefirst_core::policy::Policy;
 use idlefirst_core::publish::{self, Publisher, Situation};
 use idlefirst_core::time::Moment;
-use idlefirst_core::verdict::{Activity, CpuWindow, Judge, Reading, Readings, Source};
+use idlefirst_core::verdict::{Activity, CpuWindow, Judge, Reading, Readings, Source, State};
 use idlefirst_core::wire::{REPORT_STALE, Report};
 use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// How late an idle pod may take up a new node rank. A change to the pod or the Node shows at once.
+const REST: Duration = Duration::from_millis(1500);
 
 /// One answer of a source that is read by its own task.
 pub struct Polled {
@@ -41,6 +45,8 @@ pub struct Managed {
     pub demand: Demand,
     cpu: CpuWindow,
     sampled_at: Moment,
+    /// When what to publish was last weighed.
+    weighed_at: Moment,
     holds_at: Option<Moment>,
     relayed_gauge_at: Option<Moment>,
     policy_is_new: bool,
@@ -59,6 +65,7 @@ impl Managed {
             demand: Demand::default(),
             cpu: CpuWindow::default(),
             sampled_at: now,
+            weighed_at: now,
             holds_at: None,
             relayed_gauge_at: None,
             policy_is_new: false,
@@ -158,6 +165,16 @@ impl Managed {
         }
     }
 
+    /// Whether it is idle, is published as idle, and has had that checked lately.
+    pub fn rests(&mut self, pod: &Pod, containers: &Containers, now: Moment) -> bool {
+        let published_idle = self.publisher.detail().is_some_and(|detail| detail.state == State::Idle);
+        // A poll can fail, and how long that has lasted counts from the last weighing.
+        published_idle && self.pollers.is_empty() && now.since(self.weighed_at) < REST && {
+            self.judge(pod, containers, now);
+            self.judge.verdict().state == State::Idle
+        }
+    }
+
     /// What a hook should hear, and whether every reading in it began at `since` or later.
     pub fn activity_for_hook(&self, since: Moment) -> (Activity, bool) {
         let mut readings = Readings { holds: None, ..self.readings.clone() };
@@ -185,6 +202,7 @@ impl Managed {
             released,
             rules: context.agent.config.rules(),
         };
+        self.weighed_at = context.now;
         let change = self.publisher.advance(&situation, context.now);
         let detail = self.publisher.detail()?;
         let mut news = std::mem::take(&mut self.policy_is_new);
