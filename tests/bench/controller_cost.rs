@@ -10,9 +10,17 @@ use kube::api::{Patch, PatchParams};
 
 const CONTROLLER: &str = "/idlefirst-controller .* serve";
 
-pub fn measure() -> Vec<Row> {
-    let t = Setup::private(1).value("controller.replicas=1").start();
-    vec![own_time(&t), creation(&t), memory(&t)]
+fn start() -> Test {
+    Setup::private(1).value("controller.replicas=1").start()
+}
+
+pub fn webhook() -> Vec<Row> {
+    let t = start();
+    vec![own_time(&t), creation(&t)]
+}
+
+pub fn cache() -> Vec<Row> {
+    vec![memory(&start())]
 }
 
 /// A worker with a preset and a proxy. No scheduler takes it, so nothing runs.
@@ -67,8 +75,12 @@ fn memory(t: &Test) -> Row {
         STATE: "busy", DETAIL: detail.to_string(), COST: "1000", DO_NOT_DISRUPT: "true", SAFE_TO_EVICT: "false",
     });
     let pod = template(t).patch(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"annotations": published}}));
-    let (pod, pods, as_agent) = (Patch::Apply(pod.template()), t.api::<Pod>(), PatchParams::apply("idlefirst-agent"));
-    let create = async |number| pods.patch(&format!("worker-5d8f7c9b64-{number:05}"), &as_agent, &pod).await.map(drop);
+    let (pod, pods, as_agent) = (pod.template(), t.api::<Pod>(), PatchParams::apply("idlefirst-agent"));
+    let create = async |number| {
+        let (name, mut pod) = (format!("worker-5d8f7c9b64-{number:05}"), pod.clone());
+        pod["metadata"]["name"] = name.as_str().into();
+        pods.patch(&name, &as_agent, &Patch::Apply(pod)).await.map(drop)
+    };
     let others = t.controller_metric("managed_pods");
     t.block_on(stream::iter(0..wanted).map(create).buffer_unordered(4).try_collect::<()>()).unwrap();
     let all_cached =

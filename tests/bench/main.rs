@@ -28,7 +28,8 @@ const TOPICS: &[Topic] = &[
     ("scrape", scrape::measure),
     ("gauge-latency", gauge_latency::measure),
     ("status-speed", status_speed::measure),
-    ("controller-cost", controller_cost::measure),
+    ("webhook", controller_cost::webhook),
+    ("controller-memory", controller_cost::cache),
 ];
 
 fn main() -> ExitCode {
