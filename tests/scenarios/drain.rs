@@ -28,8 +28,13 @@ fn outlasts_its_grace(t: &Test, shape: impl Fn(Workload) -> Workload, job: Job, 
 #[test]
 fn a_deleted_pod_finishes_a_job_seen_by_its_cpu_alone() {
     let t = Setup::shared().weight(2).start();
-    // The default window rides out the stalls of a starved machine.
-    outlasts_its_grace(&t, |worker| worker.set("idle-after", "10s"), Job::light(), |pod| t.delete(pod));
+    // On a starved machine a light job stalls, and gets less than the default threshold.
+    outlasts_its_grace(
+        &t,
+        |worker| worker.set("idle-after", "10s").set("cpu", "20m"),
+        Job::light(),
+        |pod| t.delete(pod),
+    );
 }
 
 #[test]
