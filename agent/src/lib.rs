@@ -22,6 +22,7 @@ use idlefirst_k8s::events::Events;
 use idlefirst_sources::cgroup::Cgroups;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use state::State;
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::sync::Notify;
@@ -59,11 +60,20 @@ impl Agent {
 /// Runs until SIGTERM. It leaves what it published in place, for the next agent.
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let shutdown = idlefirst_k8s::process::shutdown()?;
+    let client = idlefirst_k8s::client::connect().await?;
+    tokio::select! {
+        () = shutdown => tracing::info!("stopping"),
+        Err(error) = serve(config, client, idlefirst_k8s::process::now()) => return Err(error),
+    }
+    Ok(())
+}
+
+/// The agent itself, until it fails or is dropped. `now` is the node's time of day.
+pub async fn serve(config: Config, client: kube::Client, now: Moment) -> anyhow::Result<Infallible> {
     // One file stays open for each container.
     let most_files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files })?;
 
-    let client = idlefirst_k8s::client::connect().await?;
     let agent = Arc::new(Agent {
         cgroups: Cgroups::new(&config.cgroup_root),
         events: Events::start(client.clone(), keys::FIELD_MANAGER, &config.node_name),
@@ -71,7 +81,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         state: Mutex::default(),
         writes: Notify::new(),
         bursts: Notify::new(),
-        started: (idlefirst_k8s::process::now(), Instant::now()),
+        started: (now, Instant::now()),
         client,
         config,
     });
@@ -89,11 +99,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let Config { node_name, dry_run, .. } = &agent.config;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), node = node_name, dry_run, "started");
 
-    tokio::select! {
-        () = shutdown => tracing::info!("stopping"),
-        ended = tasks.join_next() => anyhow::bail!("a task ended: {ended:?}"),
-    }
-    Ok(())
+    anyhow::bail!("a task ended: {:?}", tasks.join_next().await)
 }
 
 async fn tick(agent: Arc<Agent>) {

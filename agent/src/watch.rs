@@ -4,8 +4,8 @@ use crate::Agent;
 use futures::StreamExt;
 use idlefirst_core::{node::Node, pod::Pod};
 use idlefirst_k8s::slim::{Part, Slim};
+use idlefirst_k8s::watch::watch;
 use kube::Api;
-use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use serde::de::DeserializeOwned;
 use std::collections::HashSet;
@@ -22,7 +22,7 @@ where
 {
     let selector = format!("{selector}={}", agent.config.node_name);
     let config = watcher::Config::default().fields(&selector).timeout(WATCH_SECONDS).page_size(PAGE);
-    let mut events = watcher::watcher(Api::<Slim<T>>::all(agent.client.clone()), config).default_backoff().boxed();
+    let mut events = watch(Api::<Slim<T>>::all(agent.client.clone()), config);
     let mut failing = false;
     while let Some(event) = events.next().await {
         match event {

@@ -4,7 +4,7 @@ use crate::time::Moment;
 use std::time::Duration;
 
 /// What the kubelet itself always leaves between TERM and KILL.
-const LEAST_GRACE: Duration = Duration::from_secs(2);
+pub const LEAST_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

@@ -18,6 +18,7 @@ pub mod process;
 pub mod publish;
 pub mod quantity;
 pub mod rank;
+pub mod retry;
 pub mod scale_down;
 pub mod sweep;
 #[cfg(test)]

@@ -255,6 +255,17 @@ impl Pod {
         self.controller().is_some_and(|owner| owner.kind == "Job" && owner.api_version.starts_with("batch/"))
     }
 
+    /// The kind and name that people know its workload by: a Deployment, not its ReplicaSet.
+    pub fn workload(&self) -> (&str, &str) {
+        // The label whose value ends a ReplicaSet's name, and the kind of that ReplicaSet's owner.
+        let hashes = [("pod-template-hash", "Deployment"), ("rollouts-pod-template-hash", "Rollout")];
+        let Some(owner) = self.controller() else { return ("Pod", &self.metadata.name) };
+        let above = hashes.into_iter().filter(|_| owner.kind == "ReplicaSet").find_map(|(label, kind)| {
+            Some((kind, owner.name.strip_suffix(self.metadata.labels.get(label)?)?.strip_suffix('-')?))
+        });
+        above.unwrap_or((&owner.kind, &owner.name))
+    }
+
     /// A DaemonSet's pod or a static one: it goes only when its node does.
     pub fn is_bound_to_node(&self) -> bool {
         self.controller().is_some_and(|owner| matches!(owner.kind.as_str(), "DaemonSet" | "Node"))

@@ -39,15 +39,21 @@ fn runs_hook_program(process: &Process) -> bool {
     program.rsplit('/').next() == Some(HOOK_PROGRAM)
 }
 
+/// The PIDs of `roots` and of everything below them.
+pub(crate) fn with_descendants<'a>(all: &[Process], roots: impl IntoIterator<Item = &'a Process>) -> BTreeSet<u32> {
+    let mut unvisited: Vec<u32> = roots.into_iter().map(|root| root.pid).collect();
+    let mut found: BTreeSet<u32> = unvisited.iter().copied().collect();
+    while let Some(parent) = unvisited.pop() {
+        unvisited.extend(all.iter().filter(|p| p.parent == parent && found.insert(p.pid)).map(|p| p.pid));
+    }
+    found
+}
+
 /// The workload's own processes: all but `drain-hook` itself and whatever `drain-hook wait` started.
 ///
 /// The children of `drain-hook run` are the work, so they stay. They take its place in the tree.
 pub fn without_hook(mut processes: Vec<Process>) -> Vec<Process> {
-    let mut dropped: BTreeSet<u32> = processes.iter().filter(|p| is_hook(p)).map(|p| p.pid).collect();
-    let mut unvisited: Vec<u32> = dropped.iter().copied().collect();
-    while let Some(parent) = unvisited.pop() {
-        unvisited.extend(processes.iter().filter(|p| p.parent == parent && dropped.insert(p.pid)).map(|p| p.pid));
-    }
+    let dropped = with_descendants(&processes, processes.iter().filter(|p| is_hook(p)));
     let wrappers: BTreeMap<u32, u32> =
         processes.iter().filter(|p| runs_hook_program(p)).map(|p| (p.pid, p.parent)).collect();
     processes.retain(|p| !dropped.contains(&p.pid) && !wrappers.contains_key(&p.pid));

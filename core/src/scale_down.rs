@@ -40,16 +40,6 @@ pub fn deletion_cost(pod: &Pod) -> Option<i32> {
     pod.annotation(keys::DELETION_COST)?.parse().ok()
 }
 
-/// The kind and name that people know the pod's workload by: a Deployment, not its ReplicaSet.
-pub fn workload(pod: &Pod) -> (&str, &str) {
-    let Some(owner) = pod.controller() else { return ("Pod", &pod.metadata.name) };
-    let hash = pod.metadata.labels.get("pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
-    match hash.and_then(|hash| owner.name.strip_suffix(hash.as_str())?.strip_suffix('-')) {
-        Some(deployment) => ("Deployment", deployment),
-        None => (&owner.kind, &owner.name),
-    }
-}
-
 /// Sorts one controller's active pods, first to go first. `related` are all of the workload's pods, those of a
 /// Deployment's other ReplicaSets included.
 pub fn sort(chooser: Chooser, pods: &mut [&Pod], related: &[&Pod], now: Moment) {

@@ -1,11 +1,9 @@
 //! Which process of a container a stop signal is for.
 
-use std::collections::BTreeSet;
-
 use regex_lite::Regex;
 
 use crate::policy::Preset;
-use crate::process::{Process, without_hook};
+use crate::process::{Process, with_descendants, without_hook};
 
 /// Programs that only start the worker. Some pass a signal on to the whole group, which cuts jobs.
 const INITS: [&str; 5] = ["tini", "tini-static", "dumb-init", "docker-init", "catatonit"];
@@ -47,11 +45,7 @@ fn age_order(process: &Process) -> (u64, u32) {
 
 /// The first process and its descendants, which leaves out probes and `kubectl exec`.
 fn main_tree(mut container: Vec<Process>) -> Vec<Process> {
-    let mut unvisited: Vec<u32> = oldest(&container).map(|first| first.pid).into_iter().collect();
-    let mut kept: BTreeSet<u32> = unvisited.iter().copied().collect();
-    while let Some(parent) = unvisited.pop() {
-        unvisited.extend(container.iter().filter(|p| p.parent == parent && kept.insert(p.pid)).map(|p| p.pid));
-    }
+    let kept = with_descendants(&container, oldest(&container));
     container.retain(|process| kept.contains(&process.pid));
     container
 }

@@ -27,6 +27,11 @@ pub fn first_process() -> Option<Process> {
     worker::oldest(&processes().ok()?).cloned()
 }
 
+/// The kernel drops a TERM that a container's process 1 does not catch.
+pub fn is_deaf_to_term() -> bool {
+    first_process().is_some_and(|first| first.pid == 1 && !first.handles(signal_hook::consts::SIGTERM))
+}
+
 pub fn this_process() -> Option<Process> {
     process::read(proc_root(), &[std::process::id()]).ok()?.pop()
 }

@@ -5,3 +5,4 @@ pub mod client;
 pub mod events;
 pub mod process;
 pub mod slim;
+pub mod watch;

@@ -78,10 +78,6 @@ impl Connection {
         let response = self.sender.send_request(request).await?;
         Ok(response.map(|incoming| Body { incoming, _driver: Arc::clone(&self.driver) }))
     }
-
-    pub fn is_closed(&self) -> bool {
-        self.sender.is_closed()
-    }
 }
 
 impl hyper::body::Body for Body {

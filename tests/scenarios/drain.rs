@@ -124,6 +124,9 @@ fn with_the_agent_away_pods_start_drain_and_end() {
     t.stop_agents();
     let by_gauge = t.worker("by-gauge").gauge().pod();
     let control = t.worker("control").stock().pod();
+    // Its process 1 has no handler for TERM, so it takes an agent to end it.
+    let deaf = t.worker("deaf").gauge().shell("/worker --slots=0; true", &[]).pod();
+    t.delete(&deaf);
     for (pod, job) in [(&by_cpu, Job::light()), (&by_gauge, Job::sleep()), (&control, Job::sleep())] {
         t.start_job(pod, job);
         t.delete(pod);
@@ -133,5 +136,9 @@ fn with_the_agent_away_pods_start_drain_and_end() {
     t.wait_gone(&control);
     pods.iter().for_each(|pod| t.end_jobs(pod));
     pods.iter().for_each(|pod| t.wait_gone(pod));
+
+    eventually("its drain is over", || t.logs(&deaf, "worker").contains("released"));
+    t.start_agents();
+    t.wait_gone(&deaf);
     assert_eq!(t.workers_cut(), [control]);
 }

@@ -144,6 +144,12 @@ impl Containers {
         }
     }
 
+    /// The containers outlived their drain, so its releases say nothing of a later one.
+    pub fn forget_releases(&mut self) {
+        self.running.iter_mut().for_each(|container| container.released = None);
+        self.stored_releases.clear();
+    }
+
     pub fn released(&self) -> Vec<String> {
         self.running.iter().filter(|container| container.released.is_some()).map(|c| c.name.clone()).collect()
     }

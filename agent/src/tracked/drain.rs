@@ -151,6 +151,7 @@ impl Entry {
         let worker_left = self.pod.hook().is_some_and(|hook| !self.containers.any_runs(&hook.measured));
         if silent && !self.is_deleted() {
             self.drain = None;
+            self.containers.forget_releases();
         } else if (silent && worker_left) || self.is_over() {
             // A worker that exits takes its hook with it, before that can report.
             self.conclude_drain(Outcome::Exited, None, context);

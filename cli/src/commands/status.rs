@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, IsTerminal};
-use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -15,8 +14,7 @@ use idlefirst_core::sweep::agents_detail;
 use idlefirst_k8s::slim::Slim;
 use kube::Api;
 use kube::api::ListParams;
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{self, Event, watcher};
+use kube::runtime::watcher::{self, Event};
 use serde::Serialize;
 use tokio::time::{Instant, MissedTickBehavior};
 
@@ -186,7 +184,7 @@ impl View<'_> {
         let client = self.cluster.client.clone();
         let api: Api<Slim<Pod>> = self.namespace.map_or(Api::all(client.clone()), |name| Api::namespaced(client, name));
         let config = watcher::Config { label_selector: self.args.selector.clone(), ..watcher::Config::default() };
-        let mut events = pin!(watcher(api, config).default_backoff());
+        let mut events = idlefirst_k8s::watch::watch(api, config);
         let (mut pods, mut relisted) = (None::<BTreeMap<String, Pod>>, BTreeMap::new());
         let (mut shown, mut asked, mut trouble) = (None, Instant::now(), None);
         let mut ticks = tokio::time::interval(REDRAW_EVERY);

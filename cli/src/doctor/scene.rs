@@ -8,7 +8,6 @@ use idlefirst_core::keys;
 use idlefirst_core::node::Node;
 use idlefirst_core::pod::Pod;
 use idlefirst_core::policy::{Mode, Policy, Shape};
-use idlefirst_core::scale_down;
 use idlefirst_core::time::Moment;
 use idlefirst_inject::{Defaults, Options, Outcome, inject, parse_pod};
 use serde::Deserialize;
@@ -134,7 +133,7 @@ impl Scene {
     /// A running pod, after the workloads.
     pub(super) fn add_pod(&mut self, whole: Value) {
         let Some(pod) = Pod::deserialize(&whole).ok().filter(|pod| !pod.is_finished()) else { return };
-        let (kind, name) = scale_down::workload(&pod);
+        let (kind, name) = pod.workload();
         let mut key = (pod.metadata.namespace.clone(), kind.to_owned(), name.to_owned());
         if let Some(parent) = self.parents.get(&key) {
             (key.1, key.2) = parent.clone();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use idlefirst_core::burst::targets_cpu_utilization;
 use idlefirst_core::cost::Order;
 use idlefirst_core::keys::{self, MODE, SETTING_PREFIX};
 use idlefirst_core::ownership::{Ownership, ownership};
@@ -206,21 +207,14 @@ fn rival_cost(Case { workload, managed, .. }: &Case) -> Option<Finding> {
     ))
 }
 
-/// An HPA that names no metric targets 80% of the CPU request.
-fn targets_cpu_utilization(spec: &Value) -> bool {
-    let is_it = |target: &Value| target["name"] == "cpu" && target["target"]["type"] == "Utilization";
-    let metrics = items(&spec["metrics"]);
-    metrics.is_empty() || metrics.iter().any(|metric| is_it(&metric["resource"]) || is_it(&metric["containerResource"]))
-}
-
 fn burst_under_hpa(Case { scene, workload, managed, .. }: &Case) -> Option<Finding> {
-    managed.policy.burst_cpu?;
+    let container = managed.policy.burst_cpu.and(managed.policy.containers.first())?;
     let autoscaler = scene.autoscalers.iter().find(|autoscaler| {
         let (spec, target) = (&autoscaler.object["spec"], &autoscaler.object["spec"]["scaleTargetRef"]);
         (autoscaler.namespace == workload.namespace
             && target["kind"] == *workload.kind
             && target["name"] == *workload.name)
-            && targets_cpu_utilization(spec)
+            && targets_cpu_utilization(items(&spec["metrics"]), container)
     })?;
     let name = text(&autoscaler.object["metadata"]["name"]);
     Some(Check::BurstUnderHpa.found(

@@ -115,7 +115,7 @@ impl PodRow {
             None if pod.is_finished() => "finished",
             None => "nothing published yet",
         };
-        let (kind, name) = scale_down::workload(pod);
+        let (kind, name) = pod.workload();
         let released = detail.as_ref().is_some_and(|detail| !detail.released.is_empty())
             || live.and_then(|live| live.drain.as_ref()).is_some_and(|drain| !drain.released.is_empty());
         Self {
@@ -147,7 +147,7 @@ impl PodRow {
 pub fn by_workload<'a>(pods: impl IntoIterator<Item = &'a Pod>, verdicts: &Verdicts, now: Moment) -> Vec<PodRow> {
     let mut workloads: BTreeMap<_, Vec<&Pod>> = BTreeMap::new();
     for pod in pods.into_iter().filter(|pod| !pod.is_finished() || pod.is_deleted()) {
-        workloads.entry((&pod.metadata.namespace, scale_down::workload(pod))).or_default().push(pod);
+        workloads.entry((&pod.metadata.namespace, pod.workload())).or_default().push(pod);
     }
     let row = |pod: &Pod| PodRow::of(pod, verdicts.get(&pod.metadata.uid));
     let mut rows = Vec::new();

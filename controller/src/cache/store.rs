@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
 use futures::StreamExt;
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{Config, Event, watcher};
+use idlefirst_k8s::watch::watch;
+use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
@@ -42,7 +41,7 @@ impl<V> Store<V> {
     {
         let key = |object: &K| (object.namespace().unwrap_or_default(), object.name_any());
         let write = || self.entries.write().unwrap_or_else(PoisonError::into_inner);
-        let mut events = pin!(watcher(api, config).default_backoff());
+        let mut events = watch(api, config);
         let (mut listed, mut failing) = (BTreeMap::new(), false);
         while let Some(event) = events.next().await {
             match event {

@@ -10,9 +10,6 @@ use std::time::Duration;
 
 /// Cluster Autoscaler gives a node this long to come. After it, a pod that may fit at its own request stops waiting.
 const LONGEST_PENDING: Duration = Duration::from_secs(15 * 60);
-/// The label whose value ends a ReplicaSet's name, and the kind of the ReplicaSet's owner.
-const TEMPLATE_HASHES: [(&str, &str); 2] =
-    [("pod-template-hash", "Deployment"), ("rollouts-pod-template-hash", "Rollout")];
 
 /// What a pod is a replica of, within its namespace. It stays the same through a rollout.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -25,11 +22,8 @@ pub struct Workload {
 impl Workload {
     /// None for a bare pod, and for one that is bound to its node: no other node can take that one's load.
     pub fn of(pod: &Pod) -> Option<Self> {
-        let owner = pod.controller().filter(|_| !pod.is_bound_to_node())?;
-        let above = TEMPLATE_HASHES.iter().filter(|_| owner.kind == "ReplicaSet").find_map(|(label, kind)| {
-            Some((*kind, owner.name.strip_suffix(pod.metadata.labels.get(*label)?)?.strip_suffix('-')?))
-        });
-        let (kind, name) = above.unwrap_or((&owner.kind, &owner.name));
+        pod.controller().filter(|_| !pod.is_bound_to_node())?;
+        let (kind, name) = pod.workload();
         Some(Self { kind: kind.into(), name: name.into() })
     }
 }
@@ -69,14 +63,16 @@ impl Scaler {
         let Workload { kind, name } = &self.scale_target_ref;
         let scales_it = Workload::of(pod).as_ref() == Some(&self.scale_target_ref)
             || pod.controller().is_some_and(|owner| owner.kind == *kind && owner.name == *name);
-        let is_utilization = |source: &Value| source["name"] == "cpu" && source["target"]["type"] == "Utilization";
-        scales_it
-            && self.metrics.iter().any(|metric| {
-                let of_container = &metric["containerResource"];
-                is_utilization(&metric["resource"])
-                    || (is_utilization(of_container) && of_container["container"] == container)
-            })
+        scales_it && targets_cpu_utilization(&self.metrics, container)
     }
+}
+
+/// Of an HPA's `spec.metrics`. With none, it targets 80% of the CPU request.
+pub fn targets_cpu_utilization(metrics: &[Value], container: &str) -> bool {
+    let is_it = |source: &Value| source["name"] == "cpu" && source["target"]["type"] == "Utilization";
+    let is_containers = |source: &Value| is_it(source) && source["container"] == container;
+    metrics.is_empty()
+        || metrics.iter().any(|metric| is_it(&metric["resource"]) || is_containers(&metric["containerResource"]))
 }
 
 /// Whether a new pod fits in what is `left` of a quota's CPU requests, once raised. If not, raising it would turn a

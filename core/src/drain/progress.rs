@@ -55,6 +55,8 @@ pub struct Facts<'a> {
     pub sample: Option<&'a Sample>,
     pub intake: Intake,
     pub seen_busy: bool,
+    /// This is the container whose worker gets the stop.
+    pub leads: bool,
 }
 
 /// What a drain is waiting for.
@@ -131,6 +133,12 @@ impl Progress {
         }
         match facts.intake {
             Intake::Stopping => return Err(Obstacle::Stop),
+            // Another container may have a worker of its own, which had no stop.
+            Intake::Stopped { worker_gone: true, .. }
+                if !facts.leads && matches!(activity, Activity::Working { .. } | Activity::Measuring) =>
+            {
+                return Err(Obstacle::Activity(activity));
+            }
             Intake::Stopped { worker_gone: true, .. } => return Ok(Outcome::Exited),
             Intake::Stopped { .. } if policy.drain_until == DrainUntil::Exit => return Err(Obstacle::WorkerExit),
             _ => {}

@@ -3,6 +3,7 @@
 use crate::keys;
 use crate::ownership::{Write, plan_write};
 use crate::pod::{Pod, Strings};
+use crate::retry::{doubled, retry_after};
 use crate::time::Moment;
 use crate::verdict::State;
 use std::time::Duration;
@@ -12,8 +13,6 @@ const WRITE_EVERY: Duration = Duration::from_millis(50);
 const BURST: u32 = 60;
 const ROUTINE_BURST: u32 = 40;
 
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LAST_RETRY: Duration = Duration::from_secs(16);
 /// A writer that keeps undoing ours is answered this seldom in the end.
 const LAST_REPAIR: Duration = Duration::from_secs(300);
 
@@ -28,15 +27,6 @@ pub enum WriteResult {
     Refused,
     /// The API server is unreachable or overloaded.
     Unavailable,
-}
-
-fn doubled(times: u32, most: Duration) -> Duration {
-    (FIRST_RETRY * 2u32.pow(times.min(16))).min(most)
-}
-
-/// `jitter` is from 0 to 1. It keeps a cluster's agents from coming back in step after an outage.
-fn retry_after(failures: u32, jitter: f64) -> Duration {
-    doubled(failures, LAST_RETRY).mul_f64(0.25 + 0.75 * jitter.clamp(0.0, 1.0))
 }
 
 /// One node's rate limit.
@@ -154,6 +144,7 @@ impl Outbox {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::retry::LONGEST;
     use crate::testing::{at, strings};
 
     fn outbox(state: &str) -> Outbox {
@@ -189,8 +180,8 @@ mod tests {
             budget.note(result, now, jitter);
             budget.ready_at(true).since(now)
         };
-        assert_eq!(resumes(WriteResult::Unavailable, 0.0), LAST_RETRY / 4);
-        assert_eq!(resumes(WriteResult::Unavailable, 1.0), LAST_RETRY);
+        assert_eq!(resumes(WriteResult::Unavailable, 0.0), LONGEST / 4);
+        assert_eq!(resumes(WriteResult::Unavailable, 1.0), LONGEST);
         assert_eq!(resumes(WriteResult::Refused, 1.0), Duration::ZERO);
     }
 

@@ -9,6 +9,7 @@ use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, USER_A
 use http::{Request, StatusCode};
 use http_body_util::Full;
 use idlefirst_core::drain::pod_info::expand;
+use idlefirst_core::enforce::LEAST_GRACE;
 use idlefirst_core::injection::PreStop;
 use idlefirst_core::policy::HttpStop;
 use idlefirst_core::text::quoted;
@@ -19,8 +20,6 @@ use tokio::process::Command;
 use crate::settings::Settings;
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
-/// What the kubelet leaves a container at the least.
-const LEAST_GRACE: Duration = Duration::from_secs(2);
 
 pub async fn exec_stop(words: &[String]) -> Result<(), String> {
     within(STOP_TIMEOUT, run(command(words)?.kill_on_drop(true))).await

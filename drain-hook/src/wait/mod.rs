@@ -166,11 +166,16 @@ async fn release(drain: &Drain<'_>, ending: &Ending) {
         stop_trouble: drain.stop_trouble.borrow().clone(),
     };
     let mut agent = Agent::new(drain.settings, &drain.pod, Call::Release);
-    for _ in 0..RELEASE_TRIES {
+    for tries in 1.. {
         match agent.tell(&release, RELEASE_TIMEOUT).await {
             Ok(_) | Err(AgentError::NoAddress) => return,
             Err(AgentError::Refused(status)) if status.is_client_error() => return,
-            Err(_) => sleep(RELEASE_RETRY).await,
+            Err(_) if tries < RELEASE_TRIES => sleep(RELEASE_RETRY).await,
+            // Only the agent can end such an app, and only once it has heard this. Staying costs the app nothing.
+            Err(_) if drain.elapsed() < drain.bound().after && container::is_deaf_to_term() => {
+                sleep(RELEASE_TIMEOUT).await;
+            }
+            Err(_) => return,
         }
     }
 }

@@ -53,7 +53,8 @@ pub async fn judge(drain: &Drain<'_>, policy: &Policy) -> Ending {
         let sample = drain.agent_verdict().or_else(|| drain.own_sample.borrow().clone());
         seen_busy |= holds > Some(0) || drain.journal.get().seen_busy;
         seen_busy |= sample.as_ref().is_some_and(|sample| matches!(sample.activity, Activity::Working { .. }));
-        let facts = Facts { holds, sample: sample.as_ref(), intake: intake(drain, policy), seen_busy };
+        let facts =
+            Facts { holds, sample: sample.as_ref(), intake: intake(drain, policy), seen_busy, leads: drain.leads() };
         let standing = progress.observe(&facts, policy, drain.now());
         drain.journal.change(|record| (record.clear, record.seen_busy) = (standing.is_ok(), seen_busy));
         drain.set_eager(standing.as_ref().err().is_none_or(Obstacle::turns_on_samples));

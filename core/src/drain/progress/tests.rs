@@ -28,6 +28,7 @@ struct Drain {
     intake: Intake,
     seen_busy: bool,
     awaits_stop: bool,
+    leads: bool,
     last_work: Option<Moment>,
 }
 
@@ -37,7 +38,16 @@ impl Drain {
         let annotations = settings.iter().map(|(k, v)| (format!("{}{k}", keys::SETTING_PREFIX), (*v).into())).collect();
         let policy = Policy::resolve(&labels, &annotations, &Shape::default()).unwrap();
         let progress = Progress::new(at(0), false, at(0));
-        Self { policy, progress, holds: Some(0), intake, seen_busy: false, awaits_stop: false, last_work: None }
+        Self {
+            policy,
+            progress,
+            holds: Some(0),
+            intake,
+            seen_busy: false,
+            awaits_stop: false,
+            leads: true,
+            last_work: None,
+        }
     }
 
     fn stopped(settings: &[(&str, &str)]) -> Self {
@@ -52,7 +62,13 @@ impl Drain {
             awaits_stop: self.awaits_stop,
             last_work: self.last_work,
         };
-        let facts = Facts { holds: self.holds, sample: Some(&sample), intake: self.intake, seen_busy: self.seen_busy };
+        let facts = Facts {
+            holds: self.holds,
+            sample: Some(&sample),
+            intake: self.intake,
+            seen_busy: self.seen_busy,
+            leads: self.leads,
+        };
         self.progress.observe(&facts, &self.policy, at(now))
     }
 
@@ -110,6 +126,16 @@ fn an_exit_stop_waits_for_the_worker_whatever_the_counts_say() {
     assert_eq!(drain.see(900, unknown()), Err(Obstacle::WorkerExit));
     drain.intake = Intake::Stopped { at: at(0), worker_gone: true };
     assert_eq!(drain.see(901, working(Source::Gauge)), Ok(Outcome::Exited));
+}
+
+#[test]
+fn a_second_container_finishes_its_own_work_after_the_stopped_worker_has_gone() {
+    let gone = Intake::Stopped { at: at(0), worker_gone: true };
+    let mut drain = Drain { leads: false, ..Drain::new(&[GAUGE, TERM], gone) };
+    assert!(drain.see(1, Activity::Measuring).is_err());
+    assert!(drain.see(900, working(Source::Process)).is_err());
+    assert_eq!(drain.see(901, Activity::Quiet), Ok(Outcome::Exited));
+    assert_eq!(drain.see(902, unknown()), Ok(Outcome::Exited), "a gauge goes with its worker");
 }
 
 #[test]
