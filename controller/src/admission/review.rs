@@ -63,7 +63,11 @@ impl Request {
             api_version: String,
             request: Request,
         }
-        let Review { api_version, request } = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+        let Review { api_version, mut request } = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+        // A third of a new pod, which injection would copy and compare for nothing.
+        if let Some(Value::Object(metadata)) = request.object.get_mut("metadata") {
+            metadata.shift_remove("managedFields");
+        }
         // It goes into the path of our own calls.
         let is_name =
             |text: &str| text.len() < 64 && text.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'));
