@@ -5,8 +5,8 @@ start_control_plane() {
   local cert
   mkdir -p "$STATE/control"
   ip netns add "$NAME-control"
-  inside sh -ec "ip link set lo up; ip link add br0 address 02:00:00:00:00:01 type bridge; ip addr add $API/24 dev br0
-    ip link set br0 up; sysctl -qw net.ipv4.ip_forward=1 net.ipv4.conf.all.send_redirects=0"
+  inside sh -ec "sysctl -qw ${ROUTER[*]}; ip link set lo up; ip link add br0 address 02:00:00:00:00:01 type bridge
+    ip addr add $API/$HOST_BITS dev br0; ip link set br0 up"
   for cert in ca apiserver apiserver-kubelet-client front-proxy-ca front-proxy-client sa; do
     kubeadm_phase certs "$cert"
   done
@@ -28,7 +28,7 @@ kubeadm_config() {
   cat <<YAML
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
-localAPIEndpoint: {advertiseAddress: $API}
+localAPIEndpoint: {advertiseAddress: "$API"}
 nodeRegistration: {name: control}
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
@@ -36,7 +36,7 @@ kind: ClusterConfiguration
 kubernetesVersion: $VERSION
 certificatesDir: $STATE/pki
 encryptionAlgorithm: ECDSA-P256
-networking: {serviceSubnet: $SERVICES.0/24}
+networking: {serviceSubnet: "$SERVICES"}
 YAML
 }
 
@@ -46,6 +46,7 @@ apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [RequestReceived]
 rules:
+  - {level: Metadata, userGroups: ["system:serviceaccounts:idlefirst"]}
   - {level: None, resources: [{group: coordination.k8s.io}]}
   - {level: Metadata, verbs: [create, update, patch, delete, deletecollection]}
 YAML
@@ -58,13 +59,13 @@ run_control_plane() {
   read -ra controller_flags <<<"${CLUSTER_CONTROLLER_FLAGS:-}"
   if [[ -n ${CLUSTER_AUDIT:-} ]]; then
     audit_policy >"$dir/audit.yaml"
-    apiserver_flags+=(--audit-policy-file "$dir/audit.yaml" --audit-log-path "$dir/audit.log")
+    apiserver_flags+=(--audit-policy-file "$dir/audit.yaml" --audit-log-path "$dir/audit.log" --audit-log-maxsize 4000)
   fi
   # Memory is easier to spare than the CPU that collecting it takes.
   export GOGC=300
   supervise control etcd --data-dir "$dir/etcd" --unsafe-no-fsync &
   supervise control kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$API" --bind-address "$API" \
-    --service-cluster-ip-range "$SERVICES.0/24" --allow-privileged --enable-aggregator-routing \
+    --service-cluster-ip-range "$SERVICES" --allow-privileged --enable-aggregator-routing \
     --authorization-mode Node,RBAC --client-ca-file "$pki/ca.crt" \
     --tls-cert-file "$pki/apiserver.crt" --tls-private-key-file "$pki/apiserver.key" \
     --service-account-issuer https://kubernetes.default.svc \

@@ -15,7 +15,7 @@ wait_for() {
 }
 
 # Far cheaper to poll than kubectl.
-api_get() { inside curl -fsS --cacert "$STATE/pki/ca.crt" --cert "$STATE/pki/admin.pem" "https://$API:6443$1"; }
+api_get() { inside curl -fsS --cacert "$STATE/pki/ca.crt" --cert "$STATE/pki/admin.pem" "$API_URL$1"; }
 
 # start_host HOST ARGUMENT...: runs this script again as the host's process 1.
 start_host() {
@@ -29,6 +29,7 @@ init_of() { [[ -f $STATE/$1/pid ]] && pgrep -P "$(<"$STATE/$1/pid")" -f 'cluster
 
 on_host() {
   local init
+  if is_vm "$1"; then on_vm "$@"; return; fi
   init=$(init_of "$1") || die "no host named $1"
   nsenter --target "$init" --all "${@:2}"
 }
@@ -58,6 +59,7 @@ supervise() {
 
 stop_program() {
   local files=$STATE/$1/$2
+  if is_vm "$1"; then on_vm "$1" systemctl stop "$2"; return; fi
   [[ -f $files.pid ]] || die "$2 is not running on $1"
   touch "$files.stopped"
   # The API server would wait a minute for its watchers.
@@ -66,6 +68,7 @@ stop_program() {
 }
 
 start_program() {
+  if is_vm "$1"; then on_vm "$1" systemctl start "$2"; return; fi
   rm "$STATE/$1/$2.stopped"
   wait_for "$2 to start" test -f "$STATE/$1/$2.pid"
 }

@@ -23,11 +23,13 @@ load_image() {
     flock 9
     ! cmp -s "$1" "$archive" || exit 0
     cp "$1" "$archive.new"
-    for node in $(nodes); do on_host "$node" ctr -n k8s.io images import "$archive.new" >/dev/null; done
+    for node in $(nodes); do import_image "$node" "$archive.new"; done
     mv "$archive.new" "$archive"
     echo loaded
   ) 9>"$archive.lock"
 }
+
+import_image() { on_host "$1" ctr -n k8s.io images import - <"$2" >/dev/null; }
 
 pack_base_images() {
   local rootfs=$STATE/busybox

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Installs programs from conda-forge and Debian. A lock lets clusters start side by side.
+# Installs programs from conda-forge, Debian and npm. A lock lets clusters start side by side.
 
 locked() {
   (
@@ -50,12 +50,19 @@ prometheus_install() {
   rm -rf "$downloads"
 }
 
+dockerfile_linter_install() {
+  conda_install "$1" npm nodejs
+  [[ -x $1/bin/dockerfile-utils ]] || PATH=$1/bin:$PATH npm install --silent --global --prefix "$1" dockerfile-utils@0.16
+}
+
 print_tools() {
   case $1 in
     cluster) install_cluster_tools; echo "$TOOLS/bin" ;;
-    lint) locked conda_install "$TOOLS-lint" shellcheck shellcheck; echo "$TOOLS-lint/bin" ;;
+    lint) locked conda_install "$TOOLS-lint" actionlint shellcheck actionlint; echo "$TOOLS-lint/bin" ;;
     prometheus) locked prometheus_install "$TOOLS-prometheus"; echo "$TOOLS-prometheus/bin" ;;
     python) locked conda_install "$TOOLS-python" mypy ruff mypy; echo "$TOOLS-python/bin" ;;
+    dockerfile) locked dockerfile_linter_install "$TOOLS-dockerfile"; echo "$TOOLS-dockerfile/bin" ;;
+    vm) install_cluster_tools; install_network_tools; install_vm; echo "$TOOLS-vm" ;;
     *) usage ;;
   esac
 }
