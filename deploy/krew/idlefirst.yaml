@@ -1,5 +1,4 @@
-# A template for the krew index. Each archive holds kubectl-idlefirst and LICENSE. To fill it in:
-#   VERSION=v0.1.0 HOMEPAGE=... DOWNLOADS=... SHA256_LINUX_AMD64=... envsubst < idlefirst.yaml
+# A template for the krew index, which `deploy/dist.sh krew` fills in.
 apiVersion: krew.googlecontainertools.github.com/v1alpha2
 kind: Plugin
 metadata:
