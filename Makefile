@@ -1,11 +1,18 @@
-# PROFILE=dev builds the image in seconds, from the dependencies that the tests use.
+# PROFILE=dev rebuilds the image in seconds, once its dependencies are built.
 PROFILE ?= release
 # Runs only the scenarios, or the benchmarks, whose names contain one of these words.
 ONLY ?=
 # Most scenarios wait, so many run at once; the harness bounds their load.
 THREADS ?= 16
 TRIPLE ?= $(shell rustc --print host-tuple)
+# The image that the files of `make dist` name.
+IMAGE ?= idlefirst
 HOOK_MAX_BYTES := 3000000
+OLDEST_KUBERNETES := 1.31.4
+# What runs on other kinds of cluster.
+MAIN_SCENARIOS := $(or $(ONLY),drain:: a_scale_down_takes stock_kubernetes job_protection:: a_pod_that_ignores_term agent_api:: \
+	a_job_that_is_a_sleeping_child a_silent_connection a_worker_behind_a_shell the_last_message the_label_alone \
+	an_eviction_with_too_little_grace an_agent_may_change)
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
@@ -20,6 +27,10 @@ STATIC := -C target-feature=+crt-static
 PACK := cargo run -q --locked -p idlefirst-image --
 # Selects the features that `cargo test --workspace` does, so the dependencies are built once.
 BUILD_WITH_TESTS := cargo build -q --locked --workspace --test scenarios
+IMAGE_FILES := $(ROOT)/idlefirst-agent+cap_kill $(ROOT)/idlefirst-controller $(ROOT)/drain-hook
+SCENARIOS := cargo test --locked --workspace --test scenarios --
+VERSION = $(shell deploy/dist.sh version)
+PLATFORM = linux_$(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
 sources = $(shell find . \( -name target -o -name .git \) -prune -o -type f \( $(1) \) -print)
 
 # Copies only a changed file, so that an unchanged image is not packed again.
@@ -30,7 +41,7 @@ static_dev = cargo rustc -q --locked -p $(1) --bin $(2) -- $(STATIC) -C strip=sy
 with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
 
 .PHONY: help image programs programs-dev programs-release test test-unit lint check-hook scenarios soak bench demo \
-	cluster-down can-run-cluster test-images bare-watcher-dev bare-watcher-release FORCE
+	dist test-dist test-vm test-variants cluster-down can-run-cluster test-images bare-watcher-dev bare-watcher-release FORCE
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -60,7 +71,7 @@ programs-dev:
 $(PROGRAMS): programs ;
 
 target/image/idlefirst.tar: $(PROGRAMS) $(wildcard deploy/image/src/*)
-	$(PACK) $@ idlefirst:dev $(ROOT)/idlefirst-agent+cap_kill $(ROOT)/idlefirst-controller $(ROOT)/drain-hook
+	$(PACK) $@ idlefirst:dev $(IMAGE_FILES)
 
 target/image/worker: FORCE
 	@$(call static_dev,idlefirst-test-worker,worker,target/image)
@@ -77,15 +88,21 @@ endif
 test-images: can-run-cluster target/image/idlefirst.tar target/image/worker.tar
 	@$(BUILD_WITH_TESTS) --bin kubectl-idlefirst
 
-test: can-run-cluster lint test-unit check-hook scenarios ## Lint, unit tests, then the scenarios on a local cluster
+# The release build runs beside the checks, since each often leaves a core idle.
+test: can-run-cluster ## Lint, unit tests, then the scenarios on a local cluster
+	@mkdir -p target; status=0; $(MAKE) check-hook >target/release-build.log 2>&1 & \
+	  $(MAKE) lint test-unit || status=$$?; wait $$! || status=$$?; cat target/release-build.log; exit $$status
+	@$(MAKE) scenarios
 
 test-unit: ## The tests that need only cargo
 	cargo test --locked --workspace
 
-lint: ## Format, clippy, shellcheck, helm lint, ruff and mypy
+lint: ## Format, clippy, shellcheck, actionlint, helm lint, ruff and mypy
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test scenarios -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --test scenarios -- -D warnings
 	"$$($(CLUSTER) tools lint)/shellcheck" -x -a .ci/run $(CLUSTER) $(filter-out ./tests/cluster/%,$(call sources,-name '*.sh'))
+	PATH=$$($(CLUSTER) tools lint):$$PATH actionlint .github/workflows/*
 	helm=$$($(CLUSTER) tools)/helm; for values in deploy/chart/ci/*.yaml; do $$helm lint --quiet --strict deploy/chart -f $$values; done
 	@for file in $(call sources,-name '*.py'); do \
 	  bin=$$($(CLUSTER) tools python); echo "ruff, mypy: $$file"; \
@@ -100,7 +117,28 @@ check-hook: programs-release
 	fi
 
 scenarios: test-images ## The scenarios alone; try PROFILE=dev ONLY=name
-	@$(call with_clusters,cargo test --locked --workspace --test scenarios -- --test-threads $(THREADS) $(ONLY))
+	@$(call with_clusters,$(SCENARIOS) --test-threads $(THREADS) $(ONLY))
+
+test-variants: test-images ## The main scenarios on the oldest Kubernetes, and on IPv6
+	@$(call with_clusters,CLUSTER_KUBERNETES=$(OLDEST_KUBERNETES) $(SCENARIOS) --test-threads $(THREADS) $(MAIN_SCENARIOS))
+	@$(call with_clusters,CLUSTER_IP_FAMILY=6 $(SCENARIOS) --test-threads $(THREADS) $(MAIN_SCENARIOS))
+
+test-vm: export CLUSTER_VM := 1
+test-vm: export IDLEFIRST_TEST_NODES := 1
+test-vm: test-images ## The main scenarios on a node with cgroup v2 and systemd, in QEMU
+	@$(CLUSTER) tools vm >/dev/null
+	@$(call with_clusters,$(SCENARIOS) --test-threads 3 --include-ignored $(MAIN_SCENARIOS) $(if $(ONLY),,vm::))
+
+dist: image ## The files of a release, in target/dist
+	rm -rf target/dist
+	PATH=$$($(CLUSTER) tools):$$PATH deploy/dist.sh chart $(IMAGE)
+	$(PACK) target/dist/idlefirst-image_v$(VERSION)_$(PLATFORM).tar $(IMAGE):$(VERSION) $(IMAGE_FILES)
+	deploy/dist.sh plugin target/$(subst dev,debug,$(PROFILE))/kubectl-idlefirst $(PLATFORM)
+	deploy/dist.sh checksums
+
+test-dist: dist test-images ## Install from the files of a release, and from a clone; lint the Dockerfile
+	PATH=$$($(CLUSTER) tools dockerfile):$$PATH dockerfile-utils lint deploy/Dockerfile
+	@$(call with_clusters,$(SCENARIOS) --ignored $(or $(ONLY),release::))
 
 soak: export IDLEFIRST_TEST_SOAK := 1
 soak: scenarios ## The scenarios with large counts

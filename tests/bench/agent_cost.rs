@@ -26,11 +26,8 @@ pub fn measure() -> Vec<Row> {
 
 fn fill_node(t: &Test, wanted: usize) -> Vec<String> {
     let defaults = json!({"metadata": {"annotations": null}});
-    let mut pods = t.worker("idle").patch(defaults).deployment(1);
-    // In steps, so that each stays within the harness's patience.
-    while pods.len() < wanted {
-        pods = t.scale("idle", wanted.min(pods.len() + 20));
-    }
+    t.worker("idle").patch(defaults).deployment(1);
+    let pods = t.grow("idle", wanted);
     pods.iter().for_each(|pod| drop(t.wait_state(pod, "idle")));
     // The node's rank follows its filling up by a minute at most.
     sleep(secs(size(0, 65)));

@@ -5,6 +5,7 @@ mod controller_cost;
 mod gauge_latency;
 mod holds;
 mod hook_cost;
+mod pod_count;
 mod scaling;
 mod scrape;
 mod status_speed;
@@ -19,6 +20,7 @@ type Topic = (&'static str, fn() -> Vec<Row>);
 #[rustfmt::skip]
 const TOPICS: &[Topic] = &[
     ("agent-cost", agent_cost::measure),
+    ("pod-count", pod_count::measure),
     ("hook-cost", hook_cost::measure),
     ("cpu-demand", scaling::demand),
     ("burst", scaling::burst),

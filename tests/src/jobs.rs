@@ -12,9 +12,6 @@ use serde_json::json;
 use crate::workload::restricted_container;
 use crate::{Book, Job, Pod, PodExt, Run, Test, WORKER_PORT, eventually, worker_image};
 
-/// The local control plane's address, which every pod can reach.
-const CONTROL_PLANE: [u8; 4] = [10, 77, 0, 1];
-
 /// Started on first use.
 pub(crate) type Ledger = OnceLock<(SocketAddr, Place)>;
 
@@ -31,7 +28,7 @@ impl Test {
 
     fn serve_ledger(&self) -> (SocketAddr, Place) {
         let book = SharedBook::default();
-        let listener = self.block_on(tokio::net::TcpListener::bind(SocketAddr::from((CONTROL_PLANE, 0)))).unwrap();
+        let listener = self.block_on(tokio::net::TcpListener::bind((self.control_plane_address(), 0))).unwrap();
         let address = listener.local_addr().unwrap();
         self.spawn(axum::serve(listener, router(book.clone())).into_future());
         (address, Place::Here(book))

@@ -10,13 +10,17 @@
 //! assert_eq!(t.jobs_cut(), 0);
 //! ```
 
+mod accounts;
 mod agents;
 pub mod autoscaler;
 mod budget;
 mod cluster;
 mod controller;
 mod examples;
+mod faults;
+mod fleet;
 mod history;
+mod hosted;
 mod jobs;
 mod logs;
 mod metrics_server;
@@ -36,6 +40,8 @@ mod workload;
 pub use agents::{AGENT_PORT, SYSTEM_NAMESPACE};
 pub use controller::{Admitted, Webhooks};
 pub use examples::{Example, announce, beside_stock, real_programs};
+pub use faults::{Blow, Fault};
+pub use fleet::Fleet;
 pub use history::{Change, History};
 pub use idlefirst_test_worker::WORKER_PORT;
 pub use idlefirst_test_worker::book::{Book, Note, Run};
@@ -46,7 +52,7 @@ pub use kube::ResourceExt;
 pub use pods::PodExt;
 pub use prometheus::{Prometheus, Sample, promtool};
 pub use serde_json::{Value, json};
-pub use settings::{BUSYBOX_IMAGE, count, image, repository, worker_image};
+pub use settings::{BUSYBOX_IMAGE, count, image, repository, seed, worker_image};
 pub use test::{Setup, Test};
 pub use wait::{eventually, eventually_within, holds_for, millis, secs};
 pub use workload::Workload;

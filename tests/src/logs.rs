@@ -20,7 +20,13 @@ impl Test {
         let all_logs = "logs -l !none --all-containers --prefix --timestamps --tail=-1 --ignore-errors";
         kubectl("pods.yaml", &self.namespace, "get pods -o yaml");
         kubectl("events.txt", &self.namespace, "events");
-        kubectl("pods.log", &self.namespace, all_logs);
+        // kubectl asks for one container's log at a time.
+        if self
+            .block_on(self.api::<crate::Pod>().list_metadata(&Default::default()))
+            .is_ok_and(|all| all.items.len() <= 50)
+        {
+            kubectl("pods.log", &self.namespace, all_logs);
+        }
         kubectl("idlefirst.log", SYSTEM_NAMESPACE, all_logs);
         if let Some((_, Place::Here(book))) = self.ledger.get() {
             let _ = fs::write(dir.join("ledger.json"), serde_json::to_vec_pretty(&*book.borrow()).unwrap_or_default());

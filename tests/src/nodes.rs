@@ -1,5 +1,6 @@
 //! The local cluster's hosts: `node1`, `node2`, ... and `control`.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -88,11 +89,29 @@ impl Test {
         self.cluster.dir().clone()
     }
 
-    /// The audit records of every write so far by a user whose name contains this. It needs `Setup::audit`.
+    /// Every pod can reach it.
+    pub(crate) fn control_plane_address(&self) -> IpAddr {
+        let host = self.config.cluster_url.host().expect("the API server has a host");
+        host.trim_matches(['[', ']']).parse().expect("the local API server goes by its address")
+    }
+
+    /// The audit record of every call so far by one of idlefirst's accounts. It needs `Setup::audit`.
     #[track_caller]
-    pub fn api_writes(&self, user: &str) -> Vec<Value> {
+    pub fn api_calls(&self, user: &str) -> Vec<Value> {
         let log = std::fs::read_to_string(self.cluster_dir().join("control/audit.log")).expect("Setup::audit is on");
         let records = log.lines().filter(|line| line.contains(user)).filter_map(|line| serde_json::from_str(line).ok());
-        records.filter(|record: &Value| record["user"]["username"].as_str().is_some_and(|n| n.contains(user))).collect()
+        let is_users = |record: &Value| record["user"]["username"].as_str().is_some_and(|name| name.contains(user));
+        // A watch has a second record, at its end.
+        records
+            .filter(is_users)
+            .filter(|record| record["verb"] != "watch" || record["stage"] == "ResponseStarted")
+            .collect()
+    }
+
+    /// The writes so far by any user whose name contains this.
+    #[track_caller]
+    pub fn api_writes(&self, user: &str) -> Vec<Value> {
+        let is_read = |call: &Value| ["get", "list", "watch"].iter().any(|verb| call["verb"] == *verb);
+        self.api_calls(user).into_iter().filter(|call| !is_read(call)).collect()
     }
 }

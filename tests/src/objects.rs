@@ -104,6 +104,16 @@ impl Test {
         self.settled(deployment)
     }
 
+    /// Scales up in steps, so that each stays within the harness's patience.
+    #[track_caller]
+    pub fn grow(&self, deployment: &str, replicas: usize) -> Vec<String> {
+        let mut pods = self.settled(deployment);
+        while pods.len() < replicas {
+            pods = self.scale(deployment, replicas.min(pods.len() + 25));
+        }
+        pods
+    }
+
     /// Replaces every pod and waits for `settled`.
     #[track_caller]
     pub fn rollout_restart(&self, deployment: &str) -> Vec<String> {

@@ -62,21 +62,6 @@ impl Workload<'_> {
 }
 
 impl Test {
-    /// The test's pods, as seen with a token of one of idlefirst's accounts. The kubelet binds a pod's token to that pod.
-    pub fn pods_as(&self, account: &str, bound_to: Option<&Pod>) -> kube::Api<Pod> {
-        let bound = bound_to.map(|pod| json!({"apiVersion": "v1", "kind": "Pod", "name": pod.metadata.name}));
-        let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"boundObjectRef": bound}});
-        let path = format!("/api/v1/namespaces/{}/serviceaccounts/{account}/token", crate::SYSTEM_NAMESPACE);
-        let issued = self.call_api("POST", &path, &request.to_string()).unwrap().json();
-        self.block_on(async {
-            let kubeconfig = kube::config::Kubeconfig::read_from(self.cluster_dir().join("admin.conf")).unwrap();
-            let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
-            config.auth_info = serde_json::from_value(json!({"token": issued["status"]["token"]})).unwrap();
-            config.proxy_url = None;
-            kube::Api::namespaced(kube::Client::try_from(config).unwrap(), &self.namespace)
-        })
-    }
-
     /// An HPA with the Deployment's name.
     #[track_caller]
     pub fn hpa(&self, deployment: &str, replicas: std::ops::RangeInclusive<usize>, metric: Value) {

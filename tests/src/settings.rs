@@ -14,6 +14,12 @@ pub fn count<T>(short: T, soak: T) -> T {
     if setting("SOAK").is_some() { soak } else { short }
 }
 
+/// The seed of a random scenario: fixed in the short form, new each time in the long one, unless it is given.
+pub fn seed() -> u64 {
+    let given = setting("SEED").map(|seed| seed.parse().expect("IDLEFIRST_TEST_SEED is a number"));
+    given.unwrap_or_else(|| count(1, fastrand::u64(..1 << 32)))
+}
+
 pub fn image() -> String {
     setting("IMAGE").unwrap_or_else(|| "idlefirst:dev".into())
 }

@@ -94,19 +94,30 @@ impl Setup {
         let network = cluster.network().map(|network| InNetwork::enter(&network));
         // Its threads start here, and so inherit the network.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
-        let client = runtime.block_on(connect(&cluster)).expect("the kubeconfig is usable");
+        let config = runtime.block_on(config_of(&cluster)).expect("the kubeconfig is usable");
+        let client = runtime.block_on(async { Client::try_from(config.clone()) }).expect("the kubeconfig is usable");
         let name = std::thread::current().name().unwrap_or("test").replace("::", "-").replace('_', "-");
         let namespace = format!("{}-{:05x}", &name[..name.len().min(50)], fastrand::u32(..1 << 20));
         let ledger = Ledger::default();
         let private = self.private_nodes.is_some();
-        let test =
-            Test { name, namespace, client, ledger, private, runtime, _network: network, cluster, _share: share };
+        let test = Test {
+            name,
+            namespace,
+            config,
+            client,
+            ledger,
+            private,
+            runtime,
+            _network: network,
+            cluster,
+            _share: share,
+        };
         test.create_namespace();
         test
     }
 }
 
-async fn connect(cluster: &Cluster) -> anyhow::Result<Client> {
+async fn config_of(cluster: &Cluster) -> anyhow::Result<Config> {
     let kubeconfig = Kubeconfig::read_from(&cluster.kubeconfig)?;
     let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
     // A refused eviction is an answer, not something to try again.
@@ -114,13 +125,14 @@ async fn connect(cluster: &Cluster) -> anyhow::Result<Client> {
     if cluster.dir.is_some() {
         config.proxy_url = None;
     }
-    Ok(Client::try_from(config)?)
+    Ok(config)
 }
 
 /// Its thread is inside the cluster's network, so it can dial pods, nodes and the API server.
 pub struct Test {
     pub(crate) name: String,
     pub namespace: String,
+    pub(crate) config: Config,
     pub client: Client,
     pub(crate) ledger: Ledger,
     pub(crate) private: bool,

@@ -1,4 +1,4 @@
-//! What a process on a node costs.
+//! A process on a node, and what it costs.
 
 use std::time::Duration;
 
@@ -33,6 +33,17 @@ impl Process<'_> {
 
     pub fn resident_mb(&self) -> f64 {
         resident_mb(&self.read("status"))
+    }
+
+    pub fn signal(&self, name: &str) {
+        self.test.on_node(&self.node, &format!("kill -{name} {}", self.pid));
+    }
+
+    /// Its liveness probe may end it meanwhile.
+    pub fn frozen(&self, meanwhile: impl FnOnce()) {
+        self.signal("STOP");
+        meanwhile();
+        self.test.on_node(&self.node, &format!("kill -CONT {} || true", self.pid));
     }
 
     fn read(&self, file: &str) -> String {

@@ -95,6 +95,13 @@ impl Workload<'_> {
         self.patch(json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}))
     }
 
+    /// Has the memory limit and the liveness probe that a `Blow` needs.
+    pub fn fragile(self) -> Self {
+        let call = json!({"port": WORKER_PORT, "path": "/healthz"});
+        let probe = json!({"httpGet": call, "initialDelaySeconds": 5, "periodSeconds": 2, "timeoutSeconds": 30});
+        self.container(json!({"livenessProbe": probe, "resources": {"limits": {"memory": "64Mi"}}}))
+    }
+
     /// Read-only, and fit for a restricted namespace.
     pub fn restricted(self) -> Self {
         self.container(json!({"securityContext": restricted_container()}))

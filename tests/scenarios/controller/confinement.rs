@@ -1,26 +1,9 @@
 //! What idlefirst's own tokens may write.
 
+use kube::Api;
 use kube::api::{Patch, PatchParams};
-use kube::config::{Config, Kubeconfig};
-use kube::{Api, Client};
 
 use super::*;
-
-/// The test's pods, as seen with a token of this service account. The kubelet binds a pod's token to that pod.
-fn pods_as(t: &Test, account: &str, bound_to: Option<&Pod>) -> Api<Pod> {
-    let bound = bound_to.map(|pod| json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name_any()}));
-    let request =
-        json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"boundObjectRef": bound}});
-    let path = format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}/serviceaccounts/{account}/token");
-    let issued = t.call_api("POST", &path, &request.to_string()).unwrap().json();
-    t.block_on(async {
-        let kubeconfig = Kubeconfig::read_from(t.cluster_dir().join("admin.conf")).unwrap();
-        let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
-        config.auth_info = serde_json::from_value(json!({"token": issued["status"]["token"]})).unwrap();
-        config.proxy_url = None;
-        Api::namespaced(Client::try_from(config).unwrap(), &t.namespace)
-    })
-}
 
 #[test]
 fn an_agent_may_change_only_its_own_keys_on_its_own_nodes_pods() {
@@ -34,9 +17,9 @@ fn an_agent_may_change_only_its_own_keys_on_its_own_nodes_pods() {
     };
     let annotation = |key: &str, value: Value| json!({"metadata": {"annotations": {key: value}}});
     let (state, release) = (annotation(STATE, "busy".into()), annotation(DO_NOT_DISRUPT, Value::Null));
-    let agent = pods_as(&t, "idlefirst-agent", Some(&t.agent("node1")));
-    let unbound = pods_as(&t, "idlefirst-agent", None);
-    let controller = pods_as(&t, "idlefirst-controller", None);
+    let agent = t.pods_as("idlefirst-agent", Some(&t.agent("node1")));
+    let unbound = t.pods_as("idlefirst-agent", None);
+    let controller = t.pods_as("idlefirst-controller", None);
 
     for key in idlefirst_core::keys::PUBLISHED {
         assert_eq!(write(&agent, &near, &annotation(key, "1".into())), Ok(()), "{key}");

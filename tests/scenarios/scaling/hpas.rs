@@ -62,7 +62,7 @@ fn long_job_survives_a_scale_down(t: &Test, name: &str, job: Job) -> bool {
 #[test]
 fn a_service_that_an_hpa_shrinks_leaves_no_burst_node_where_stock_does() {
     let (burst_nodes, most) = count((1, 8), (3, 20));
-    let t = Setup::private(1).quick_hpas().value("controller.replicas=1").weight(count(4, 8)).start();
+    let t = Setup::private(1).quick_hpas().value("controller.replicas=1").weight(count(4, usize::MAX)).start();
     t.metrics_server();
     let service = |name| t.worker(name).quick_service().cpu_between("20m", "50m");
     let resting = [("web", service("web").deployment(5)), ("stock", service("stock").stock().deployment(5))];

@@ -22,6 +22,7 @@ pub fn router(worker: Arc<Worker>) -> Router {
         .route("/sleep/{millis}", any(async |Path(millis)| tokio::time::sleep(Duration::from_millis(millis)).await))
         .route("/healthz", get(health))
         .route("/sicken", any(async |worker: Shared| worker.status.send_modify(|status| status.sick = true)))
+        .route("/bloat", any(async || drop(std::hint::black_box(vec![1u8; 256 << 20]))))
         .route("/bad/hang", get(std::future::pending::<()>))
         .route("/bad/garbage", get(async || &b"\x00\xff\x1b[31m jobs_running{ = \xfe"[..]))
         .route("/bad/huge", get(huge))
