@@ -56,7 +56,16 @@ fn own_time(t: &Test) -> Row {
 /// In turns, so that both see the same machine.
 fn creation(t: &Test) -> Row {
     let (with, without) = (template(t).template(), template(t).stock().template());
-    let create = |pod, hooked| millis_of(|| assert_eq!(t.admit_in(&t.namespace, pod, "").unwrap().has_hook(), hooked));
+    let path = format!("/api/v1/namespaces/{}/pods", t.namespace);
+    // This program is not optimized, so its own reading and writing of JSON stay outside the time.
+    let create = |template: &Value, hooked| {
+        let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "p-"}});
+        json_patch::merge(&mut pod, template);
+        let (body, mut reply) = (pod.to_string(), None);
+        let took = millis_of(|| reply = t.call_api("POST", &path, &body).ok());
+        assert_eq!(reply.map(|reply| (reply.status, reply.body.contains("drain-hook"))), Some((201, hooked)));
+        took
+    };
     let (with, without): (Vec<_>, Vec<_>) =
         (0..size(50, 500)).map(|_| (create(&with, true), create(&without, false))).collect();
     let baseline = percentile(&without, 50);

@@ -16,12 +16,12 @@ pub fn measure() -> Vec<Row> {
         t.grow("idle", pods).iter().for_each(|pod| drop(t.wait_state(pod, "idle")));
         let (start, before) = (Instant::now(), agent.cpu_time());
         sleep(secs(size(10, 60)));
-        (millicores(agent.cpu_time() - before, start.elapsed()), agent.resident_mb())
+        (millicores(agent.cpu_time() - before, start.elapsed()), agent.anonymous_mb())
     };
     let ((cpu_few, memory_few), (cpu_many, memory_many)) = (at_rest(few), at_rest(many));
     let (factor, more) = ((many / few) as f64, (many - few) as f64);
     let (at_few, cpu) = (format!("at {few} pods"), format!("Agent CPU at {many} pods, within {factor}x"));
-    let growth = format!("Agent memory for each further pod, to {memory_many:.1} MB");
+    let growth = format!("Agent heap for each further pod, to {memory_many:.1} MB");
     vec![
         Row::at_most(&cpu, cpu_many, cpu_few * factor, "mcores").beside(&at_few, cpu_few, "mcores"),
         Row::at_most(&growth, (memory_many - memory_few) * 1000.0 / more, 20.0, "KB").beside(&at_few, memory_few, "MB"),

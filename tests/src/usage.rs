@@ -35,6 +35,11 @@ impl Process<'_> {
         resident_mb(&self.read("status"))
     }
 
+    /// Its heap and stacks. The rest of what is resident is its program's file, which the kernel drops at will.
+    pub fn anonymous_mb(&self) -> f64 {
+        megabytes(&self.read("status"), "RssAnon:")
+    }
+
     pub fn signal(&self, name: &str) {
         self.test.on_node(&self.node, &format!("kill -{name} {}", self.pid));
     }
@@ -53,8 +58,12 @@ impl Process<'_> {
 
 /// From the text of `/proc/PID/status`, in millions of bytes.
 pub fn resident_mb(status: &str) -> f64 {
+    megabytes(status, "VmRSS:")
+}
+
+fn megabytes(status: &str, field: &str) -> f64 {
     let kibibytes =
-        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB")?.trim().parse().ok());
+        status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")?.trim().parse().ok());
     kibibytes.map(|kibibytes: f64| kibibytes * 1024.0 / 1e6).expect("the process is alive")
 }
 

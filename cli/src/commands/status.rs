@@ -157,8 +157,12 @@ impl View<'_> {
                     keys::MODE
                 )
             }
-            Report::Pods(rows) if rows.iter().all(|row| row.state.is_none()) && rows.iter().any(|row| row.ready) => {
-                "no agent has published a state: kubectl idlefirst doctor says why".into()
+            Report::Pods(rows)
+                if rows.iter().all(|row| row.state.is_none())
+                    && rows.iter().any(|row| row.ready && row.mode.is_some()) =>
+            {
+                "no state is published yet. A new pod takes up to 15 s; after that, kubectl idlefirst doctor says why"
+                    .into()
             }
             Report::Nodes(_) if self.namespace.is_some() || self.args.selector.is_some() => {
                 format!("this counts only pods in {scope}{matching}: others may hold these nodes too")

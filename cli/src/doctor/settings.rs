@@ -117,6 +117,9 @@ fn no_hook(Case { scene, workload, managed, .. }: &Case) -> Option<Finding> {
     let live = scene.live.as_ref().filter(|_| managed.policy.wants_hook && !bare.is_empty() && !scene.is_dry_run())?;
     let mend = match (live.presence.install(), &live.controller) {
         (Some(_), None) => "There is no controller to add it: pass the manifest through kubectl idlefirst inject.",
+        _ if bare.iter().all(|pod| !pod.metadata.labels.contains_key(MODE)) => {
+            "They are older than the label. Wait for the rollout; if none is under way, replace them at a quiet moment."
+        }
         _ => {
             "Replace them while the controller runs, at a quiet moment, or pass the manifest through kubectl idlefirst inject."
         }

@@ -146,6 +146,7 @@ fn provocations() -> Vec<(Check, &'static str, Scene)> {
         (TokenExpiry, "to 72000", files(&[token(43_200)])),
         (BurstUnderHpa, "AverageValue", files(&[setting("burst-cpu", "1"), autoscaler(json!({"type": "Utilization"}))])),
         (NoHook, "1 pod (a)", cluster(&[published(running("a", sound()), "idle", 0, 1)], |_| {})),
+        (NoHook, "Wait for the rollout", cluster(&[running("old", json!({"spec": sound()["spec"]}))], |_| {})),
         (UnknownState, "why -n jobs a", cluster(&[pod("a", "unknown", 0)], |_| {})),
         (LongHold, "held for 8h20m", cluster(&[pod("a", "busy", 0)], |_| {})),
         (LongHold, "held for 8h20m", cluster(&[pod("a", "busy", NOW - 60)], |live| live.held_in_turns = [("node1".into(), at(0))].into())),

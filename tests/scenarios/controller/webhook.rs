@@ -17,7 +17,8 @@ const GRACE: &str = "terminationGracePeriodSeconds";
 #[test]
 fn the_label_alone_on_a_template_or_a_namespace_lets_a_deleted_pod_finish() {
     let t = Setup::shared().weight(2).start();
-    let bare = |name| t.worker(name).stock();
+    // The request gets a light job its share of a starved machine.
+    let bare = |name| t.worker(name).stock().cpu("200m");
     let by_template = bare("by-template").mode("job").deployment(1).remove(0);
     let stock = bare("stock").pod();
     t.patch_namespace(json!({"metadata": {"labels": {"idlefirst.io/mode": "job"}}}));

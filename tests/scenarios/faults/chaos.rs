@@ -184,7 +184,7 @@ fn chaos_cuts_no_job_that_the_promises_cover() {
         println!("{number}: {step:?}");
         t.endless_queue(Some(Job::sleep().lasting(secs(5))));
         struck.extend(play(&t, &step));
-        memory.push(t.process(NODES[0], "/idlefirst-agent").resident_mb());
+        memory.push(t.process(NODES[0], "/idlefirst-agent").anonymous_mb());
         if number >= mishaps_wanted && jobs(false) >= jobs_wanted && ends(false) >= ends_wanted && ends(true) > 0 {
             break;
         }
@@ -208,7 +208,7 @@ fn chaos_cuts_no_job_that_the_promises_cover() {
     let (settled, last) = (memory[memory.len() / 3], memory[memory.len() - 1]);
     announce(&format!(
         "chaos, seed {}: {} faults; {} jobs, {} terminations ({} stayed until their deadline), {} jobs cut, and {} \
-         more by the {} blows to a pod; stock: {} jobs, {} terminations, {} jobs cut; agent: {settled:.1} -> {last:.1} MB",
+         more by the {} blows to a pod; stock: {} jobs, {} terminations, {} jobs cut; agent's heap: {settled:.1} -> {last:.1} MB",
         seed.0,
         memory.len(),
         jobs(false),
