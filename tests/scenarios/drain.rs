@@ -28,10 +28,10 @@ fn outlasts_its_grace(t: &Test, shape: impl Fn(Workload) -> Workload, job: Job, 
 #[test]
 fn a_deleted_pod_finishes_a_job_seen_by_its_cpu_alone() {
     let t = Setup::shared().weight(2).start();
-    // On a starved machine a light job stalls, and gets less than the default threshold.
+    // On a starved machine a light job stalls.
     outlasts_its_grace(
         &t,
-        |worker| worker.set("idle-after", "10s").set("cpu", "20m"),
+        |worker| worker.set("idle-after", "10s").sees_light_jobs(),
         Job::light(),
         |pod| t.delete(pod),
     );
@@ -115,7 +115,7 @@ fn the_apps_own_pre_stop_sleep_delays_an_idle_pod() {
 #[test]
 fn with_the_agent_away_pods_start_drain_and_end() {
     let t = Setup::private(1).weight(4).start();
-    let by_cpu = t.worker("by-cpu").set("idle-after", "5s").pod();
+    let by_cpu = t.worker("by-cpu").sees_light_jobs().set("idle-after", "5s").pod();
     let caught_midway = t.worker("caught-midway").gauge().pod();
     t.start_job(&caught_midway, Job::sleep());
     t.delete(&caught_midway);

@@ -6,8 +6,8 @@ use k8s_openapi::api::apps::v1::Deployment;
 /// How many busy pods the ReplicaSet chose to delete.
 fn play_round(t: &Test, round: usize, managed: bool) -> usize {
     let name = format!("round-{round}");
-    // On a starved machine a light job gets less than the default threshold, and in some seconds nothing.
-    let workload = t.worker(&name).cpu("100m").set("cpu", "20m").set("idle-after", "4s");
+    // On a starved machine a light job gets nothing in some seconds.
+    let workload = t.worker(&name).cpu("100m").sees_light_jobs().set("idle-after", "4s");
     let mut pods = if managed { workload } else { workload.stock() }.deployment(4);
     fastrand::Rng::with_seed(round as u64).shuffle(&mut pods);
     let (busy, idle) = pods.split_at(2);

@@ -62,8 +62,7 @@ pub fn resident_mb(status: &str) -> f64 {
 }
 
 fn megabytes(status: &str, field: &str) -> f64 {
-    let kibibytes =
-        status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")?.trim().parse().ok());
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")?.trim().parse().ok());
     kibibytes.map(|kibibytes: f64| kibibytes * 1024.0 / 1e6).expect("the process is alive")
 }
 

@@ -66,6 +66,12 @@ impl Workload<'_> {
         self.set("gauge", &format!(":{WORKER_PORT}/metrics#jobs_running"))
     }
 
+    /// A CPU threshold between a waiting hook's own use and a `Job::light`. On a starved machine the job gets less than
+    /// the default, and under emulation the hook uses nearly as much.
+    pub fn sees_light_jobs(self) -> Self {
+        self.set("cpu", if std::env::var_os("CLUSTER_VM").is_some() { "90m" } else { "20m" })
+    }
+
     /// Has the worker take a hold from the sidecar for each job.
     pub fn holds(self) -> Self {
         self.set("holds", "true").arg("--holds")

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use idlefirst_sources::cgroup::{Cgroup, CgroupError, Cgroups};
 
-use crate::fixtures::Tree;
+use crate::fixtures::{Tree, sample};
 
 const LAYOUTS: [&str; 8] = [
     "kubepods/burstable/pod{UID}/{ID}",
@@ -66,6 +66,27 @@ fn containers_and_pods_are_found_in_every_layout() {
         add(&tree, mount, &path(LAYOUTS[0], 3, 30), 30);
         assert_eq!(seconds(cgroups.find(&id(30))), Ok(30), "a later container, in {layout}");
     }
+}
+
+/// The capture has a line for each cgroup of a real node: its path, its `usage_usec` and its processes.
+#[test]
+fn every_container_of_a_node_with_systemd_and_cgroup_v2_is_found() {
+    let (tree, capture) = (Tree::new(), String::from_utf8(sample("cgroups-v2-systemd.txt")).unwrap());
+    let lines: Vec<Vec<&str>> = capture.lines().map(|line| line.split(' ').collect()).collect();
+    for line in &lines {
+        tree.write(&format!("{}/cpu.stat", line[0]), format!("usage_usec {}\n", line[1]));
+        tree.write(&format!("{}/cgroup.procs", line[0]), line[2..].join("\n"));
+    }
+    let (cgroups, mut containers) = (Cgroups::new(tree.root()), 0);
+    for line in &lines {
+        let Some((pod, scope)) = line[0].split_once(".slice/cri-containerd-") else { continue };
+        let cgroup = cgroups.find(scope.trim_end_matches(".scope")).unwrap();
+        assert_eq!(cgroup.cpu_usage().unwrap().as_micros().to_string(), line[1]);
+        let of_pod = cgroups.pod_pids(&pod.rsplit("-pod").next().unwrap().replace('_', "-")).unwrap();
+        assert!(line[2..].iter().all(|pid| of_pod.contains(&pid.parse().unwrap())) && of_pod.len() < 4, "{line:?}");
+        containers += 1;
+    }
+    assert!(containers >= 6, "three classes of pod, each with its sandbox");
 }
 
 #[test]
