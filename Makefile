@@ -10,9 +10,11 @@ IMAGE ?= idlefirst
 HOOK_MAX_BYTES := 3000000
 OLDEST_KUBERNETES := 1.31.4
 # What runs on other kinds of cluster.
-MAIN_SCENARIOS := $(or $(ONLY),drain:: a_scale_down_takes stock_kubernetes job_protection:: a_pod_that_ignores_term agent_api:: \
+MAIN_SCENARIOS := drain:: a_scale_down_takes stock_kubernetes job_protection:: a_pod_that_ignores_term agent_api:: \
 	a_job_that_is_a_sleeping_child a_silent_connection a_worker_behind_a_shell the_last_message the_label_alone \
-	an_eviction_with_too_little_grace an_agent_may_change)
+	an_eviction_with_too_little_grace an_agent_may_change
+# These boot a virtual machine each, and two at once starve each other.
+OWN_VM := with_the_agent_away protection_lasts a_node_whose_clock the_local_cluster_starts
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
@@ -127,7 +129,8 @@ test-vm: export CLUSTER_VM := 1
 test-vm: export IDLEFIRST_TEST_NODES := 1
 test-vm: test-images ## The main scenarios on a node with cgroup v2 and systemd, in QEMU
 	@$(CLUSTER) tools vm >/dev/null
-	@$(call with_clusters,$(SCENARIOS) --test-threads 3 --include-ignored $(MAIN_SCENARIOS) $(if $(ONLY),,vm::))
+	@$(call with_clusters,$(SCENARIOS) --test-threads 2 --include-ignored $(MAIN_SCENARIOS) vm:: $(OWN_VM:%=--skip %))
+	@$(call with_clusters,$(SCENARIOS) --test-threads 1 --include-ignored $(OWN_VM))
 
 dist: image ## The files of a release, in target/dist
 	rm -rf target/dist

@@ -14,6 +14,8 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use std::time::Duration;
 
+/// The app's grace should count from its TERM, which nobody reports. On a busy node that follows the release by seconds.
+const TERM_ALLOWANCE: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const RETRY_FAILURE_AFTER: Duration = Duration::from_secs(3600);
 
@@ -31,8 +33,8 @@ pub fn consider(entry: &mut Entry, context: &Context) {
     }
     let containers = entry.containers.endings(&entry.pod);
     let endings: Vec<_> = containers.iter().map(|(ending, _)| *ending).collect();
-    let Some(overdue) =
-        enforce::overdue(entry.is_deleted(), own_grace, &endings, entry.containers.hook_seen, context.now)
+    let grace = own_grace + TERM_ALLOWANCE;
+    let Some(overdue) = enforce::overdue(entry.is_deleted(), grace, &endings, entry.containers.hook_seen, context.now)
     else {
         return;
     };
