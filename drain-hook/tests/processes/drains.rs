@@ -66,13 +66,25 @@ fn it_measures_for_itself_when_the_agent_is_frozen_starting_or_cannot_tell() {
     for agent in [Server::frozen(), starting, unknown] {
         let gauge = Server::saying(1);
         let pod = Pod::new(&[("gauge", &format!(":{}/jobs", gauge.port))]).with_agent(&agent);
-        let container = pod.container(IDLE);
+        let container = pod.container("trap exit TERM; touch ready; sleep 86400 & wait");
         let mut hook = container.hook(&app());
         pod.assert_waits(&mut hook, "app", "waiting: gauge: 1");
         until("it tries the agent again", || agent.heard::<DrainRequest>("drain").len() > 1);
         gauge.say(0);
         assert_eq!(pod.outcome(hook, "app"), Outcome::Idle);
     }
+}
+
+#[test]
+fn beside_an_app_that_cannot_hear_term_it_stays_until_an_agent_has_its_release() {
+    let agent = Server::frozen();
+    agent.answer(503, "not synced");
+    let pod = Pod::new(&[HOLDS]).with_agent(&agent);
+    let container = pod.container(IDLE);
+    let hook = container.hook(&app());
+    until("it has tried beyond its usual three times", || agent.heard::<Release>("release").len() > 3);
+    agent.answer(200, "{}");
+    assert_eq!(pod.outcome(hook, "app"), Outcome::Idle);
 }
 
 #[test]
