@@ -191,7 +191,8 @@ fn a_worker_deleted_while_it_starts_is_stopped_once_it_can_be() {
     let slow_start =
         |command: Vec<String>| vec!["sh".into(), "-c".into(), format!("sleep 4; exec {}", command.join(" "))];
     let pod = example.command(slow_start).deploy(1).remove(0);
-    t.delete(&pod);
+    // A replacement pod would go on with the queue, and always have a job in hand.
+    t.scale("dramatiq", 0);
     t.wait_gone(&pod);
     assert_eq!(t.jobs_cut(), 0);
 }
