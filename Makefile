@@ -1,4 +1,4 @@
-# PROFILE=dev rebuilds the image in seconds, once its dependencies are built.
+# PROFILE=dev leaves the agent and the controller unoptimized, which saves most of the build.
 PROFILE ?= release
 # Runs only the scenarios, or the benchmarks, whose names contain one of these words.
 ONLY ?=
@@ -26,6 +26,8 @@ ROOT := target/image/root
 PROGRAMS := $(ROOT)/idlefirst-agent $(ROOT)/idlefirst-controller $(ROOT)/drain-hook
 DAEMONS := -p idlefirst-agent -p idlefirst-controller
 STATIC := -C target-feature=+crt-static
+# The explicit target keeps the static flag away from procedural macros.
+STATIC_BUILD = RUSTFLAGS='$(STATIC)' cargo build --locked --target $(TRIPLE)
 PACK := cargo run -q --locked -p idlefirst-image --
 # Selects the features that `cargo test --workspace` does, so the dependencies are built once.
 BUILD_WITH_TESTS := cargo build -q --locked --workspace --test scenarios
@@ -37,12 +39,13 @@ sources = $(shell find . \( -name target -o -name .git \) -prune -o -type f \( $
 
 # Copies only a changed file, so that an unchanged image is not packed again.
 stage = mkdir -p $(dir $(2)) && { cmp -s $(1) $(2) || cp --remove-destination $(1) $(2); }
+stage_release = $(foreach dir,$(ROOT) target/release,$(call stage,target/$(TRIPLE)/$(1)/$(2),$(dir)/$(2));)
 # The flags reach the last crate alone, so its dependencies are the ones already built.
 static_dev = cargo rustc -q --locked -p $(1) --bin $(2) -- $(STATIC) -C strip=symbols && $(call stage,target/debug/$(2),$(3)/$(2))
 # A cluster is removed after its owner has ended; each holds this lock until it is gone.
 with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
 
-.PHONY: help image programs programs-dev programs-release test test-unit lint check-hook scenarios soak bench demo \
+.PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak bench demo \
 	dist test-dist test-vm test-variants cluster-down can-run-cluster test-images bare-watcher-dev bare-watcher-release FORCE
 
 help: ## List the targets
@@ -55,20 +58,21 @@ else
 	@cargo build -q --locked -p idlefirst-cli
 endif
 
-programs: programs-$(PROFILE)
+programs: programs-$(PROFILE) hook
 
-# The explicit target keeps the static flag away from procedural macros. The hook is built alone to inherit no features.
+# Built alone, to inherit no features.
+hook:
+	$(STATIC_BUILD) --profile hook -p idlefirst-drain-hook
+	@$(call stage_release,hook,drain-hook)
+
 programs-release:
-	RUSTFLAGS='$(STATIC)' cargo build --locked --target $(TRIPLE) --release $(DAEMONS)
-	RUSTFLAGS='$(STATIC)' cargo build --locked --target $(TRIPLE) --profile hook -p idlefirst-drain-hook
-	@for built in target/$(TRIPLE)/{release/idlefirst-agent,release/idlefirst-controller,hook/drain-hook}; do \
-	  name=$$(basename $$built); $(call stage,$$built,$(ROOT)/$$name); $(call stage,$$built,target/release/$$name); \
-	done
+	$(STATIC_BUILD) --release $(DAEMONS)
+	@$(call stage_release,release,idlefirst-agent)
+	@$(call stage_release,release,idlefirst-controller)
 
 programs-dev:
 	@$(call static_dev,idlefirst-agent,idlefirst-agent,$(ROOT))
 	@$(call static_dev,idlefirst-controller,idlefirst-controller,$(ROOT))
-	@$(call static_dev,idlefirst-drain-hook,drain-hook,$(ROOT))
 
 $(PROGRAMS): programs ;
 
@@ -90,11 +94,12 @@ endif
 test-images: can-run-cluster target/image/idlefirst.tar target/image/worker.tar
 	@$(BUILD_WITH_TESTS) --bin kubectl-idlefirst
 
-# The release build runs beside the checks, since each often leaves a core idle.
+# The hook builds beside the checks, since each often leaves a core idle.
+test: PROFILE = dev
 test: can-run-cluster ## Lint, unit tests, then the scenarios on a local cluster
-	@mkdir -p target; status=0; $(MAKE) check-hook >target/release-build.log 2>&1 & \
-	  $(MAKE) lint test-unit || status=$$?; wait $$! || status=$$?; cat target/release-build.log; exit $$status
-	@$(MAKE) scenarios
+	@mkdir -p target; status=0; $(MAKE) check-hook >target/hook-build.log 2>&1 & \
+	  $(MAKE) lint test-unit || status=$$?; wait $$! || status=$$?; cat target/hook-build.log; exit $$status
+	@$(MAKE) scenarios PROFILE=$(PROFILE)
 
 test-unit: ## The tests that need only cargo
 	cargo test --locked --workspace
@@ -111,7 +116,7 @@ lint: ## Format, clippy, shellcheck, actionlint, helm lint, ruff and mypy
 	  $$bin/ruff check -q $$file; $$bin/mypy --no-error-summary --ignore-missing-imports $$file; \
 	done
 
-check-hook: programs-release
+check-hook: hook
 	@size=$$(stat -c %s $(ROOT)/drain-hook); echo "drain-hook: $$size bytes, of $(HOOK_MAX_BYTES) at most"; ((size <= $(HOOK_MAX_BYTES)))
 	@crates=$$(cargo tree --locked -p idlefirst-drain-hook -e normal --prefix none); \
 	if grep -E '^(kube|k8s-openapi|rustls|ring|openssl|native-tls|aws-lc)' <<<"$$crates"; then \
@@ -149,7 +154,7 @@ soak: scenarios ## The scenarios with large counts
 
 # Built as the agent is, to be its baseline.
 bare-watcher-release:
-	RUSTFLAGS='$(STATIC)' cargo build --locked --target $(TRIPLE) --release $(DAEMONS) -p idlefirst-bare-watcher
+	$(STATIC_BUILD) --release $(DAEMONS) -p idlefirst-bare-watcher
 	@$(call stage,target/$(TRIPLE)/release/bare-watcher,target/image/bare-watcher)
 
 bare-watcher-dev:
