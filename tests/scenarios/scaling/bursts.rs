@@ -72,11 +72,11 @@ fn a_hot_service_gets_a_node_where_stock_stays_on_the_full_one() {
     t.metrics_server();
     let (history, model) = (t.history(), t.autoscale(Karpenter::default(), Pool { cpu: 2000, ..Pool::karpenter() }));
     let service = |name| t.worker(name).quick_service().cpu_between("50m", "1").set("burst-cpu", "900m");
-    service("stock").stock().deployment(1);
+    let stock = service("stock").stock().deployment(1).remove(0);
     let first = service("web").deployment(1).remove(0);
-    let load_until = |name: &str, what: &str, is_done: &dyn Fn(&[Pod]) -> bool| {
+    let scale_until = |name: &str, hot: &str, what: &str, is_done: &dyn Fn(&[Pod]) -> bool| {
         t.hpa(name, 1..=most, cpu_average(target));
-        let mut loaded = Vec::new();
+        let mut loaded = vec![hot.to_owned()];
         eventually(what, || {
             let pods = t.pods(&format!("app={name}"));
             for pod in pods.iter().filter(|pod| pod.is_ready()).map(Pod::name_any) {
@@ -93,7 +93,8 @@ fn a_hot_service_gets_a_node_where_stock_stays_on_the_full_one() {
         history.all().iter().any(|change| change.pod.labels()["app"] == name && is_unschedulable(&change.pod))
     };
 
-    load_until("stock", "the stock service has three replicas", &|pods| {
+    t.start_job(&stock, Job::spin(1));
+    scale_until("stock", &stock, "the stock service has three replicas", &|pods| {
         pods.iter().filter(|pod| pod.is_ready()).count() >= 3
     });
     assert!(!went_pending("stock") && model.machines().is_empty(), "{:?}", model.log());
@@ -101,7 +102,12 @@ fn a_hot_service_gets_a_node_where_stock_stays_on_the_full_one() {
     eventually("the stock pods are gone", || t.pods("app=stock").is_empty());
 
     t.wait_started_up(&first);
-    load_until("web", "a replica is on a new node", &|pods| pods.iter().any(|pod| model.has(pod.node())));
+    t.start_job(&first, Job::spin(1));
+    // The short form's low target lets the HPA add its two replicas before the burst starts, and small ones fit.
+    if count(true, false) {
+        wait_admitted_at(&t, "web", "900m");
+    }
+    scale_until("web", &first, "a replica is on a new node", &|pods| pods.iter().any(|pod| model.has(pod.node())));
     assert!(went_pending("web"));
     let peak = (t.pods("app=web").len(), model.nodes().len());
 
