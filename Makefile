@@ -40,7 +40,7 @@ sources = $(shell find . \( -name target -o -name .git \) -prune -o -type f \( $
 # Copies only a changed file, so that an unchanged image is not packed again.
 stage = mkdir -p $(dir $(2)) && { cmp -s $(1) $(2) || cp --remove-destination $(1) $(2); }
 stage_release = $(foreach dir,$(ROOT) target/release,$(call stage,target/$(TRIPLE)/$(1)/$(2),$(dir)/$(2));)
-# The flags reach the last crate alone, so its dependencies are the ones already built.
+# The flags reach the last crate alone, so only the dependencies whose features differ are built again.
 static_dev = cargo rustc -q --locked -p $(1) --bin $(2) -- $(STATIC) -C strip=symbols && $(call stage,target/debug/$(2),$(3)/$(2))
 # A cluster is removed after its owner has ended; each holds this lock until it is gone.
 with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
