@@ -2,8 +2,9 @@
 
 use crate::bursts::Burst;
 use crate::state::Context;
-use crate::tracked::{Containers, Drain, Managed};
+use crate::tracked::{Containers, Managed};
 use crate::{enforcer, notices};
+use idlefirst_core::drain::hearing::Hearing;
 use idlefirst_core::keys;
 use idlefirst_core::pod::{Pod, Strings};
 use idlefirst_core::policy::Policy;
@@ -18,7 +19,7 @@ pub struct Entry {
     pub gone: bool,
     pub containers: Containers,
     pub managed: Option<Box<Managed>>,
-    pub drain: Option<Box<Drain>>,
+    pub drain: Option<Box<Hearing>>,
     pub burst: Option<Box<Burst>>,
     pub outbox: Outbox,
     /// Wakes the calls that wait on this pod.

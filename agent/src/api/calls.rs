@@ -54,7 +54,7 @@ async fn confirm_deletion(agent: Arc<Agent>, namespace: String, name: String, ui
     match live_read(&agent, &namespace, &name, &uid).await {
         Ok(Some(pod)) => drop(agent.state().with(&uid, &agent, |entry, context| {
             if let Some(drain) = &mut entry.drain {
-                drain.undeleted = !pod.is_deleted();
+                drain.note_live_read(&pod);
             }
             entry.update(pod, context);
             entry.changed.send_replace(());

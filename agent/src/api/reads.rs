@@ -46,7 +46,7 @@ fn status(entry: &Entry) -> Option<PodStatus> {
         drain: entry
             .drain
             .as_ref()
-            .map(|drain| DrainStatus { since: drain.since, released: entry.containers.released() }),
+            .map(|drain| DrainStatus { since: drain.since(), released: entry.containers.released() }),
         problems,
         cpu_use_cores,
         cpu_demand_cores,

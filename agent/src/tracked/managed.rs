@@ -6,6 +6,7 @@ use crate::notices;
 use crate::pollers::Pollers;
 use crate::state::Context;
 use idlefirst_core::detail::Detail;
+use idlefirst_core::drain::hearing::Sight;
 use idlefirst_core::node::Node;
 use idlefirst_core::pod::{Pod, Strings};
 use idlefirst_core::policy::Policy;
@@ -175,14 +176,21 @@ impl Managed {
         }
     }
 
-    /// What a hook should hear, and whether every reading in it began at `since` or later.
-    pub fn activity_for_hook(&self, since: Moment) -> (Activity, bool) {
+    /// For a hook that asked at `since`. It reads the holds itself.
+    pub fn sight(&self, since: Moment) -> Sight {
         let mut readings = Readings { holds: None, ..self.readings.clone() };
         if self.gauge_unreachable {
             readings.set(Source::Gauge, Reading::Failed("it cannot be reached from the node".into()));
         }
+        let activity = readings.activity(&self.policy);
         let cpu_is_fresh = self.policy.cpu.is_none() || self.sampled_at > since;
-        (readings.activity(&self.policy), cpu_is_fresh && self.pollers.have_read_since(since))
+        if self.policy.cpu.is_none() && self.pollers.is_empty() {
+            Sight::Settled(activity)
+        } else if cpu_is_fresh && self.pollers.have_read_since(since) {
+            Sight::Fresh(activity)
+        } else {
+            Sight::Stale(activity)
+        }
     }
 
     /// The annotations, if they have changed, and whether that is more than an answer to another writer.

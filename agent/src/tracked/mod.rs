@@ -5,5 +5,4 @@ mod drain;
 mod managed;
 
 pub use containers::Containers;
-pub use drain::Drain;
 pub use managed::{Managed, Polled};
