@@ -1,26 +1,27 @@
 //! Admits the new pods of a bursting workload at the burst request, so that they wait for a node with room.
 //! A pod that has a node is its agent's to put back. One that never got a node is ours.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlefirst_core::burst::{Change, Part, Workload, quota_has_room, target};
+use idlefirst_core::burst::{Change, Part, Workload, quota_has_room, quota_left, target};
 use idlefirst_core::keys;
 use idlefirst_core::pod::Pod;
 use idlefirst_core::policy::{Policy, Setting};
-use idlefirst_core::quantity::{Millicores, Quantity};
+use idlefirst_core::quantity::Millicores;
 use idlefirst_k8s::client::timed;
 use idlefirst_k8s::events::{Event, Events, reference};
 use idlefirst_k8s::process::now;
 use idlefirst_k8s::slim::Slim;
-use k8s_openapi::api::core::v1::ResourceQuota;
+use k8s_openapi::api::core::v1::{ResourceQuota, ResourceQuotaStatus};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::NAME;
-use crate::cache::{Caches, Key, ManagedPod, Store};
+use crate::cache::{Caches, Key, ManagedPod, Store, within};
 
 const TICK: Duration = Duration::from_secs(2);
 const AFTER_FAILURE: Duration = Duration::from_secs(30);
@@ -45,16 +46,12 @@ impl Bursts {
             return Ok(());
         }
         let Ok(pod) = Pod::deserialize(&*object) else { return Ok(()) };
-        // A webhook may be called twice, and a pod that names its node would be rejected there rather than wait.
-        let is_open = pod.annotation(keys::BURST).is_none() && pod.spec.node_name.is_empty();
-        let is_bursting = is_open && Workload::of(&pod).is_some_and(|workload| self.is_bursting(namespace, workload));
+        let is_bursting = Workload::of_new(&pod).is_some_and(|workload| self.is_bursting(namespace, &workload));
         let raise = Policy::of(&pod).filter(|_| is_bursting).and_then(|policy| target(&pod, &policy)?.ok());
         let Some(raise) = raise.filter(|_| self.quotas.is_synced()) else { return Ok(()) };
         let quotas = self.quotas.read();
-        let mut own = quotas.range(first_of(namespace)..).take_while(|((of, _), _)| of == namespace);
-        if let Some(((_, quota), _)) =
-            own.find(|(_, left)| left.is_some_and(|left| !quota_has_room(&pod, &raise, left)))
-        {
+        let is_full = |left: &Option<Millicores>| left.is_some_and(|left| !quota_has_room(&pod, &raise, left));
+        if let Some((quota, _)) = within(&quotas, namespace).find(|(_, left)| is_full(left)) {
             return Err(format!(
                 "A new pod kept its own CPU request: ResourceQuota {quota} has no room for {}.",
                 raise.to
@@ -67,10 +64,8 @@ impl Bursts {
         Ok(())
     }
 
-    fn is_bursting(&self, namespace: &str, workload: Workload) -> bool {
-        let (pods, loaded) = (self.caches.pods.read(), Part::Loaded(workload));
-        let mut own = pods.range(first_of(namespace)..).take_while(|((of, _), _)| of == namespace);
-        own.any(|(_, pod)| pod.burst.as_deref() == Some(&loaded))
+    fn is_bursting(&self, namespace: &str, workload: &Workload) -> bool {
+        has_loaded_pod(&self.caches.pods.read(), namespace, workload)
     }
 
     pub async fn run(self: Arc<Self>, client: Client, events: Events) {
@@ -99,30 +94,23 @@ impl Bursts {
     }
 
     fn waiting_in_vain(&self) -> Vec<Key> {
-        let part = |(key, pod): (&Key, &ManagedPod)| match pod.burst.as_deref()? {
-            Part::Unscheduled { workload, gives_up_at } => Some((key.clone(), workload.clone(), *gives_up_at)),
-            Part::Loaded(_) => None,
+        let pods = self.caches.pods.read();
+        let waits_in_vain = |namespace: &str, part: &Part| {
+            part.waits_in_vain(|workload| has_loaded_pod(&pods, namespace, workload), now())
         };
-        let mut waiting: Vec<_> = self.caches.pods.read().iter().filter_map(part).collect();
-        waiting.retain(|((namespace, _), workload, gives_up_at)| {
-            now() >= *gives_up_at || !workload.clone().is_some_and(|workload| self.is_bursting(namespace, workload))
-        });
-        waiting.into_iter().map(|(key, ..)| key).collect()
+        let waiting =
+            pods.iter().filter(|(key, pod)| pod.burst.as_ref().is_some_and(|part| waits_in_vain(&key.0, part)));
+        waiting.map(|(key, _)| key.clone()).collect()
     }
 }
 
-fn first_of(namespace: &str) -> Key {
-    (namespace.into(), String::new())
+fn has_loaded_pod(pods: &BTreeMap<Key, ManagedPod>, namespace: &str, workload: &Workload) -> bool {
+    within(pods, namespace).any(|(_, pod)| matches!(pod.burst.as_deref(), Some(Part::Loaded(own)) if own == workload))
 }
 
 fn cpu_left(quota: &ResourceQuota) -> Option<Millicores> {
-    let status = quota.status.as_ref()?;
-    let left = |name: &str| {
-        let hard = Quantity::parse(&status.hard.as_ref()?.get(name)?.0)?.millicores();
-        let used = status.used.as_ref().and_then(|used| Quantity::parse(&used.get(name)?.0)).unwrap_or_default();
-        Some(Millicores(hard.0.saturating_sub(used.millicores().0)))
-    };
-    ["cpu", "requests.cpu"].into_iter().filter_map(left).min()
+    let ResourceQuotaStatus { hard, used } = quota.status.as_ref()?;
+    quota_left(|name| Some(&hard.as_ref()?.get(name)?.0), |name| Some(&used.as_ref()?.get(name)?.0))
 }
 
 /// Puts a pod's request back and removes the record, for as long as the pod `is_ours`. Gives the pod if it was resized.

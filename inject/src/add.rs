@@ -29,7 +29,7 @@ pub fn hook(
     kept: &[Value],
 ) -> Result<(), Error> {
     check::names_are_free(&pod["spec"])?;
-    let drain_timeout = policy.drain_timeout.min(options.max_drain_timeout);
+    let drain_timeout = options.drain_timeout(policy);
     for value in policy.written_out() {
         let capped = (value.setting == Setting::DrainTimeout).then(|| format_duration(drain_timeout));
         setting(pod, record, value.setting.name(), capped.as_deref().unwrap_or(&value.text));

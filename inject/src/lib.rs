@@ -56,6 +56,11 @@ impl<'a> Options<'a> {
             keep_parts: false,
         }
     }
+
+    /// What injection adds to the grace period of a pod with this policy.
+    pub fn drain_timeout(&self, policy: &Policy) -> Duration {
+        if policy.wants_hook { policy.drain_timeout.min(self.max_drain_timeout) } else { Duration::ZERO }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -63,6 +68,19 @@ pub struct Defaults {
     pub mode: Option<String>,
     /// Keys that do not start with `keys::SETTING_PREFIX` are ignored.
     pub annotations: Strings,
+}
+
+impl Defaults {
+    /// Of a Namespace object.
+    pub fn of(namespace: &Value) -> Self {
+        let metadata = &namespace["metadata"];
+        let annotations = metadata["annotations"].as_object().into_iter().flatten();
+        let settings = annotations.filter(|(key, _)| key.starts_with(keys::SETTING_PREFIX));
+        Self {
+            mode: metadata["labels"][keys::MODE].as_str().map(str::to_owned),
+            annotations: settings.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

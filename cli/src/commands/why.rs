@@ -66,7 +66,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         if matches!(presence, Presence::Absent) && agents_detail(&pod).is_none() {
             bail!(NOT_INSTALLED);
         }
-        let defaults = defaults.ok().map(|namespace| crate::doctor::defaults_of(&namespace).annotations);
+        let defaults = defaults.ok().map(|namespace| idlefirst_inject::Defaults::of(&namespace).annotations);
         let evidence = Evidence {
             whole: &whole,
             pod: &pod,

@@ -17,8 +17,8 @@ use serde::Serialize;
 
 use crate::output::safe;
 pub use gather::gather;
+pub use scene::Scene;
 use scene::{Managed, Workload};
-pub use scene::{Scene, defaults_of};
 pub use settings::{CPU_ONLY_MEND, is_watched_by_cpu_alone};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]

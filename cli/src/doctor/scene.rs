@@ -84,14 +84,6 @@ pub(super) fn entries(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
     value.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value))
 }
 
-pub fn defaults_of(namespace: &Value) -> Defaults {
-    let metadata = &namespace["metadata"];
-    Defaults {
-        mode: metadata["labels"][keys::MODE].as_str().map(str::to_owned),
-        annotations: entries(&metadata["annotations"]).map(|(key, value)| (key.into(), text(value).into())).collect(),
-    }
-}
-
 impl Scene {
     /// `namespace` is for an object that names none. Kinds that no check reads are dropped.
     pub fn add(&mut self, group: &str, kind: &str, object: Value, namespace: &str, file: Option<&str>) {
@@ -105,7 +97,7 @@ impl Scene {
         // A custom kind, such as an Argo Rollout, keeps its template where a Deployment does.
         let has_template = object["spec"]["template"]["spec"]["containers"].is_array();
         match (group, kind, pod_path(group, kind).or(pod_path("apps", "Deployment").filter(|_| has_template))) {
-            ("", "Namespace", _) => drop(self.namespaces.insert(name, defaults_of(&object))),
+            ("", "Namespace", _) => drop(self.namespaces.insert(name, Defaults::of(&object))),
             ("", "ResourceQuota", _) => self.quotas.push(Placed { namespace, object }),
             ("autoscaling", "HorizontalPodAutoscaler", _) => self.autoscalers.push(Placed { namespace, object }),
             ("karpenter.sh", "NodePool", _) => self.node_pools.push(object),
@@ -220,7 +212,7 @@ impl Workload {
             return Ok(None);
         };
         Ok(Some(Managed {
-            drain: if policy.wants_hook { policy.drain_timeout.min(options.max_drain_timeout) } else { Duration::ZERO },
+            drain: options.drain_timeout(&policy),
             grace: running.spec.termination_grace_period_seconds.map_or(DEFAULT_GRACE, Duration::from_secs),
             pod: parse_pod(self.template())?,
             notes: injection.notes,

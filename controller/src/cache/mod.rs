@@ -14,11 +14,11 @@ use idlefirst_inject::Defaults;
 use idlefirst_k8s::slim::Slim;
 use k8s_openapi::api::core::v1::{LimitRange, Namespace};
 use kube::runtime::watcher::Config;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client};
 use serde_json::{Value, json};
 
 use crate::custom_metrics::Located;
-pub use store::{Key, Store};
+pub use store::{Key, Store, within};
 
 /// A page is parsed whole, so its size sets the controller's peak memory.
 const PODS_PER_PAGE: u32 = 250;
@@ -86,14 +86,10 @@ impl Caches {
     }
 
     pub fn limit_ranges(&self, namespace: &str) -> Vec<Value> {
-        let ranges = self.limit_ranges.read();
-        let own = ranges.range((namespace.to_owned(), String::new())..).take_while(|((of, _), _)| of == namespace);
-        own.flat_map(|(_, limits)| limits).cloned().collect()
+        within(&self.limit_ranges.read(), namespace).flat_map(|(_, limits)| limits).cloned().collect()
     }
 }
 
 pub fn defaults_of(namespace: &Namespace) -> Arc<Defaults> {
-    let settings = namespace.annotations().iter().filter(|(key, _)| key.starts_with(keys::SETTING_PREFIX));
-    let annotations = settings.map(|(key, value)| (key.clone(), value.clone())).collect();
-    Arc::new(Defaults { mode: namespace.labels().get(keys::MODE).cloned(), annotations })
+    Arc::new(Defaults::of(&json!(namespace)))
 }

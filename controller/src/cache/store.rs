@@ -14,6 +14,12 @@ use serde::de::DeserializeOwned;
 /// A namespace, empty for a cluster-wide object, and a name.
 pub type Key = (String, String);
 
+/// The names and values of one namespace.
+pub fn within<'a, V>(entries: &'a BTreeMap<Key, V>, namespace: &'a str) -> impl Iterator<Item = (&'a str, &'a V)> {
+    let from = entries.range((namespace.to_owned(), String::new())..);
+    from.map_while(move |((of, name), value)| (of == namespace).then_some((name.as_str(), value)))
+}
+
 pub struct Store<V> {
     entries: RwLock<BTreeMap<Key, V>>,
     synced: AtomicBool,

@@ -8,7 +8,7 @@ mod workload;
 
 pub use keeper::{Failure, Keeper, Rules, Situation, Step};
 pub use target::{Refusal, target};
-pub use workload::{Part, Scaler, Workload, quota_has_room, targets_cpu_utilization};
+pub use workload::{Part, Scaler, Workload, quota_has_room, quota_left, targets_cpu_utilization};
 
 use crate::keys;
 use crate::pod::{Amounts, Container, Pod};

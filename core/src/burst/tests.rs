@@ -287,6 +287,40 @@ fn only_an_hpa_on_this_workloads_cpu_utilization_is_misled() {
 }
 
 #[test]
+fn a_new_pod_joins_a_burst_once_and_only_if_it_can_wait_for_a_node() {
+    let mut pod = pod_with(json!({}));
+    assert_eq!(Workload::of_new(&pod), None);
+    pod.spec.node_name.clear();
+    assert!(Workload::of_new(&pod).is_some());
+    assert_eq!(Workload::of_new(&raised(pod, false)), None);
+}
+
+#[test]
+fn an_unscheduled_pod_waits_while_its_workload_bursts_and_fifteen_minutes_at_most() {
+    let mut pod = raised(pod_with(json!({})), true);
+    let in_vain = |pod: &Pod, bursting, second| Part::of(pod).unwrap().waits_in_vain(|_| bursting, at(second));
+    assert!(!in_vain(&pod, false, 9999));
+    pod.spec.node_name.clear();
+    for (bursting, second, expected) in [(true, 899, false), (true, 900, true), (false, 1, true)] {
+        assert_eq!(in_vain(&pod, bursting, second), expected, "{bursting} {second}");
+    }
+    pod.metadata.owner_references.clear();
+    assert!(in_vain(&pod, true, 1));
+}
+
+#[test]
+fn a_quota_has_left_the_least_of_its_two_names_for_cpu_requests() {
+    for (hard, used, left) in [
+        (json!({"cpu": "2"}), json!({}), Some(2000)),
+        (json!({"cpu": "2", "requests.cpu": "1"}), json!({"cpu": "250m", "requests.cpu": "250m"}), Some(750)),
+        (json!({"requests.cpu": "1"}), json!({"requests.cpu": "3"}), Some(0)),
+        (json!({"limits.cpu": "1"}), json!({"cpu": "1"}), None),
+    ] {
+        assert_eq!(quota_left(|name| hard[name].as_str(), |name| used[name].as_str()), left.map(Millicores), "{hard}");
+    }
+}
+
+#[test]
 fn a_quota_counts_sidecars_beside_the_raised_container() {
     let mut pod = pod_with(json!({}));
     let init = |cpu: &str, restart: Value| json!({"restartPolicy": restart, "resources": {"requests": {"cpu": cpu}}});

@@ -1,6 +1,7 @@
 //! A burst as its whole workload sees it: siblings, HPAs and quotas.
 
 use super::Record;
+use crate::keys;
 use crate::pod::{Container, PendingResize, Pod};
 use crate::quantity::{Millicores, Quantity};
 use crate::time::Moment;
@@ -26,6 +27,12 @@ impl Workload {
         let (kind, name) = pod.workload();
         Some(Self { kind: kind.into(), name: name.into() })
     }
+
+    /// The workload whose burst a pod may join at its admission. A webhook may be called twice, and a pod that names
+    /// its node would be rejected there rather than wait.
+    pub fn of_new(pod: &Pod) -> Option<Self> {
+        Self::of(pod).filter(|_| pod.annotation(keys::BURST).is_none() && pod.spec.node_name.is_empty())
+    }
 }
 
 /// The part that a raised pod has in its workload's burst.
@@ -46,6 +53,16 @@ impl Part {
         }
         let stands = Record::in_force(pod).is_some() && pod.status.pending_resize != Some(PendingResize::Infeasible);
         Workload::of(pod).filter(|_| record.loaded && stands).map(Self::Loaded)
+    }
+
+    /// Whether it should have its own request again, since no node came in time or the burst is over.
+    pub fn waits_in_vain(&self, is_bursting: impl FnOnce(&Workload) -> bool, now: Moment) -> bool {
+        match self {
+            Self::Loaded(_) => false,
+            Self::Unscheduled { workload, gives_up_at } => {
+                now >= *gives_up_at || !workload.as_ref().is_some_and(is_bursting)
+            }
+        }
     }
 }
 
@@ -73,6 +90,18 @@ pub fn targets_cpu_utilization(metrics: &[Value], container: &str) -> bool {
     let is_containers = |source: &Value| is_it(source) && source["container"] == container;
     metrics.is_empty()
         || metrics.iter().any(|metric| is_it(&metric["resource"]) || is_containers(&metric["containerResource"]))
+}
+
+/// The CPU requests that a ResourceQuota has left, given its status's `hard` and `used` by name. None if it limits none.
+pub fn quota_left<'a>(
+    hard: impl Fn(&str) -> Option<&'a str>,
+    used: impl Fn(&str) -> Option<&'a str>,
+) -> Option<Millicores> {
+    let left = |name| {
+        let used = used(name).and_then(Quantity::parse).unwrap_or_default().millicores();
+        Some(Millicores(Quantity::parse(hard(name)?)?.millicores().0.saturating_sub(used.0)))
+    };
+    ["cpu", "requests.cpu"].into_iter().filter_map(left).min()
 }
 
 /// Whether a new pod fits in what is `left` of a quota's CPU requests, once raised. If not, raising it would turn a
