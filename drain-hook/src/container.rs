@@ -42,7 +42,7 @@ pub fn has_gone(target: StopTarget) -> bool {
         .is_ok_and(|found| found.iter().all(|process| process.start_ticks != target.start_ticks))
 }
 
-/// Reads the gauge at the first of the pod's addresses that takes a connection.
+/// Reads the gauge at the first of the pod's addresses that answers.
 pub async fn read_gauge(settings: &Settings, gauge: &Gauge) -> Reading {
     let mut first_refusal = None;
     for address in settings.own_addresses() {

@@ -27,6 +27,8 @@ pub enum GaugeError {
     Http(#[from] HttpError),
     #[error("the gauge's path is not valid in a URL")]
     BadPath,
+    #[error("the connection closed with no reply, as a mesh's strict mutual TLS would close it")]
+    HungUp,
     #[error("no complete reply in time")]
     TimedOut,
     #[error("the reply is a redirect, which is not followed; name the final path")]
@@ -54,9 +56,9 @@ pub enum GaugeError {
 }
 
 impl GaugeError {
-    /// Whether no connection could be made, so that reading from inside the pod may still work.
+    /// Whether the server may never have been reached, so that reading from inside the pod may still work.
     pub fn is_unreachable(&self) -> bool {
-        matches!(self, Self::Http(HttpError::Connect(_)))
+        matches!(self, Self::Http(HttpError::Connect(_)) | Self::HungUp)
     }
 }
 
@@ -78,7 +80,10 @@ async fn fetch(mut connection: Connection, gauge: &Gauge) -> Result<f64, GaugeEr
         .header(CONNECTION, "close")
         .body(Full::default())
         .map_err(|_| GaugeError::BadPath)?;
-    let response = connection.send(request).await?;
+    let response = match connection.send(request).await {
+        Err(HttpError::Closed) => return Err(GaugeError::HungUp),
+        response => response?,
+    };
     match response.status() {
         status if status.is_redirection() => return Err(GaugeError::Redirected),
         status if !status.is_success() => return Err(GaugeError::Status(status.as_u16())),

@@ -92,3 +92,29 @@ fn a_container_that_failed_its_probe_takes_holds_again_in_its_next_life() {
     t.wait_state(&pod, "busy");
     assert_eq!(t.jobs_cut(), 0);
 }
+
+#[test]
+fn a_gauge_that_the_node_cannot_read_is_read_from_inside_the_pod() {
+    let t = Test::shared();
+    // The workers take no hold, so only the gauge shows their jobs.
+    let relayed = ["refused", "dropped"].map(|outsiders| {
+        t.worker(outsiders).gauge().set("holds", "true").arg(&format!("--outsiders={outsiders}")).pod()
+    });
+    let no_sidecar = t.worker("no-sidecar").gauge().arg("--outsiders=dropped").pod();
+    let stock = t.worker("stock").stock().pod();
+    t.wait_state(&no_sidecar, "unknown");
+    for pod in &relayed {
+        t.wait_state(pod, "idle");
+        t.start_job(pod, Job::sleep());
+        t.wait_pod(pod, "is protected", |pod| pod.is_protected());
+    }
+    [&no_sidecar, &stock].into_iter().for_each(|pod| _ = t.start_job(pod, Job::sleep()));
+
+    let hooked = [&relayed[0], &relayed[1], &no_sidecar];
+    hooked.into_iter().chain([&stock]).for_each(|pod| t.delete(pod));
+    t.wait_gone(&stock);
+    holds_for(secs(5), "the jobs run on", || hooked.iter().all(|pod| t.is_working(pod)));
+    hooked.iter().for_each(|pod| t.end_jobs(pod));
+    hooked.iter().for_each(|pod| t.wait_gone(pod));
+    assert_eq!(t.workers_cut(), [stock]);
+}

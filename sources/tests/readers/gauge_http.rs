@@ -62,7 +62,6 @@ async fn each_kind_of_reply_gives_its_count_or_reason() {
         ("HTTP/1.1 200 OK\r\nContent-Length: 16777217\r\n\r\n", Err(GaugeError::TooLarge)),
         ("-ERR unknown command\r\n", Err(GaugeError::Http(HttpError::NotHttp))),
         (&format!("HTTP/1.1 200 OK\r\nX: {}", "x".repeat(200_000)), Err(GaugeError::Http(HttpError::NotHttp))),
-        ("", closed),
     ] {
         let read = read_reply(reply.into()).await;
         assert_eq!(read, answer, "{reply:.80}");
@@ -93,6 +92,15 @@ async fn a_closed_port_is_unreachable() {
     let error = gauge::read(LOOPBACK, &jobs_at(bound.local_addr().unwrap().port()), PATIENT).await.unwrap_err();
     assert!(error.is_unreachable(), "{error}");
     assert_eq!(error.to_string(), "cannot connect: connection refused");
+}
+
+#[tokio::test]
+async fn a_port_that_hangs_up_before_or_after_the_request_is_unreachable() {
+    let listener = TcpListener::bind((LOOPBACK, 0)).await.unwrap();
+    let gauge = jobs_at(listener.local_addr().unwrap().port());
+    let (unread, ()) = tokio::join!(gauge::read(LOOPBACK, &gauge, PATIENT), async { drop(listener.accept().await) });
+    assert_eq!([unread, read_reply(String::new()).await], [Err(GaugeError::HungUp); 2]);
+    assert!(GaugeError::HungUp.is_unreachable());
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 pub mod book;
 pub mod client;
+pub mod door;
 pub mod job;
 pub mod ledger;
 pub mod routes;

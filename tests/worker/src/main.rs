@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use idlefirst_test_worker::worker::{Options, Worker, listen};
+use idlefirst_test_worker::door::{Door, Outsiders};
+use idlefirst_test_worker::worker::{Options, Worker};
 use idlefirst_test_worker::{WORKER_PORT, job, ledger};
 
 /// Runs jobs from a ledger's queue
@@ -35,7 +36,9 @@ async fn main() -> Result<()> {
         Some(Instead::Once) => worker.run_one().await,
         Some(Instead::Note { text }) => worker.note(&text).await,
         Some(Instead::Spin { millis }) => job::spin(Duration::from_millis(millis)),
-        Some(Instead::Ledger) => axum::serve(listen(WORKER_PORT).await?, ledger::router(Default::default())).await?,
+        Some(Instead::Ledger) => {
+            axum::serve(Door::open(WORKER_PORT, Outsiders::Served).await?, ledger::router(Default::default())).await?
+        }
     }
     Ok(())
 }

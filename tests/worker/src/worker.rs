@@ -1,6 +1,6 @@
 //! Takes jobs from the ledger and runs them, and reacts to signals as real workers do.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::exit;
 use std::sync::Arc;
@@ -10,12 +10,12 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use futures::FutureExt;
 use nix::sys::signal::Signal;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::client::request;
+use crate::door::{Door, Outsiders};
 use crate::job::Job;
 use crate::{WORKER_PORT, routes};
 
@@ -35,6 +35,8 @@ pub struct Options {
     name: Option<String>,
     #[arg(long, default_value_t = WORKER_PORT)]
     port: u16,
+    #[arg(long, value_enum, default_value = "served")]
+    outsiders: Outsiders,
     /// Jobs at once; 0 takes none
     #[arg(long, default_value_t = 1)]
     slots: usize,
@@ -68,14 +70,6 @@ pub struct Worker {
     pub status: watch::Sender<Status>,
 }
 
-/// On IPv4 and IPv6, where the pod has both.
-pub async fn listen(port: u16) -> std::io::Result<TcpListener> {
-    TcpListener::bind(
-        &[(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()][..] as &[SocketAddr],
-    )
-    .await
-}
-
 impl Worker {
     pub fn new(options: Options) -> Arc<Self> {
         Arc::new(Self { options, status: watch::Sender::default() })
@@ -93,7 +87,7 @@ impl Worker {
                 }
             });
         }
-        let listener = listen(self.options.port).await?;
+        let listener = Door::open(self.options.port, self.options.outsiders).await?;
         self.note("up").await;
         for slot in 0..self.options.slots {
             tokio::spawn(self.clone().fill_slot(slot));
