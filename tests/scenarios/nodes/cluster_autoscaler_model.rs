@@ -17,12 +17,18 @@ fn a_scale_down_waits_for_the_jobs_and_then_takes_the_node() {
         side.make_room();
         if side.is_managed() {
             assert!(t.pod(&pods[0]).annotation(DETAIL).unwrap().contains(r#""autoscaled":true"#));
-            t.end_jobs(&pods[0]);
+            // Set by hand, this leaves the first job to the eviction guard.
+            t.kubectl(&["annotate", "--overwrite", "pod", &pods[0], &format!("{SAFE_TO_EVICT}=true")]);
             // This one outlasts the capped grace, and still blocks the node while it drains.
             t.delete(&pods[1]);
             let watch = ClusterAutoscaler::UNNEEDED * 2;
             holds_for(watch, "the node is held", || !side.is_tainted(&node) && t.is_working(&pods[1]));
             t.end_jobs(&pods[1]);
+            for step in [format!("evicting {}: 429", pods[0]), format!("{node}: kept, since an eviction was refused")] {
+                eventually(&step, || side.model.log().iter().any(|line| line.contains(&step)));
+            }
+            assert!(t.is_working(&pods[0]) && !t.pod(&pods[0]).is_terminating());
+            t.end_jobs(&pods[0]);
         }
         side.model.wait_removed(&node);
         let log = side.model.log();
