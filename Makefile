@@ -33,6 +33,9 @@ PACK := cargo run -q --locked -p idlefirst-image --
 BUILD_WITH_TESTS := cargo build -q --locked --workspace --test scenarios
 IMAGE_FILES := $(ROOT)/idlefirst-agent+cap_kill $(ROOT)/idlefirst-controller $(ROOT)/drain-hook
 SCENARIOS := cargo test --locked --workspace --test scenarios --
+# These make a cgroup. With a cluster of your own, the tests do not ask for root.
+ROOT_UNIT_TESTS := $(if $(IDLEFIRST_TEST_KUBECONFIG),@echo 'NOT RUN: the unit tests that need root',\
+	cargo test --locked --workspace --test readers -- --ignored)
 VERSION = $(shell deploy/dist.sh version)
 PLATFORM = linux_$(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
 sources = $(shell find . \( -name target -o -name .git \) -prune -o -type f \( $(1) \) -print)
@@ -99,6 +102,7 @@ test: PROFILE = dev
 test: can-run-cluster ## Lint, unit tests, then the scenarios on a local cluster
 	@mkdir -p target; status=0; $(MAKE) check-hook >target/hook-build.log 2>&1 & \
 	  $(MAKE) lint test-unit || status=$$?; wait $$! || status=$$?; cat target/hook-build.log; exit $$status
+	$(ROOT_UNIT_TESTS)
 	@$(MAKE) scenarios PROFILE=$(PROFILE)
 
 test-unit: ## The tests that need only cargo
