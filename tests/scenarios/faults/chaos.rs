@@ -1,6 +1,7 @@
 //! Seeded scale-downs, rollouts, node drains and faults on a queue that never empties, beside a stock control.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
@@ -140,8 +141,27 @@ fn lull(t: &Test) {
     });
 }
 
-/// For each pod that has gone, by UID: its name, how long it was terminating, and how long that was allowed.
-fn terminations(history: &History) -> Vec<(String, Duration, Duration)> {
+#[derive(Debug)]
+struct Termination {
+    pod: String,
+    since: SystemTime,
+    took: Duration,
+    allowed: Duration,
+}
+
+impl Termination {
+    /// A short grace is meant to be used up.
+    fn lasted_until_its_deadline(&self) -> bool {
+        self.took > self.allowed && self.allowed > secs(60)
+    }
+
+    fn overlaps(&self, span: &Range<SystemTime>) -> bool {
+        span.start < self.since + self.took && self.since < span.end
+    }
+}
+
+/// One for each pod that has gone, by UID.
+fn terminations(history: &History) -> Vec<Termination> {
     let mut deleted = BTreeMap::new();
     let mut ended = Vec::new();
     for change in history.all() {
@@ -149,7 +169,8 @@ fn terminations(history: &History) -> Vec<(String, Duration, Duration)> {
         if change.pod.is_terminating() || change.gone {
             let (since, allowed) = *deleted.entry(change.pod.uid()).or_insert((change.at, grace));
             if change.gone {
-                ended.push((change.pod.name_any(), change.at.duration_since(since).unwrap_or_default(), allowed));
+                let took = change.at.duration_since(since).unwrap_or_default();
+                ended.push(Termination { pod: change.pod.name_any(), since, took, allowed });
             }
         }
     }
@@ -175,15 +196,17 @@ fn chaos_cuts_no_job_that_the_promises_cover() {
     let history = t.history();
     let is_stock = |pod: &str| pod.starts_with(STOCK);
     let jobs = |stock| t.book().runs.iter().filter(|run| is_stock(run.pod()) == stock).count();
-    let ends = |stock| terminations(&history).iter().filter(|(pod, ..)| is_stock(pod) == stock).count();
+    let ends = |stock| terminations(&history).iter().filter(|end| is_stock(&end.pod) == stock).count();
     deploy(&t, count(1, 3));
 
-    let (mut struck, mut memory) = (Vec::new(), Vec::new());
+    let (mut struck, mut memory, mut mishaps) = (Vec::new(), Vec::new(), Vec::new());
     for (number, step) in (1..).zip(plan(seed.0)) {
         assert!(number <= most_steps, "the counts were not reached");
         println!("{number}: {step:?}");
         t.endless_queue(Some(Job::sleep().lasting(secs(5))));
+        let began = SystemTime::now();
         struck.extend(play(&t, &step));
+        mishaps.push((step.mishap, began..SystemTime::now()));
         memory.push(t.process(NODES[0], "/idlefirst-agent").anonymous_mb());
         if number >= mishaps_wanted && jobs(false) >= jobs_wanted && ends(false) >= ends_wanted && ends(true) > 0 {
             break;
@@ -202,8 +225,12 @@ fn chaos_cuts_no_job_that_the_promises_cover() {
         cut.iter().position(is_its_job).map(|index| cut.remove(index));
     }
     let ended = terminations(&history);
-    let at_deadline =
-        ended.iter().filter(|(pod, took, allowed)| took > allowed && *allowed > secs(60) && !is_stock(pod));
+    let at_deadline: Vec<_> =
+        ended.iter().filter(|end| end.lasted_until_its_deadline() && !is_stock(&end.pod)).collect();
+    for end in &at_deadline {
+        let met: Vec<_> = mishaps.iter().filter(|(_, span)| end.overlaps(span)).map(|(mishap, _)| mishap).collect();
+        announce(&format!("{} stayed {:.0?} of its {:?}, and met {met:?}", end.pod, end.took, end.allowed));
+    }
     // From the end of the first third, when the allocator has met every kind of work.
     let (settled, last) = (memory[memory.len() / 3], memory[memory.len() - 1]);
     announce(&format!(
@@ -213,7 +240,7 @@ fn chaos_cuts_no_job_that_the_promises_cover() {
         memory.len(),
         jobs(false),
         ends(false),
-        at_deadline.count(),
+        at_deadline.len(),
         cut.len(),
         all_cut - cut.len(),
         struck.len(),
@@ -223,7 +250,7 @@ fn chaos_cuts_no_job_that_the_promises_cover() {
     ));
     assert!(cut.is_empty(), "{cut:#?}");
     assert!(!stock_cut.is_empty(), "the control shows the loss");
-    let late: Vec<_> = ended.iter().filter(|(_, took, allowed)| *took > *allowed + REPORTING).collect();
+    let late: Vec<_> = ended.iter().filter(|end| end.took > end.allowed + REPORTING).collect();
     assert!(late.is_empty(), "{late:?}");
     assert!(count(true, last - settled <= MEMORY_GROWTH_MB), "{memory:?}");
 }
