@@ -3,12 +3,14 @@ PROFILE ?= release
 # Runs only the scenarios, or the benchmarks, whose names contain one of these words.
 ONLY ?=
 # Most scenarios wait, so many run at once; the harness bounds their load.
-THREADS ?= 16
+THREADS ?= 24
 TRIPLE ?= $(shell rustc --print host-tuple)
 # The image that the files of `make dist` name.
 IMAGE ?= idlefirst
 HOOK_MAX_BYTES := 3000000
 OLDEST_KUBERNETES := 1.31.4
+# The commit of the last release, which a scenario upgrades from.
+RELEASED := f93d993
 # What runs on other kinds of cluster.
 MAIN_SCENARIOS := drain:: a_scale_down_takes stock_kubernetes job_protection:: a_pod_that_ignores_term agent_api:: \
 	a_job_that_is_a_sleeping_child a_silent_connection a_worker_behind_a_shell the_last_message the_label_alone \
@@ -24,18 +26,21 @@ export CARGO_TARGET_DIR := $(CURDIR)/target
 CLUSTER := tests/cluster/cluster
 ROOT := target/image/root
 PROGRAMS := $(ROOT)/idlefirst-agent $(ROOT)/idlefirst-controller $(ROOT)/drain-hook
+RELEASED_BUILT := target/released/$(RELEASED).built
+BASELINES := bare-watcher fixed-webhook
 DAEMONS := -p idlefirst-agent -p idlefirst-controller
-STATIC := -C target-feature=+crt-static
 # The explicit target keeps the static flag away from procedural macros.
-STATIC_BUILD = RUSTFLAGS='$(STATIC)' cargo build --locked --target $(TRIPLE)
-PACK := cargo run -q --locked -p idlefirst-image --
-# Selects the features that `cargo test --workspace` does, so the dependencies are built once.
-BUILD_WITH_TESTS := cargo build -q --locked --workspace --test scenarios
+STATIC_BUILD = RUSTFLAGS='-C target-feature=+crt-static' cargo build --locked --target $(TRIPLE)
+DEV_CARGO := RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/tests/link-statically.sh cargo
+# `--examples` selects the features that `cargo test` does, so the dependencies are built once.
+DEV_BUILD := $(DEV_CARGO) build -q --locked --workspace --examples
+PACK := target/debug/pack-image
 IMAGE_FILES := $(ROOT)/idlefirst-agent+cap_kill $(ROOT)/idlefirst-controller $(ROOT)/drain-hook
-SCENARIOS := cargo test --locked --workspace --test scenarios --
+# With many clusters on a few cores, a Go program's second thread only spins. The benchmarks leave the cluster untuned.
+SCENARIOS := GOMAXPROCS=1 $(DEV_CARGO) test --locked --workspace --test scenarios --
 # These make a cgroup. With a cluster of your own, the tests do not ask for root.
 ROOT_UNIT_TESTS := $(if $(IDLEFIRST_TEST_KUBECONFIG),@echo 'NOT RUN: the unit tests that need root',\
-	cargo test --locked --workspace --test readers -- --ignored)
+	$(DEV_CARGO) test --locked --workspace --test readers -- --ignored)
 VERSION = $(shell deploy/dist.sh version)
 PLATFORM = linux_$(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
 sources = $(shell find . \( -name target -o -name .git \) -prune -o -type f \( $(1) \) -print)
@@ -43,13 +48,12 @@ sources = $(shell find . \( -name target -o -name .git \) -prune -o -type f \( $
 # Copies only a changed file, so that an unchanged image is not packed again.
 stage = mkdir -p $(dir $(2)) && { cmp -s $(1) $(2) || cp --remove-destination $(1) $(2); }
 stage_release = $(foreach dir,$(ROOT) target/release,$(call stage,target/$(TRIPLE)/$(1)/$(2),$(dir)/$(2));)
-# The flags reach the last crate alone, so only the dependencies whose features differ are built again.
-static_dev = cargo rustc -q --locked -p $(1) --bin $(2) -- $(STATIC) -C strip=symbols && $(call stage,target/debug/$(2),$(3)/$(2))
+stage_dev = $(call stage,target/debug/$(1),$(2)/$(1))
 # A cluster is removed after its owner has ended; each holds this lock until it is gone.
 with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
 
 .PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak bench demo \
-	dist test-dist test-vm test-variants cluster-down can-run-cluster test-images bare-watcher-dev bare-watcher-release FORCE
+	dist test-dist test-vm test-variants cluster-down can-run-cluster test-images test-build test-workers baselines-dev baselines-release FORCE
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -58,7 +62,7 @@ image: target/image/idlefirst.tar ## Build target/image/idlefirst.tar and the pr
 ifeq ($(PROFILE),release)
 	cargo build --locked --release -p idlefirst-cli
 else
-	@cargo build -q --locked -p idlefirst-cli
+	@$(DEV_BUILD) --bin kubectl-idlefirst
 endif
 
 programs: programs-$(PROFILE) hook
@@ -74,19 +78,33 @@ programs-release:
 	@$(call stage_release,release,idlefirst-controller)
 
 programs-dev:
-	@$(call static_dev,idlefirst-agent,idlefirst-agent,$(ROOT))
-	@$(call static_dev,idlefirst-controller,idlefirst-controller,$(ROOT))
+	@$(DEV_BUILD) --bin idlefirst-agent --bin idlefirst-controller
+	@$(call stage_dev,idlefirst-agent,$(ROOT))
+	@$(call stage_dev,idlefirst-controller,$(ROOT))
 
 $(PROGRAMS): programs ;
 
-target/image/idlefirst.tar: $(PROGRAMS) $(wildcard deploy/image/src/*)
+$(PACK): FORCE
+	@$(DEV_BUILD) --bin pack-image
+
+target/image/idlefirst.tar: $(PROGRAMS) $(wildcard deploy/image/src/*) | $(PACK)
 	$(PACK) $@ idlefirst:dev $(IMAGE_FILES)
 
 target/image/worker: FORCE
-	@$(call static_dev,idlefirst-test-worker,worker,target/image)
+	@$(DEV_BUILD) --bin worker
+	@$(call stage_dev,worker,target/image)
 
-target/image/worker.tar: target/image/worker
+target/image/worker.tar: target/image/worker | $(PACK)
 	$(PACK) $@ idlefirst-worker:test $<
+
+# It shares this build's dependencies. Its own crates differ in `debug`, so that neither build replaces the other's.
+$(RELEASED_BUILT): | $(PACK)
+	@git cat-file -e $(RELEASED) || { echo "The upgrade test needs the commit $(RELEASED): git fetch --unshallow" >&2; exit 1; }
+	rm -rf $(@D) && mkdir -p $(@D) && git archive $(RELEASED) | tar -x --touch -C $(@D)
+	cd $(@D) && CARGO_TARGET_DIR=target CARGO_BUILD_BUILD_DIR=$(CURDIR)/target $(DEV_BUILD) --config profile.dev.debug=false \
+	  --bin idlefirst-agent --bin idlefirst-controller --bin drain-hook --bin kubectl-idlefirst
+	$(PACK) $(@D)/idlefirst-released.tar idlefirst:released $(IMAGE_FILES:$(ROOT)/%=$(@D)/target/debug/%)
+	@touch $@
 
 can-run-cluster:
 ifndef IDLEFIRST_TEST_KUBECONFIG
@@ -95,23 +113,36 @@ endif
 	@$(CLUSTER) tools >/dev/null
 
 test-images: can-run-cluster target/image/idlefirst.tar target/image/worker.tar
-	@$(BUILD_WITH_TESTS) --bin kubectl-idlefirst
+	@$(DEV_BUILD) --bin kubectl-idlefirst
 
-# The hook builds beside the checks, since each often leaves a core idle.
+# The hook and the real workers take what the checks leave of the cores.
 test: PROFILE = dev
 test: can-run-cluster ## Lint, unit tests, then the scenarios on a local cluster
-	@mkdir -p target; status=0; $(MAKE) check-hook >target/hook-build.log 2>&1 & \
-	  $(MAKE) lint test-unit || status=$$?; wait $$! || status=$$?; cat target/hook-build.log; exit $$status
+	@mkdir -p target; status=0; nice $(MAKE) test-workers check-hook >target/background.log 2>&1 & \
+	  $(MAKE) lint test-build $(RELEASED_BUILT) test-unit || status=$$?; \
+	  wait $$! || status=$$?; cat target/background.log; exit $$status
 	$(ROOT_UNIT_TESTS)
 	@$(MAKE) scenarios PROFILE=$(PROFILE)
 
-test-unit: ## The tests that need only cargo
-	cargo test --locked --workspace
+# All at once, which keeps every core busy.
+test-build:
+	$(DEV_BUILD) --bins --tests
+	$(DEV_BUILD) --test scenarios
 
-lint: ## Format, clippy, shellcheck, actionlint, helm lint, ruff and mypy
+# A scenario would install what it lacks, but would keep others waiting meanwhile.
+test-workers:
+ifndef IDLEFIRST_TEST_KUBECONFIG
+	@tests/workers/install.sh >/dev/null
+endif
+
+test-unit: ## The tests that need only cargo
+	$(DEV_CARGO) test --locked --workspace
+
+lint: ## Format, clippy, import circles, shellcheck, actionlint, helm lint, ruff and mypy
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --workspace --test scenarios -- -D warnings
+	"$$($(CLUSTER) tools python)/python" tests/layout.py
 	"$$($(CLUSTER) tools lint)/shellcheck" -x -a .ci/run $(CLUSTER) $(filter-out ./tests/cluster/%,$(call sources,-name '*.sh'))
 	PATH=$$($(CLUSTER) tools lint):$$PATH actionlint .github/workflows/*
 	helm=$$($(CLUSTER) tools)/helm; for values in deploy/chart/ci/*.yaml; do $$helm lint --quiet --strict deploy/chart -f $$values; done
@@ -127,7 +158,7 @@ check-hook: hook
 	  echo "drain-hook must link neither Kubernetes nor TLS crates" >&2; exit 1; \
 	fi
 
-scenarios: test-images ## The scenarios alone; try PROFILE=dev ONLY=name
+scenarios: test-images $(RELEASED_BUILT) ## The scenarios alone; try PROFILE=dev ONLY=name
 	@$(call with_clusters,$(SCENARIOS) --test-threads $(THREADS) $(ONLY))
 
 test-variants: test-images ## The main scenarios on the oldest Kubernetes, and on IPv6
@@ -154,23 +185,24 @@ test-dist: dist test-images ## Install from the files of a release, and from a c
 
 soak: export IDLEFIRST_TEST_SOAK := 1
 soak: scenarios ## The scenarios with large counts
-	cargo test --locked --workspace --test processes -- --nocapture $(or $(ONLY),race::)
+	$(DEV_CARGO) test --locked --workspace --test processes -- --nocapture $(or $(ONLY),race::)
 
-# Built as the agent is, to be its baseline.
-bare-watcher-release:
-	$(STATIC_BUILD) --release $(DAEMONS) -p idlefirst-bare-watcher
-	@$(call stage,target/$(TRIPLE)/release/bare-watcher,target/image/bare-watcher)
+# Built as the agent and the controller are.
+baselines-release:
+	$(STATIC_BUILD) --release $(DAEMONS) -p idlefirst-baselines
+	@$(foreach bin,$(BASELINES),$(call stage,target/$(TRIPLE)/release/$(bin),target/image/$(bin));)
 
-bare-watcher-dev:
-	@$(call static_dev,idlefirst-bare-watcher,bare-watcher,target/image)
+baselines-dev:
+	@$(DEV_BUILD) $(BASELINES:%=--bin %)
+	@$(foreach bin,$(BASELINES),$(call stage_dev,$(bin),target/image);)
 
-bench: test-images image bare-watcher-$(PROFILE) ## Each figure beside its target and baseline; fails on a missed target
+bench: test-images image baselines-$(PROFILE) ## Each figure beside its target and baseline; fails on a missed target
 	@$(call stage,target/$(subst dev,debug,$(PROFILE))/kubectl-idlefirst,target/image/kubectl-idlefirst)
-	@$(BUILD_WITH_TESTS) --bin bench
+	@$(DEV_BUILD) --bin bench
 	@$(call with_clusters,target/debug/bench $(ONLY))
 
 demo: test-images ## Scale busy workers down, without and with idlefirst
-	@$(BUILD_WITH_TESTS) --bin demo
+	@$(DEV_BUILD) --bin demo
 	@$(call with_clusters,target/debug/demo $(ONLY))
 
 cluster-down: ## Remove the cluster that IDLEFIRST_TEST_KEEP=1 left

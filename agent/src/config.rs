@@ -1,15 +1,15 @@
 //! The command line.
 
 use clap::{ArgAction, Parser};
-use idlefirst_core::keys;
-use idlefirst_core::publish::Rules;
-use idlefirst_core::time::parse_duration;
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::time::parse_duration;
+use idlefirst_core::status::publish::Rules;
 use idlefirst_k8s::process::Logging;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// Watches this node's pods, judges which are working, and publishes that on them.
+/// Watches this node's pods, measures which are working, and publishes that on them.
 #[derive(Clone, Debug, Parser)]
 #[command(name = "idlefirst-agent", version)]
 pub struct Config {
@@ -28,10 +28,10 @@ pub struct Config {
     /// Where the node's processes are listed
     #[arg(long, default_value = "/proc")]
     pub proc_root: PathBuf,
-    /// Kill an app that outstays its own grace period after a drain
+    /// Kill an app that runs past its own grace period after a drain
     #[arg(long, default_value_t = true, action = ArgAction::Set)]
     pub enforce_grace: bool,
-    /// Judge and report, but publish nothing and kill nothing
+    /// Measure and report, but publish nothing and kill nothing
     #[arg(long, default_value_t = false, action = ArgAction::Set)]
     pub dry_run: bool,
     /// Also protect with karpenter.sh/do-not-evict

@@ -1,61 +1,18 @@
-//! The node agent: watch pods → sample → judge → publish, and the HTTP API.
+//! The node agent. `index` knows and decides, `tasks` do its I/O, and `api` answers hooks and people.
 
 mod api;
-mod bursts;
 mod config;
-mod demand;
-mod enforcer;
-mod entry;
-mod metrics;
-mod notices;
-mod pollers;
-mod state;
-mod tracked;
-mod watch;
-mod writer;
+mod index;
+mod shared;
+mod tasks;
 
 pub use config::Config;
 
-use idlefirst_core::keys;
-use idlefirst_core::time::Moment;
-use idlefirst_k8s::events::Events;
-use idlefirst_sources::cgroup::Cgroups;
+use idlefirst_core::objects::time::Moment;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use state::State;
+use shared::Agent;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
-use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior};
-
-const TICK: Duration = Duration::from_millis(250);
-
-/// What every task shares.
-struct Agent {
-    config: Config,
-    client: kube::Client,
-    cgroups: Cgroups,
-    events: Events,
-    metrics: metrics::Metrics,
-    state: Mutex<State>,
-    /// Wakes the writer.
-    writes: Notify,
-    /// Wakes the task that resizes pods.
-    bursts: Notify,
-    started: (Moment, Instant),
-}
-
-impl Agent {
-    /// The wall clock at the start plus the time since, so that a step of the clock ends no wait early.
-    fn now(&self) -> Moment {
-        self.started.0 + self.started.1.elapsed()
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 /// Runs until SIGTERM. It leaves what it published in place, for the next agent.
 pub async fn run(config: Config) -> anyhow::Result<()> {
@@ -74,39 +31,14 @@ pub async fn serve(config: Config, client: kube::Client, now: Moment) -> anyhow:
     let most_files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files })?;
 
-    let agent = Arc::new(Agent {
-        cgroups: Cgroups::new(&config.cgroup_root),
-        events: Events::start(client.clone(), keys::FIELD_MANAGER, &config.node_name),
-        metrics: metrics::Metrics::new(),
-        state: Mutex::default(),
-        writes: Notify::new(),
-        bursts: Notify::new(),
-        started: (now, Instant::now()),
-        client,
-        config,
-    });
-
-    let mut tasks = JoinSet::new();
+    let (agent, effects) = Agent::new(config, client, now);
+    let mut running = JoinSet::new();
     for listener in api::listen(&agent.config).await? {
-        tasks.spawn(api::serve(listener, agent.clone()));
+        running.spawn(api::serve(listener, agent.clone()));
     }
-    tasks.spawn(watch::pods(agent.clone()));
-    tasks.spawn(watch::node(agent.clone()));
-    tasks.spawn(writer::run(agent.clone()));
-    tasks.spawn(tick(agent.clone()));
-    tasks.spawn(demand::run(agent.clone()));
-    tasks.spawn(bursts::run(agent.clone()));
-    let Config { node_name, dry_run, .. } = &agent.config;
+    tasks::start(&agent, effects, &mut running);
+    let Config { node_name, dry_run, .. } = &*agent.config;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), node = node_name, dry_run, "started");
 
-    anyhow::bail!("a task ended: {:?}", tasks.join_next().await)
-}
-
-async fn tick(agent: Arc<Agent>) {
-    let mut ticks = tokio::time::interval(TICK);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    loop {
-        ticks.tick().await;
-        agent.state().tick(&agent);
-    }
+    anyhow::bail!("a task ended: {:?}", running.join_next().await)
 }

@@ -14,23 +14,18 @@ mod why;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
-use commands::completion;
-
-/// Idle pods go first, busy pods finish, and nodes are held only while work runs.
-#[derive(Parser)]
-#[command(name = "kubectl-idlefirst", bin_name = "kubectl idlefirst", version)]
-struct Cli {
-    #[command(subcommand)]
-    command: commands::Command,
-}
+use commands::{Cli, completion};
 
 pub fn run() -> ExitCode {
     let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
     let is_helper = words.next().is_some_and(|program| Path::new(&program).ends_with(completion::KUBECTL_HELPER));
-    let result =
-        if is_helper { completion::answer_kubectl(&words.collect::<Vec<_>>()) } else { Cli::parse().command.run() };
+    let result = if is_helper {
+        completion::answer_kubectl(&words.collect::<Vec<_>>(), Cli::command())
+    } else {
+        Cli::parse().command.run()
+    };
     result.unwrap_or_else(|error| {
         terminal::say("error", &format!("{error:#}"));
         ExitCode::FAILURE

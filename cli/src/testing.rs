@@ -1,8 +1,8 @@
 //! Builders that this crate's tests share.
 
-use idlefirst_core::keys;
-use idlefirst_core::pod::Pod;
-use idlefirst_core::time::Moment;
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::objects::time::Moment;
 use idlefirst_inject::{Options, inject};
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlefirst_core::burst::{Change, Part, Workload, quota_has_room, quota_left, target};
-use idlefirst_core::keys;
-use idlefirst_core::pod::Pod;
-use idlefirst_core::policy::{Policy, Setting};
-use idlefirst_core::quantity::Millicores;
+use idlefirst_core::burst::{Admission, Change, Part, admit, quota_left};
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::objects::quantity::Millicores;
+use idlefirst_core::policy::Setting;
 use idlefirst_k8s::client::timed;
 use idlefirst_k8s::events::{Event, Events, reference};
 use idlefirst_k8s::process::now;
@@ -20,8 +20,8 @@ use kube::{Api, Client};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::NAME;
 use crate::cache::{Caches, Key, ManagedPod, Store, within};
+use crate::names::NAME;
 
 const TICK: Duration = Duration::from_secs(2);
 const AFTER_FAILURE: Duration = Duration::from_secs(30);
@@ -39,33 +39,29 @@ impl Bursts {
         Self { caches, quotas: Store::default() }
     }
 
-    /// Raises a new pod's request, if a sibling's agent has. So whatever stops the agents, such as an HPA on
-    /// utilization, stops this too. The error says why it was left as it is.
+    /// Raises a new pod's request, if `core::burst` says so. The error says why it was left as it is.
     pub fn admit(&self, namespace: &str, object: &mut Value) -> Result<(), String> {
-        if object["metadata"]["annotations"][Setting::BurstCpu.key()].is_null() {
+        let asks = !object["metadata"]["annotations"][Setting::BurstCpu.key()].is_null();
+        let Some(pod) = (asks && self.quotas.is_synced()).then(|| Pod::deserialize(&*object).ok()).flatten() else {
             return Ok(());
-        }
-        let Ok(pod) = Pod::deserialize(&*object) else { return Ok(()) };
-        let is_bursting = Workload::of_new(&pod).is_some_and(|workload| self.is_bursting(namespace, &workload));
-        let raise = Policy::of(&pod).filter(|_| is_bursting).and_then(|policy| target(&pod, &policy)?.ok());
-        let Some(raise) = raise.filter(|_| self.quotas.is_synced()) else { return Ok(()) };
-        let quotas = self.quotas.read();
-        let is_full = |left: &Option<Millicores>| left.is_some_and(|left| !quota_has_room(&pod, &raise, left));
-        if let Some((quota, _)) = within(&quotas, namespace).find(|(_, left)| is_full(left)) {
-            return Err(format!(
-                "A new pod kept its own CPU request: ResourceQuota {quota} has no room for {}.",
-                raise.to
-            ));
-        }
-        if let Some(index) = pod.spec.containers.iter().position(|container| container.name == raise.container) {
-            object["spec"]["containers"][index]["resources"]["requests"]["cpu"] = raise.to.to_string().into();
-            object["metadata"]["annotations"][keys::BURST] = raise.text().into();
+        };
+        let (pods, quotas) = (self.caches.pods.read(), self.quotas.read());
+        let limited = within(&quotas, namespace).filter_map(|(name, left)| Some((name, (*left)?)));
+        match admit(&pod, parts(&pods, namespace), limited) {
+            Admission::Unchanged => {}
+            Admission::Raised(raise) => {
+                if let Some(index) = pod.spec.containers.iter().position(|own| own.name == raise.container) {
+                    object["spec"]["containers"][index]["resources"]["requests"]["cpu"] = raise.to.to_string().into();
+                    object["metadata"]["annotations"][keys::BURST] = raise.text().into();
+                }
+            }
+            Admission::OverQuota { quota, wanted } => {
+                return Err(format!(
+                    "A new pod kept its own CPU request: ResourceQuota {quota} has no room for {wanted}."
+                ));
+            }
         }
         Ok(())
-    }
-
-    fn is_bursting(&self, namespace: &str, workload: &Workload) -> bool {
-        has_loaded_pod(&self.caches.pods.read(), namespace, workload)
     }
 
     pub async fn run(self: Arc<Self>, client: Client, events: Events) {
@@ -76,12 +72,12 @@ impl Bursts {
     async fn lower_unscheduled(&self, client: &Client, events: &Events) {
         loop {
             let mut pause = TICK;
-            for (namespace, name) in self.waiting_in_vain() {
+            for (namespace, name) in self.falling_back() {
                 match end(client, &namespace, &name, |pod| pod.spec.node_name.is_empty()).await {
                     Ok(None) => {}
                     Ok(Some(pod)) => {
                         let note = "No node came for the burst request, so the pod has its own request again.".into();
-                        events.send(reference(&pod), Event { warning: false, reason: "BurstEnded", note });
+                        events.send(reference(&pod), Event::normal("BurstEnded", note));
                     }
                     Err(error) => {
                         tracing::warn!(namespace, pod = name, %error, "cannot put the request back");
@@ -93,19 +89,17 @@ impl Bursts {
         }
     }
 
-    fn waiting_in_vain(&self) -> Vec<Key> {
-        let pods = self.caches.pods.read();
-        let waits_in_vain = |namespace: &str, part: &Part| {
-            part.waits_in_vain(|workload| has_loaded_pod(&pods, namespace, workload), now())
-        };
-        let waiting =
-            pods.iter().filter(|(key, pod)| pod.burst.as_ref().is_some_and(|part| waits_in_vain(&key.0, part)));
-        waiting.map(|(key, _)| key.clone()).collect()
+    fn falling_back(&self) -> Vec<Key> {
+        // Half a list could lack the sibling that a pod is waiting with.
+        let (pods, is_whole) = (self.caches.pods.read(), self.caches.pods.is_synced());
+        let is_due = |key: &Key, part: &Part| is_whole && part.should_fall_back(parts(&pods, &key.0), now());
+        let due = pods.iter().filter(|(key, pod)| pod.burst.as_ref().is_some_and(|part| is_due(key, part)));
+        due.map(|(key, _)| key.clone()).collect()
     }
 }
 
-fn has_loaded_pod(pods: &BTreeMap<Key, ManagedPod>, namespace: &str, workload: &Workload) -> bool {
-    within(pods, namespace).any(|(_, pod)| matches!(pod.burst.as_deref(), Some(Part::Loaded(own)) if own == workload))
+fn parts<'a>(pods: &'a BTreeMap<Key, ManagedPod>, namespace: &'a str) -> impl Iterator<Item = &'a Part> {
+    within(pods, namespace).filter_map(|(_, pod)| pod.burst.as_deref())
 }
 
 fn cpu_left(quota: &ResourceQuota) -> Option<Millicores> {

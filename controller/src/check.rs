@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
-use idlefirst_core::time::parse_duration;
+use idlefirst_core::objects::time::parse_duration;
 use idlefirst_k8s::client::{connect, timed};
 use kube::api::PostParams;
 use kube::core::Request;

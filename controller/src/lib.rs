@@ -7,6 +7,7 @@ mod cache;
 mod check;
 mod custom_metrics;
 mod metrics;
+mod names;
 mod recent;
 mod release;
 mod serve;
@@ -19,8 +20,7 @@ use std::process::ExitCode;
 
 use idlefirst_k8s::process::Logging;
 
-/// Of the Deployment, the Service and the field manager.
-const NAME: &str = "idlefirst-controller";
+use names::NAME;
 
 /// Injects the drain hook, guards evictions and lifts stale protection
 #[derive(clap::Parser)]

@@ -9,12 +9,56 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use crate::admission::{Outcome, Webhook};
 use crate::cache::Caches;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 const SECONDS: [f64; 10] = [0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.05, 0.25, 1.0, 5.0];
+
+#[derive(Clone, Copy)]
+pub enum Webhook {
+    /// The path says whether the API server saw the label on the namespace.
+    Inject {
+        namespace_is_labelled: bool,
+    },
+    Guard,
+    Check,
+}
+
+impl Webhook {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Inject { .. } => "inject",
+            Self::Guard => "guard",
+            Self::Check => "check",
+        }
+    }
+}
+
+/// How a request ended. In a dry run of the chart, how it would have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Injected,
+    /// Nothing to inject, or no reason to refuse.
+    Passed,
+    /// A pod that should have the hook was admitted without.
+    Failed,
+    Refused,
+    /// Not a request for this webhook.
+    Invalid,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Injected => "injected",
+            Self::Passed => "passed",
+            Self::Failed => "failed",
+            Self::Refused => "refused",
+            Self::Invalid => "invalid",
+        }
+    }
+}
 
 pub struct Metrics {
     registry: Registry,

@@ -1,6 +1,6 @@
 //! Takes published keys off one pod.
 
-use idlefirst_core::pod::Pod;
+use idlefirst_core::objects::pod::Pod;
 use idlefirst_k8s::client::timed;
 use idlefirst_k8s::slim::Slim;
 use kube::api::{Patch, PatchParams};
@@ -19,7 +19,7 @@ pub async fn release(
     choose: impl Fn(&Pod) -> Vec<&'static str>,
 ) -> kube::Result<Option<Pod>> {
     let api = Api::<Slim<Pod>>::namespaced(client.clone(), namespace);
-    let params = PatchParams { field_manager: Some(crate::NAME.into()), ..PatchParams::default() };
+    let params = PatchParams { field_manager: Some(crate::names::NAME.into()), ..PatchParams::default() };
     let mut tries = 0;
     loop {
         tries += 1;

@@ -8,7 +8,8 @@ use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
 use clap::ArgAction;
-use idlefirst_core::time::parse_duration;
+use idlefirst_core::invalid::Invalid;
+use idlefirst_core::objects::time::parse_duration;
 use idlefirst_k8s::events::Events;
 use idlefirst_k8s::{client, process};
 use tokio::sync::watch;
@@ -19,10 +20,11 @@ use crate::bursts::Bursts;
 use crate::cache::Caches;
 use crate::custom_metrics::{self, Access, CustomMetrics, FrontProxy};
 use crate::metrics::Metrics;
+use crate::names::NAME;
 use crate::recent::Recent;
+use crate::server;
 use crate::sweeper::Sweeper;
-use crate::tls::{Issuer, Keeper, Served};
-use crate::{NAME, server};
+use crate::tls::{Issuer, Rotator, Served};
 
 /// The name of both webhook configurations.
 const CONFIGURATION: &str = "idlefirst";
@@ -73,10 +75,10 @@ pub struct Args {
     tls_lifetime: Duration,
 }
 
-fn lifetime(text: &str) -> Result<Duration, String> {
+fn lifetime(text: &str) -> Result<Duration, Invalid> {
     let lifetime = parse_duration(text)?;
     if lifetime < SHORTEST_LIFETIME {
-        Err(format!("is shorter than the limit of {SHORTEST_LIFETIME:?}"))
+        Err(Invalid::because(format!("is shorter than the limit of {SHORTEST_LIFETIME:?}")))
     } else {
         Ok(lifetime)
     }
@@ -93,7 +95,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     let mut loops = JoinSet::new();
     loops.spawn(caches.clone().follow(client.clone(), args.custom_metrics_port.is_some()));
-    let keeper = Keeper {
+    let rotator = Rotator {
         client: client.clone(),
         dns_name: format!("{NAME}.{}.svc", args.namespace),
         namespace: args.namespace,
@@ -105,7 +107,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         served: served.clone(),
         metrics: metrics.clone(),
     };
-    loops.spawn(keeper.run());
+    loops.spawn(rotator.run());
     if !args.dry_run {
         let sweeper = Sweeper {
             client: client.clone(),

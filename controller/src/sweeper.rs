@@ -6,9 +6,9 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlefirst_core::pod::Pod;
-use idlefirst_core::sweep::Sweep;
-use idlefirst_core::time::Moment;
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::objects::time::Moment;
+use idlefirst_core::protection::sweep::Sweep;
 use idlefirst_k8s::events::{Event, Events, reference};
 use idlefirst_k8s::process::now;
 use kube::Client;
@@ -82,5 +82,5 @@ fn swept_event(pod: &Pod, sweep: &Sweep) -> Event {
         "protect-for ran out at {until} and the agent did not lift the protection, so the controller removed {keys}. \
          Check the agent on node {node}"
     );
-    Event { warning: true, reason: "ProtectionSwept", note }
+    Event::warning("ProtectionSwept", note)
 }

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use futures::{StreamExt, stream};
-use idlefirst_core::keys;
-use idlefirst_core::pod::Pod;
-use idlefirst_core::sweep::published_keys;
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::protection::sweep::published_keys;
 use idlefirst_k8s::client::{connect, timed};
 use idlefirst_k8s::slim::Slim;
 use kube::api::ListParams;

@@ -1,30 +1,17 @@
-//! Policy, verdicts, costs and wire types, as pure functions.
+//! Every decision, as a pure function of values and a `now`. A folder uses only those that come before it here:
+//! `objects`, `policy`, `work`, `ranking`, `status`, `protection`, `burst`, `protocol`, `drain`.
 
 pub mod burst;
-pub mod cost;
-pub mod demand;
-pub mod detail;
 pub mod drain;
-pub mod enforce;
-pub mod gauge;
-pub mod guard;
-pub mod injection;
-pub mod keys;
-pub mod node;
-pub mod ownership;
-pub mod pod;
+pub mod invalid;
+pub mod objects;
 pub mod policy;
-pub mod process;
-pub mod publish;
-pub mod quantity;
-pub mod rank;
+pub mod protection;
+pub mod protocol;
+pub mod ranking;
 pub mod retry;
-pub mod scale_down;
-pub mod sweep;
+pub mod status;
 #[cfg(test)]
 mod testing;
 pub mod text;
-pub mod time;
-pub mod verdict;
-pub mod wire;
-pub mod worker;
+pub mod work;

@@ -1,6 +1,6 @@
 //! How long to wait before calling the API server again.
 
-use crate::time::Moment;
+use crate::objects::time::Moment;
 use std::time::Duration;
 
 const FIRST: Duration = Duration::from_millis(500);

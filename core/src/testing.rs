@@ -1,9 +1,9 @@
 //! Builders that this crate's tests share.
 
-use crate::keys;
-use crate::pod::{Pod, Strings};
+use crate::objects::keys;
+use crate::objects::pod::{Pod, Strings};
+use crate::objects::time::Moment;
 use crate::policy::Policy;
-use crate::time::Moment;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 

@@ -22,7 +22,7 @@ pub fn quoted(text: &str) -> String {
     format!("\"{}\"", plain(text, 60))
 }
 
-/// The candidate that `typed` is probably a slip for.
+/// The candidate that `typed` is probably a typo of.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = plain(typed, 64).to_lowercase();
     candidates

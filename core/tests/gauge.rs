@@ -1,6 +1,6 @@
 //! The gauge grammar, as people type it.
 
-use idlefirst_core::gauge::{Gauge, Operand};
+use idlefirst_core::policy::gauge::{Gauge, Operand};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -88,7 +88,7 @@ fn a_wrong_gauge_is_refused_with_its_cause() {
         (&format!(":1/m#a{{{}}}", "b=c,".repeat(17)), "over 16 label"),
         (&format!(":1/m#{}", "a".repeat(2000)), "over 1024 bytes"),
     ] {
-        let message = text.parse::<Gauge>().unwrap_err();
+        let message = text.parse::<Gauge>().unwrap_err().to_string();
         assert!(message.contains(cause), "{text:?} gave: {message}");
     }
 }
@@ -117,7 +117,7 @@ proptest! {
                     prop_assert!(gauge.path.starts_with('/') && gauge.path.bytes().all(|b| b.is_ascii_graphic()));
                     prop_assert_eq!(gauge.to_string().parse(), Ok(gauge), "{:?}", text);
                 }
-                Err(message) => prop_assert!(!message.contains(char::is_control), "{:?}", message),
+                Err(error) => prop_assert!(!error.to_string().contains(char::is_control), "{:?}", error),
             }
         }
     }

@@ -7,7 +7,7 @@ image:
 # As in a pod: [{name: my-secret}]
 imagePullSecrets: []
 
-# Judge and report, but change no pod.
+# Measure and report, but change no pod.
 dryRun: false
 # The cap on any pod's idlefirst.io/drain-timeout.
 maxDrainTimeout: 24h

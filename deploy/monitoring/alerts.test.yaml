@@ -109,7 +109,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a}
             exp_annotations:
-              summary: "Pods on a cannot be judged"
+              summary: "Pods on a cannot be measured"
               description: kubectl idlefirst status -A gives the reason for each.
 
   - name: A node that is held for days alerts, and a free one does not

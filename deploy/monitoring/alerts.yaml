@@ -56,7 +56,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "Pods on {{ $labels.node }} cannot be judged"
+          summary: "Pods on {{ $labels.node }} cannot be measured"
           description: kubectl idlefirst status -A gives the reason for each.
 
       - alert: IdlefirstNodeHeldLong

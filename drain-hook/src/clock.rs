@@ -2,7 +2,7 @@
 
 use std::time::{Instant, SystemTime};
 
-use idlefirst_core::time::Moment;
+use idlefirst_core::objects::time::Moment;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {

@@ -1,30 +1,29 @@
 //! This container, seen from inside.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use idlefirst_core::drain::record::StopTarget;
-use idlefirst_core::gauge::Gauge;
-use idlefirst_core::process::Process;
-use idlefirst_core::verdict::Reading;
-use idlefirst_core::worker;
-use idlefirst_sources::gauge;
-use idlefirst_sources::process::{self, ProcessError};
+use idlefirst_core::drain::hook_state::StopTarget;
+use idlefirst_core::drain::stop_target;
+use idlefirst_core::work::process::Process;
+use idlefirst_sources::probe::{Containers, Target};
+use idlefirst_sources::proc::{self, ProcessError};
 
 use crate::settings::Settings;
 
-const GAUGE_TIMEOUT: Duration = Duration::from_secs(2);
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn proc_root() -> &'static Path {
     Path::new("/proc")
 }
 
 pub fn processes() -> Result<Vec<Process>, ProcessError> {
-    process::read(proc_root(), &process::own_container(proc_root())?)
+    proc::read(proc_root(), &proc::own_container(proc_root())?)
 }
 
 pub fn first_process() -> Option<Process> {
-    worker::oldest(&processes().ok()?).cloned()
+    stop_target::oldest(&processes().ok()?).cloned()
 }
 
 /// The kernel drops a TERM that a container's process 1 does not catch.
@@ -33,23 +32,22 @@ pub fn is_deaf_to_term() -> bool {
 }
 
 pub fn this_process() -> Option<Process> {
-    process::read(proc_root(), &[std::process::id()]).ok()?.pop()
+    proc::read(proc_root(), &[std::process::id()]).ok()?.pop()
 }
 
 /// False when in doubt.
 pub fn has_gone(target: StopTarget) -> bool {
-    process::read(proc_root(), &[target.pid])
+    proc::read(proc_root(), &[target.pid])
         .is_ok_and(|found| found.iter().all(|process| process.start_ticks != target.start_ticks))
 }
 
-/// Reads the gauge at the first of the pod's addresses that answers.
-pub async fn read_gauge(settings: &Settings, gauge: &Gauge) -> Reading {
-    let mut first_refusal = None;
-    for address in settings.own_addresses() {
-        match gauge::read(address, gauge, GAUGE_TIMEOUT).await {
-            Err(error) if error.is_unreachable() => first_refusal = first_refusal.or(Some(error)),
-            answer => return answer.into(),
-        }
-    }
-    first_refusal.map_or(Reading::Pending, |error| Reading::Failed(error.to_string()))
+/// The pod, for a probe that runs in this container.
+pub fn target(settings: &Settings, is_first: bool) -> Arc<Target> {
+    Arc::new(Target {
+        proc_root: proc_root().into(),
+        containers: Containers::Own { is_first },
+        addresses: settings.own_addresses(),
+        node_addresses: settings.agent.map(|agent| agent.ip()).into_iter().collect(),
+        timeout: READ_TIMEOUT,
+    })
 }

@@ -15,7 +15,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use idlefirst_core::injection::HookSpec;
+use idlefirst_core::objects::injection::HookSpec;
 use idlefirst_core::text::quoted;
 
 use settings::Settings;

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 
 use idlefirst_core::text::plain;
-use nix::fcntl::OFlag;
+use rustix::fs::OFlags;
 
 const LONGEST_LINE: usize = 500;
 
@@ -19,8 +19,8 @@ pub fn to_stderr(message: &str) {
 
 /// The kubelet throws a hook's own output away, so this borrows that of the container's first process.
 pub fn to_container(first_pid: Option<u32>, message: &str) {
-    let flags = OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
-    let open = |pid| File::options().append(true).custom_flags(flags.bits()).open(format!("/proc/{pid}/fd/2")).ok();
+    let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
+    let open = |pid| File::options().append(true).custom_flags(flags).open(format!("/proc/{pid}/fd/2")).ok();
     if first_pid.and_then(open).is_none_or(|mut log| log.write_all(line(message).as_bytes()).is_err()) {
         to_stderr(message);
     }

@@ -1,13 +1,14 @@
 //! The pod's name and policy, from the downward API volume.
 
+use idlefirst_core::invalid::Invalid;
 use std::fs;
 use std::path::Path;
 
-use idlefirst_core::detail::Detail;
-use idlefirst_core::drain::pod_info::parse_map;
-use idlefirst_core::keys;
-use idlefirst_core::pod::Strings;
+use idlefirst_core::objects::downward_api::parse_map;
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::pod::Strings;
 use idlefirst_core::policy::{Mode, Policy, PolicyError, Shape};
+use idlefirst_core::status::detail::Detail;
 
 #[derive(Clone, Debug, Default)]
 pub struct PodInfo {
@@ -54,9 +55,11 @@ impl PodInfo {
     /// None if the pod is no longer managed.
     pub fn policy(&self, shape: &Shape) -> Option<Policy> {
         let mut policy = Policy::resolve(&self.labels, &self.annotations, shape)?;
-        policy
-            .errors
-            .extend(self.fault.clone().map(|message| PolicyError { key: "the pod's settings".into(), message }));
+        policy.errors.extend(
+            self.fault
+                .clone()
+                .map(|why| PolicyError { key: "the pod's settings".into(), problem: Invalid::because(why) }),
+        );
         Some(policy)
     }
 

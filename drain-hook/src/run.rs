@@ -1,16 +1,14 @@
 //! `drain-hook run`: runs a command under a hold.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::process::{Command, ExitCode};
 
-use idlefirst_core::drain::record::Witness;
+use idlefirst_core::drain::hook_state::PodFacts;
 use idlefirst_sources::holds::{Expiry, Volume};
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::Pid;
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use signal_hook::iterator::Signals;
 
 use crate::settings::Settings;
@@ -23,10 +21,21 @@ const CANNOT_START: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const SIGNALLED: u8 = 128;
 
-const PASSED_ON: [Signal; 13] = {
-    use Signal::*;
-    [SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH, SIGPWR]
-};
+const PASSED_ON: [Signal; 13] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALARM,
+    Signal::TERM,
+    Signal::CONT,
+    Signal::TSTP,
+    Signal::TTIN,
+    Signal::TTOU,
+    Signal::WINCH,
+    Signal::POWER,
+];
 
 pub fn run(settings: &Settings, program: &OsStr, arguments: &[OsString]) -> ExitCode {
     let volume = settings.volume();
@@ -42,7 +51,7 @@ pub fn run(settings: &Settings, program: &OsStr, arguments: &[OsString]) -> Exit
             None
         }
     };
-    volume.poke_sidecar();
+    volume.notify_sidecar();
     let code = supervise(Command::new(program).args(arguments)).unwrap_or_else(|error| {
         log::to_stderr(&format!("cannot run {}: {error}", program.display()));
         if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_START }
@@ -50,7 +59,7 @@ pub fn run(settings: &Settings, program: &OsStr, arguments: &[OsString]) -> Exit
     // Closed and not unlocked: what the command left running keeps the hold. Counting clears an ended one away.
     drop(hold);
     let _ = volume.holds().count(Expiry::Suspended);
-    volume.poke_sidecar();
+    volume.notify_sidecar();
     ExitCode::from(code)
 }
 
@@ -64,15 +73,15 @@ fn take_hold(volume: &Volume) -> io::Result<Option<File>> {
     if gate_is_closed(volume)? {
         return Ok(None);
     }
-    fcntl(&hold, FcntlArg::F_SETFD(FdFlag::empty()))?;
+    fcntl_setfd(&hold, FdFlags::empty())?;
     Ok(Some(hold))
 }
 
 fn gate_is_closed(volume: &Volume) -> io::Result<bool> {
-    volume.records().gate_is_closed(|record, hook_lives| {
-        record.closes_gate(hook_lives, clock::wall_time(), || Witness {
+    volume.states().gate_is_closed(|state, hook_lives| {
+        state.closes_gate(hook_lives, clock::wall_time(), || PodFacts {
             deleted: false,
-            restarted: container::first_process().is_some_and(|first| first.start_ticks > record.hook_ticks),
+            restarted: container::first_process().is_some_and(|first| first.start_ticks > state.hook_ticks),
         })
     })
 }
@@ -80,29 +89,20 @@ fn gate_is_closed(volume: &Volume) -> io::Result<bool> {
 /// Runs the command to its end, passing signals on, and gives its exit code.
 fn supervise(command: &mut Command) -> io::Result<u8> {
     // A handler here would undo, for the command, what `nohup` and the like have set to be ignored.
-    let ignored = ignored_signals();
-    let caught = PASSED_ON.into_iter().filter(|signal| ignored >> (*signal as i32 - 1) & 1 == 0);
-    let mut signals = Signals::new(caught.chain([Signal::SIGCHLD]).map(|signal| signal as i32))?;
-    let child = Pid::from_raw(command.spawn()?.id().cast_signed());
+    let ignored = container::this_process().map_or(0, |process| process.ignores);
+    let caught = PASSED_ON.into_iter().filter(|signal| ignored >> (signal.as_raw() - 1) & 1 == 0);
+    let mut signals = Signals::new(caught.chain([Signal::CHILD]).map(Signal::as_raw))?;
+    let child = Pid::from_child(&command.spawn()?);
     loop {
         // Any child, since orphans come to us when we are PID 1.
-        match waitpid(None, Some(WaitPidFlag::WNOHANG))? {
-            WaitStatus::Exited(pid, code) if pid == child => return Ok(code as u8),
-            WaitStatus::Signaled(pid, signal, _) if pid == child => return Ok(SIGNALLED + signal as u8),
-            WaitStatus::StillAlive => {}
-            _ => continue,
-        }
-        for signal in signals.wait().filter_map(|number| Signal::try_from(number).ok()) {
-            if signal != Signal::SIGCHLD {
-                let _ = kill(child, signal);
+        while let Some((pid, status)) = wait(WaitOptions::NOHANG)? {
+            let by_signal = status.terminating_signal().map(|signal| SIGNALLED + signal as u8);
+            if let Some(code) = status.exit_status().map(|code| code as u8).or(by_signal).filter(|_| pid == child) {
+                return Ok(code);
             }
         }
+        for signal in signals.wait().filter_map(Signal::from_named_raw).filter(|signal| *signal != Signal::CHILD) {
+            let _ = kill_process(child, signal);
+        }
     }
-}
-
-/// Bit 0 is signal 1.
-fn ignored_signals() -> u64 {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
 }

@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use idlefirst_core::injection::{HOST_IP_ENV, POD_INFO_DIR, POD_IP_ENV, SHARED_DIR};
-use idlefirst_core::keys::{AGENT_PORT, SIDECAR_PORT};
+use idlefirst_core::objects::injection::{HOST_IP_ENV, POD_INFO_DIR, POD_IP_ENV, SHARED_DIR};
+use idlefirst_core::objects::keys::{AGENT_PORT, SIDECAR_PORT};
 use idlefirst_sources::holds::Volume;
 
 #[derive(Clone, Debug)]

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use idlefirst_core::injection::{DEFAULT_GRACE, HookSpec, UNDELETED_DRAIN};
-use idlefirst_core::keys;
+use idlefirst_core::objects::injection::{DEFAULT_GRACE, HookSpec, UNDELETED_DRAIN};
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::time::format_duration;
 use idlefirst_core::policy::{Policy, Setting};
-use idlefirst_core::time::format_duration;
 use serde_json::{Value, json};
 
+use crate::grace::{GRACE, PROBES, whole_seconds};
 use crate::json::{edit_list, items, items_mut, name};
 use crate::record::{Record, place};
-use crate::{Error, GRACE, Options, PROBES, check, parts, pre_stop, resources, whole_seconds};
+use crate::{Error, Options, check, parts, pre_stop, resources};
 
 /// A year. The hook reads no longer duration, and no app needs one.
 const LONGEST_GRACE_SECONDS: u64 = 365 * 24 * 3600;

@@ -1,16 +1,17 @@
 //! Refuses a pod that cannot be injected, naming the field. What passes can be edited with no further check.
 
-use idlefirst_core::injection::{
+use idlefirst_core::objects::injection::{
     HOST_IP_ENV, INSTALL_CONTAINER, POD_INFO_DIR, POD_INFO_VOLUME, POD_IP_ENV, SHARED_DIR, SHARED_VOLUME,
     SIDECAR_CONTAINER,
 };
-use idlefirst_core::pod::Pod;
+use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::text::quoted;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::Error;
+use crate::grace::{GRACE, PROBES};
 use crate::json::{items, name, without_nulls};
-use crate::{Error, PROBES};
 
 fn map(value: &Value, field: impl FnOnce() -> String) -> Result<(), Error> {
     if value.is_object() || value.is_null() { Ok(()) } else { Err(Error::new(field(), "must be a map")) }
@@ -52,9 +53,9 @@ pub fn structure(pod: &Value) -> Result<(), Error> {
         map(&container["lifecycle"]["preStop"], || field("lifecycle.preStop"))?;
         for probe in PROBES {
             map(&container[probe], || field(probe))?;
-            let grace = &container[probe][crate::GRACE];
+            let grace = &container[probe][GRACE];
             if !grace.is_null() && !grace.is_u64() {
-                return Err(Error::new(field(&format!("{probe}.{}", crate::GRACE)), "must be a number of seconds"));
+                return Err(Error::new(field(&format!("{probe}.{GRACE}")), "must be a number of seconds"));
             }
         }
     }

@@ -5,83 +5,25 @@
 
 mod add;
 mod check;
+mod error;
+mod grace;
 mod json;
+mod options;
 mod parts;
 mod pre_stop;
 mod record;
 mod resources;
 mod undo;
 
-use std::time::Duration;
-
-use idlefirst_core::keys;
-use idlefirst_core::pod::Strings;
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::time::format_duration;
 use idlefirst_core::policy::{Mode, Policy, PolicyError, Setting, Shape};
-use idlefirst_core::time::format_duration;
 use serde_json::Value;
 
 pub use check::parse as parse_pod;
+pub use error::Error;
+pub use options::{Defaults, Options};
 use record::Record;
-
-const GRACE: &str = "terminationGracePeriodSeconds";
-/// The probes whose failure stops a container.
-const PROBES: [&str; 2] = ["livenessProbe", "startupProbe"];
-
-#[derive(Clone, Copy, Debug)]
-pub struct Options<'a> {
-    pub image: &'a str,
-    pub pull_secrets: &'a [String],
-    pub max_drain_timeout: Duration,
-    /// The template is a Job's or a CronJob's. A pod says so itself, by its owner.
-    pub batch: bool,
-    /// The namespace's label and settings, which are defaults for its pods.
-    pub namespace: Option<&'a Defaults>,
-    /// The `spec.limits` items of the namespace's LimitRanges.
-    pub limit_ranges: &'a [Value],
-    /// Keep the containers and volumes of an earlier injection as they are, with their image and whatever others
-    /// have done to them.
-    pub keep_parts: bool,
-}
-
-impl<'a> Options<'a> {
-    /// As with the chart's default values.
-    pub fn new(image: &'a str) -> Self {
-        Self {
-            image,
-            pull_secrets: &[],
-            max_drain_timeout: Duration::from_secs(24 * 3600),
-            batch: false,
-            namespace: None,
-            limit_ranges: &[],
-            keep_parts: false,
-        }
-    }
-
-    /// What injection adds to the grace period of a pod with this policy.
-    pub fn drain_timeout(&self, policy: &Policy) -> Duration {
-        if policy.wants_hook { policy.drain_timeout.min(self.max_drain_timeout) } else { Duration::ZERO }
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Defaults {
-    pub mode: Option<String>,
-    /// Keys that do not start with `keys::SETTING_PREFIX` are ignored.
-    pub annotations: Strings,
-}
-
-impl Defaults {
-    /// Of a Namespace object.
-    pub fn of(namespace: &Value) -> Self {
-        let metadata = &namespace["metadata"];
-        let annotations = metadata["annotations"].as_object().into_iter().flatten();
-        let settings = annotations.filter(|(key, _)| key.starts_with(keys::SETTING_PREFIX));
-        Self {
-            mode: metadata["labels"][keys::MODE].as_str().map(str::to_owned),
-            annotations: settings.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect(),
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -97,25 +39,10 @@ pub enum Outcome {
 pub struct Injection {
     pub pod: Value,
     pub outcome: Outcome,
-    /// Wrong settings. The pod is injected as if they were absent, and stays `unknown` until they are mended.
+    /// Wrong settings. The pod is injected as if they were absent, and stays `unknown` until they are fixed.
     pub errors: Vec<PolicyError>,
     /// Settings that are right, but do not take effect as written.
     pub notes: Vec<String>,
-}
-
-/// Why a pod cannot be injected.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{field}: {message}")]
-pub struct Error {
-    /// Such as `spec.containers[0].env`.
-    pub field: String,
-    pub message: String,
-}
-
-impl Error {
-    fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { field: field.into(), message: message.into() }
-    }
 }
 
 /// The pod as it should run. One that should have no hook loses any that it had.
@@ -184,8 +111,4 @@ fn undone(pod: &Value) -> Result<(Value, Vec<Value>), Error> {
     // The record is the user's to edit too, so what it restored is checked like the rest.
     check::structure(&pod)?;
     Ok((pod, parts))
-}
-
-fn whole_seconds(duration: Duration) -> u64 {
-    duration.as_millis().div_ceil(1000) as u64
 }

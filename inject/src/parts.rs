@@ -1,6 +1,6 @@
 //! The volumes, containers and variables that injection adds.
 
-use idlefirst_core::injection::{
+use idlefirst_core::objects::injection::{
     HOST_IP_ENV, IMAGE_HOOK_PATH, INSTALL_CONTAINER, POD_INFO_DIR, POD_INFO_FILES, POD_INFO_VOLUME, POD_IP_ENV,
     SHARED_DIR, SHARED_VOLUME, SIDECAR_CONTAINER,
 };

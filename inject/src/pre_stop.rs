@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use idlefirst_core::injection::{HookSpec, PreStop};
+use idlefirst_core::objects::injection::{HookSpec, PreStop};
 use idlefirst_core::text::quoted;
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use idlefirst_core::keys;
-use idlefirst_core::pod::Strings;
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::pod::Strings;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -3,7 +3,7 @@
 //! The app's containers show what is needed. A quota demands a request or limit of every container, an HPA demands
 //! every request, and Guaranteed demands both. So ours has exactly those that all of the app's have.
 
-use idlefirst_core::quantity::Quantity;
+use idlefirst_core::objects::quantity::Quantity;
 use serde_json::{Map, Value, json};
 
 use crate::{Error, json::items};

@@ -1,15 +1,16 @@
 //! Takes injection out of a pod. A value that someone has changed since is theirs, and stays.
 
-use idlefirst_core::injection::{
+use idlefirst_core::objects::injection::{
     HOST_IP_ENV, HookSpec, INSTALL_CONTAINER, POD_INFO_VOLUME, POD_IP_ENV, SHARED_VOLUME, SIDECAR_CONTAINER,
     UNDELETED_DRAIN,
 };
-use idlefirst_core::keys;
+use idlefirst_core::objects::keys;
 use serde_json::Value;
 
+use crate::grace::{GRACE, PROBES, whole_seconds};
 use crate::json::{items, items_mut, name, restore, take_named};
 use crate::record::{Record, place};
-use crate::{Error, GRACE, PROBES, pre_stop, whole_seconds};
+use crate::{Error, pre_stop};
 
 /// Returns our init containers and volumes, as they were in the pod.
 pub fn undo(pod: &mut Value) -> Result<Vec<Value>, Error> {

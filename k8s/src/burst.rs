@@ -3,7 +3,7 @@
 use crate::client::timed;
 use crate::slim::Slim;
 use idlefirst_core::burst::Change;
-use idlefirst_core::pod::{Metadata, Pod};
+use idlefirst_core::objects::pod::{Metadata, Pod};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 

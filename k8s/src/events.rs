@@ -1,19 +1,17 @@
 //! Sends Events in the background, so that no caller waits or fails for one.
 
 use crate::client::timed;
-use idlefirst_core::pod::Pod;
+use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::text::plain;
-use k8s_openapi::api::core::v1::ObjectReference;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::PostParams;
-use kube::core::Request;
-use serde::de::IgnoredAny;
-use serde_json::json;
+pub use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::events::{self, EventType, Recorder, Reporter};
 use std::time::Duration;
 use tokio::sync::mpsc;
 
 /// The API server's limit on a note.
 const NOTE_BYTES: usize = 1024;
+/// The recorder names an Event after its object, with a suffix, and a name has 253 bytes at most.
+const NAME_BYTES: usize = 236;
 const QUEUED: usize = 512;
 /// The waits before each try. They outlast a restart of the API server.
 const TRIES: [u64; 4] = [0, 1, 5, 25];
@@ -24,6 +22,16 @@ pub struct Event {
     /// One word in CamelCase.
     pub reason: &'static str,
     pub note: String,
+}
+
+impl Event {
+    pub fn normal(reason: &'static str, note: String) -> Self {
+        Self { warning: false, reason, note }
+    }
+
+    pub fn warning(reason: &'static str, note: String) -> Self {
+        Self { warning: true, reason, note }
+    }
 }
 
 #[derive(Clone)]
@@ -44,10 +52,10 @@ impl Events {
     /// `reporter` is the program, and `instance` its node or pod.
     pub fn start(client: kube::Client, reporter: &'static str, instance: &str) -> Self {
         let (sender, mut queue) = mpsc::channel::<(ObjectReference, Event)>(QUEUED);
-        let instance = plain(instance, 128);
+        let reporter = Reporter { controller: reporter.into(), instance: Some(plain(instance, 128)) };
         tokio::spawn(async move {
             while let Some((regarding, event)) = queue.recv().await {
-                if let Err(error) = create(&client, reporter, &instance, &regarding, &event).await {
+                if let Err(error) = record(&client, &reporter, regarding, &event).await {
                     tracing::warn!(reason = event.reason, %error, "could not record an Event");
                 }
             }
@@ -66,38 +74,33 @@ impl Events {
     }
 }
 
-async fn create(
+async fn record(
     client: &kube::Client,
-    reporter: &str,
-    instance: &str,
-    regarding: &ObjectReference,
+    reporter: &Reporter,
+    mut regarding: ObjectReference,
     event: &Event,
-) -> anyhow::Result<()> {
-    let body = serde_json::to_vec(&json!({
-        "apiVersion": "events.k8s.io/v1",
-        "kind": "Event",
-        "metadata": {"generateName": "idlefirst-"},
-        "eventTime": MicroTime(jiff::Timestamp::now()),
-        "type": if event.warning { "Warning" } else { "Normal" },
-        "reason": event.reason,
-        "action": event.reason,
-        "note": event.note,
-        "regarding": regarding,
-        "reportingController": reporter,
-        "reportingInstance": instance,
-    }))?;
-    let namespace = regarding.namespace.as_deref().unwrap_or("default");
-    let events = Request::new(format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"));
+) -> kube::Result<()> {
+    // A pod that is being created may have only the start of a name, which ends in a dash.
+    regarding.name =
+        regarding.name.map(|name| name[..name.floor_char_boundary(NAME_BYTES)].trim_end_matches(['-', '.']).into());
+    let event = events::Event {
+        type_: if event.warning { EventType::Warning } else { EventType::Normal },
+        reason: event.reason.into(),
+        action: event.reason.into(),
+        note: Some(event.note.clone()),
+        secondary: None,
+    };
+    // One that is kept would count a second Event of the same reason as a repeat of the first, and drop its note.
+    let recorder = Recorder::new(client.clone(), reporter.clone());
     let mut result = Ok(());
     for wait in TRIES {
         tokio::time::sleep(Duration::from_secs(wait)).await;
-        result =
-            timed(client.request::<IgnoredAny>(events.create(&PostParams::default(), body.clone())?)).await.map(drop);
+        result = timed(recorder.publish(&event, &regarding)).await;
         match &result {
             Err(kube::Error::Api(status)) if status.code < 500 && status.code != 429 => break,
             Err(_) => {}
             Ok(()) => break,
         }
     }
-    Ok(result?)
+    result
 }

@@ -1,6 +1,6 @@
 //! Logs, the clock and shutdown for a long-running part.
 
-use idlefirst_core::time::Moment;
+use idlefirst_core::objects::time::Moment;
 use std::time::SystemTime;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;

@@ -1,6 +1,7 @@
 //! Lets kube list and watch our few-field types in place of whole Pods and Nodes.
 
-use idlefirst_core::{node::Node, pod::Metadata, pod::Pod};
+use idlefirst_core::objects::node::Node;
+use idlefirst_core::objects::pod::{Metadata, Pod};
 use k8s_openapi::api::core::v1;
 use kube::Resource;
 use kube::api::ObjectMeta;
@@ -32,6 +33,12 @@ impl Part for Node {
 pub struct Slim<T> {
     meta: ObjectMeta,
     pub object: T,
+}
+
+impl<T: Part> Slim<T> {
+    pub fn uid(&self) -> String {
+        self.object.metadata().uid.clone()
+    }
 }
 
 impl<'de, T: Part + Deserialize<'de>> Deserialize<'de> for Slim<T> {

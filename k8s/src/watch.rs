@@ -1,25 +1,108 @@
-//! A watch that never ends, and that backs off while it fails.
+//! A watch that never ends, reduced to what a cache needs.
 
 use futures::{Stream, StreamExt, stream};
 use idlefirst_core::retry::Failures;
 use kube::runtime::watcher::{self, Config, Event, watcher};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
+use std::collections::HashSet;
 use std::fmt::Debug;
+use std::hash::Hash;
 use tokio::time::{Instant, sleep_until};
 
-/// kube's own backoff starts over at the `Init` that announces each list, so a list that fails is retried at full pace.
-pub fn watch<K>(api: Api<K>, config: Config) -> impl Stream<Item = watcher::Result<Event<K>>> + Send + Unpin
+#[derive(Debug)]
+pub enum Change<K, Key> {
+    Applied(K),
+    /// It was deleted, or no longer matches the selector.
+    Deleted(K),
+    /// A list is whole, and has these objects. Any other went while the watch was down.
+    Listed(HashSet<Key>),
+    /// It is being retried.
+    Failed(watcher::Error),
+}
+
+struct Reducer<K, Key> {
+    key: fn(&K) -> Key,
+    listed: HashSet<Key>,
+    failing: bool,
+}
+
+impl<K: Resource<DynamicType = ()>, Key: Eq + Hash> Reducer<K, Key> {
+    fn reduce(&mut self, event: watcher::Result<Event<K>>) -> Option<Change<K, Key>> {
+        let change = match event {
+            // A list is announced before it is tried, so this is no sign that the watch works.
+            Ok(Event::Init) => {
+                self.listed.clear();
+                return None;
+            }
+            Ok(Event::InitApply(object)) => {
+                self.listed.insert((self.key)(&object));
+                Change::Applied(object)
+            }
+            Ok(Event::InitDone) => Change::Listed(std::mem::take(&mut self.listed)),
+            Ok(Event::Apply(object)) => Change::Applied(object),
+            Ok(Event::Delete(object)) => Change::Deleted(object),
+            Err(error) => Change::Failed(error),
+        };
+        let kind = &*K::kind(&());
+        match (&change, std::mem::replace(&mut self.failing, matches!(change, Change::Failed(_)))) {
+            (Change::Failed(error), false) => tracing::warn!(kind, %error, "the watch failed, and is being retried"),
+            (Change::Failed(_), true) | (_, false) => {}
+            (_, true) => tracing::info!(kind, "the watch is back"),
+        }
+        Some(change)
+    }
+}
+
+/// It backs off while it fails. kube's own backoff starts over at the `Init` that announces each list, so a list that
+/// fails would be retried at full pace.
+pub fn watch<K, Key>(
+    api: Api<K>,
+    config: Config,
+    key: fn(&K) -> Key,
+) -> impl Stream<Item = Change<K, Key>> + Send + Unpin
 where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+    Key: Eq + Hash + Send,
 {
     let start = (watcher(api, config).boxed(), Failures::default(), None);
-    Box::pin(stream::unfold(start, |(mut events, mut failures, resume_at)| async move {
+    let events = stream::unfold(start, |(mut events, mut failures, resume_at)| async move {
         if let Some(resume_at) = resume_at {
             sleep_until(resume_at).await;
         }
         let event = events.next().await?;
         let resume_at = event.is_err().then(|| Instant::now() + failures.note(crate::process::now(), fastrand::f64()));
         Some((event, (events, failures, resume_at)))
-    }))
+    });
+    let mut reducer = Reducer { key, listed: HashSet::new(), failing: false };
+    Box::pin(events.filter_map(move |event| std::future::ready(reducer.reduce(event))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use k8s_openapi::api::core::v1::Namespace;
+    use kube::ResourceExt;
+
+    #[test]
+    fn a_list_that_broke_off_leaves_nothing_in_the_next() {
+        let named = |name: &str| serde_json::from_value(serde_json::json!({"metadata": {"name": name}})).unwrap();
+        let mut reducer = Reducer { key: Namespace::name_any, listed: HashSet::new(), failing: false };
+        let events = [
+            Ok(Event::Init),
+            Ok(Event::InitApply(named("a"))),
+            Err(watcher::Error::NoResourceVersion),
+            Ok(Event::Init),
+            Ok(Event::InitApply(named("b"))),
+            Ok(Event::InitDone),
+            Ok(Event::Delete(named("b"))),
+        ];
+        let changes = events.into_iter().filter_map(|event| reducer.reduce(event)).map(|change| match change {
+            Change::Applied(object) => format!("+{}", object.name_any()),
+            Change::Deleted(object) => format!("-{}", object.name_any()),
+            Change::Listed(names) => format!("{names:?}"),
+            Change::Failed(_) => "failed".into(),
+        });
+        assert_eq!(changes.collect::<Vec<_>>(), ["+a", "failed", "+b", r#"{"b"}"#, "-b"]);
+    }
 }

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::time::{Duration, Instant};
 
-use idlefirst_core::gauge::Gauge;
+use idlefirst_core::policy::gauge::Gauge;
 use idlefirst_sources::gauge::Scanner;
 
 const ROUNDS: usize = 50;

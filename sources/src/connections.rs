@@ -1,15 +1,26 @@
-//! Counts a pod's inbound TCP connections, from the socket tables of its network namespace.
+//! The `connections` source: a pod's inbound TCP connections, from the socket tables of its network namespace.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::fs;
+use std::io;
+use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::kernel_file::has_vanished;
+use idlefirst_core::work::Reading;
+use procfs_core::net::{RouteEntries, TcpNetEntries, TcpState};
+use procfs_core::{ExplicitSystemInfo, FromBufRead, FromBufReadSI};
 
-const ESTABLISHED: &str = "01";
-const LISTENING: &str = "0A";
+use crate::kernel_file::has_vanished;
+use crate::probe::{Probe, Read, Target, TargetError};
+
+/// A socket table depends on the byte order alone.
+const THIS_MACHINE: ExplicitSystemInfo = ExplicitSystemInfo {
+    is_little_endian: cfg!(target_endian = "little"),
+    boot_time_secs: 0,
+    ticks_per_second: 0,
+    page_size: 0,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ConnectionsError {
@@ -35,30 +46,21 @@ impl From<io::Error> for ConnectionsError {
 ///
 /// The kernel walks the whole node's sockets to answer, so callers run this off their main thread.
 pub fn count(proc_root: &Path, pid: u32, ports: &[u16], ignore: &[IpAddr]) -> Result<u32, ConnectionsError> {
-    let net = proc_root.join(format!("{pid}/net"));
-    // tcp6 is absent without IPv6. It is opened first, so that a process that ends in between is not taken for that.
-    let tcp6 = match File::open(net.join("tcp6")) {
+    let table = |name: &str| fs::read(proc_root.join(format!("{pid}/net/{name}")));
+    // tcp6 is absent without IPv6. It is read first, so that a process that ends in between is not taken for that.
+    let tcp6 = match table("tcp6") {
         Err(error) if has_vanished(&error) => None,
-        opened => Some(opened?),
+        read => Some(read?),
     };
-    let tcp = File::open(net.join("tcp"))?;
-
     let (mut established, mut listening) = (0, false);
-    let mut line = String::new();
-    for table in std::iter::once(tcp).chain(tcp6) {
-        let mut table = BufReader::new(table);
-        table.read_line(&mut line)?;
-        if !line.contains("local_address") {
-            return Err(ConnectionsError::Garbled);
-        }
-        line.clear();
-        while table.read_line(&mut line)? > 0 {
-            let (port, peer, state) = socket(&line).ok_or(ConnectionsError::Garbled)?;
-            if ports.contains(&port) {
-                listening |= state == LISTENING;
-                established += u32::from(state == ESTABLISHED && !ignore.iter().any(|ip| ip.to_canonical() == peer));
-            }
-            line.clear();
+    for table in std::iter::once(table("tcp")?).chain(tcp6) {
+        // Even a table with no socket has its heading.
+        let sockets = TcpNetEntries::from_buf_read(table.as_slice(), &THIS_MACHINE).ok().filter(|_| !table.is_empty());
+        let TcpNetEntries(sockets) = sockets.ok_or(ConnectionsError::Garbled)?;
+        for socket in sockets.iter().filter(|socket| ports.contains(&socket.local_address.port())) {
+            let is_ignored = ignore.iter().any(|ip| ip.to_canonical() == socket.remote_address.ip().to_canonical());
+            listening |= socket.state == TcpState::Listen;
+            established += u32::from(socket.state == TcpState::Established && !is_ignored);
         }
     }
     if established > 0 || listening { Ok(established) } else { Err(ConnectionsError::NotListening) }
@@ -66,15 +68,34 @@ pub fn count(proc_root: &Path, pid: u32, ports: &[u16], ignore: &[IpAddr]) -> Re
 
 /// Counts for one server over time. Once it has listened its ports are known to be right, so when it closes them to
 /// stop its intake, no connection means no work.
-#[derive(Debug, Default)]
-pub struct Counter {
+#[derive(Debug)]
+pub struct ConnectionsProbe {
+    ports: Vec<u16>,
     has_listened: AtomicBool,
 }
 
-impl Counter {
+impl Probe for ConnectionsProbe {
+    fn read(self: Arc<Self>, target: Arc<Target>) -> Read {
+        Read::Blocking(Box::new(move || self.count_in(&target).unwrap_or_else(Reading::failed).into()))
+    }
+}
+
+impl ConnectionsProbe {
+    /// None with no ports.
+    pub fn new(ports: &[u16]) -> Option<Self> {
+        (!ports.is_empty()).then(|| Self { ports: ports.to_vec(), has_listened: AtomicBool::new(false) })
+    }
+
+    fn count_in(&self, target: &Target) -> Result<Reading, TargetError> {
+        let pids = target.network_pids()?;
+        let mut counts = pids.into_iter().map(|pid| self.count(&target.proc_root, pid, &target.node_addresses));
+        let count = counts.find(|count| *count != Err(ConnectionsError::ProcessGone)).ok_or(TargetError::NoProcess)?;
+        Ok(count.map(f64::from).into())
+    }
+
     /// As [`count`], leaving out the pod's gateways as well as `node`.
-    pub fn count(&self, proc_root: &Path, pid: u32, ports: &[u16], node: &[IpAddr]) -> Result<u32, ConnectionsError> {
-        match count(proc_root, pid, ports, &[node, &node_addresses(proc_root, pid)].concat()) {
+    pub fn count(&self, proc_root: &Path, pid: u32, node: &[IpAddr]) -> Result<u32, ConnectionsError> {
+        match count(proc_root, pid, &self.ports, &[node, &node_addresses(proc_root, pid)].concat()) {
             Err(ConnectionsError::NotListening) if self.has_listened.load(Ordering::Relaxed) => Ok(0),
             counted => counted.inspect(|_| self.has_listened.store(true, Ordering::Relaxed)),
         }
@@ -83,37 +104,14 @@ impl Counter {
 
 /// The gateways of the pod that `pid` is in. With most network plugins the kubelet's probes come from one of them.
 pub fn node_addresses(proc_root: &Path, pid: u32) -> Vec<IpAddr> {
-    let column = |table: &str, index: usize| {
-        let text = fs::read_to_string(proc_root.join(format!("{pid}/net/{table}"))).unwrap_or_default();
-        text.lines().filter_map(|line| line.split_whitespace().nth(index).map(str::to_owned)).collect::<Vec<_>>()
-    };
-    let v4 = column("route", 2).into_iter().filter_map(|hex| address(&hex));
-    // Unlike the other tables, this one is in network order.
-    let v6 = column("ipv6_route", 4).into_iter().filter_map(|hex| u128::from_str_radix(&hex, 16).ok());
+    let table = |name: &str| fs::read_to_string(proc_root.join(format!("{pid}/net/{name}"))).unwrap_or_default();
+    let (v4, v6) = (RouteEntries::from_buf_read(table("route").as_bytes()), table("ipv6_route"));
+    let v4 = v4.into_iter().flat_map(|routes| routes.0).map(|route| IpAddr::V4(route.gateway));
+    // procfs has no reader for this table.
+    let v6 = v6.lines().filter_map(|route| u128::from_str_radix(route.split_whitespace().nth(4)?, 16).ok());
     let mut gateways: Vec<IpAddr> = v4.chain(v6.map(|bits| Ipv6Addr::from_bits(bits).into())).collect();
     gateways.retain(|gateway| !gateway.is_unspecified());
     gateways.sort_unstable();
     gateways.dedup();
     gateways
-}
-
-/// The local port, peer and state in a row such as `2: 0100007F:1F90 0100007F:870A 01 …`.
-fn socket(row: &str) -> Option<(u16, IpAddr, &str)> {
-    let mut columns = row.split_ascii_whitespace().skip(1);
-    let port = u16::from_str_radix(columns.next()?.split_once(':')?.1, 16).ok()?;
-    let peer = address(columns.next()?.split_once(':')?.0)?;
-    Some((port, peer, columns.next()?))
-}
-
-/// An address printed as 32-bit words in the machine's byte order.
-fn address(hex: &str) -> Option<IpAddr> {
-    let word = |index: usize| Some(u32::from_str_radix(hex.get(index * 8..index * 8 + 8)?, 16).ok()?.to_ne_bytes());
-    match hex.len() {
-        8 => Some(Ipv4Addr::from(word(0)?).into()),
-        32 => {
-            let octets: [u8; 16] = [word(0)?, word(1)?, word(2)?, word(3)?].as_flattened().try_into().ok()?;
-            Some(Ipv6Addr::from(octets).to_canonical())
-        }
-        _ => None,
-    }
 }

@@ -2,9 +2,9 @@
 
 use std::io;
 
-use nix::errno::Errno;
+use rustix::io::Errno;
 
 /// Whether a read failed only because the process or cgroup no longer exists.
 pub(crate) fn has_vanished(error: &io::Error) -> bool {
-    matches!(error.raw_os_error().map(Errno::from_raw), Some(Errno::ENOENT | Errno::ESRCH | Errno::ENODEV))
+    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::SRCH | Errno::NODEV))
 }

@@ -1,13 +1,19 @@
-//! Readers of work: cgroup CPU, gauges, connections, processes and holds.
+//! The sources of work. `probe` has their trait, and `list` names them.
 //!
 //! The text of every error here is shown by the agent's open API. So it holds nothing that was read from a
 //! workload, and is the same each time for the same fault.
 
 pub mod cgroup;
 pub mod connections;
+pub mod cpu;
 pub mod gauge;
 pub mod holds;
 pub mod http;
 mod kernel_file;
-pub mod process;
+mod list;
+pub mod probe;
+pub mod proc;
+mod process;
 pub mod threads;
+
+pub use list::{probe, probes};

@@ -1,98 +1,32 @@
-//! Reads processes from `/proc`.
+//! The `process` source: a count of work from command lines.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::path::Path;
+use std::sync::Arc;
 
-pub use idlefirst_core::process::Process;
+use idlefirst_core::policy::ProcessRule;
+use idlefirst_core::work::process::without_hook;
+use idlefirst_core::work::{Measurement, Reading};
 
-use crate::cgroup::membership;
-use crate::kernel_file::has_vanished;
+use crate::probe::{Containers, Probe, Read, Target, TargetError};
+use crate::proc;
 
-/// A command line can be megabytes long. Patterns see this much of it.
-pub const MAX_COMMAND_BYTES: u64 = 4096;
+#[derive(Debug)]
+pub(crate) struct ProcessProbe(pub ProcessRule);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ProcessError {
-    #[error("a process's file in /proc is garbled")]
-    Garbled,
-    #[error("/proc cannot be read: {0}")]
-    Unreadable(io::ErrorKind),
-}
-
-impl From<io::Error> for ProcessError {
-    fn from(error: io::Error) -> Self {
-        Self::Unreadable(error.kind())
+impl Probe for ProcessProbe {
+    fn read(self: Arc<Self>, target: Arc<Target>) -> Read {
+        Read::Blocking(Box::new(move || self.count(&target).unwrap_or_else(|error| Reading::failed(error).into())))
     }
 }
 
-/// The processes among `pids` that are still running.
-///
-/// Reading a command line waits for the process's memory lock, so callers run this off their main thread.
-pub fn read(proc_root: &Path, pids: &[u32]) -> Result<Vec<Process>, ProcessError> {
-    // With a wrong root, every process would seem to have ended.
-    fs::metadata(proc_root)?;
-    pids.iter().filter_map(|pid| read_one(proc_root, *pid).transpose()).collect()
-}
-
-/// The processes in the caller's cgroup or below it, in order: its container's, even in a shared PID namespace.
-pub fn own_container(proc_root: &Path) -> Result<Vec<u32>, ProcessError> {
-    let own = fs::read_to_string(proc_root.join("self/cgroup"))?;
-    let own = membership(&own).ok_or(ProcessError::Garbled)?;
-    let mut pids = Vec::new();
-    for entry in fs::read_dir(proc_root)? {
-        let entry = entry?;
-        let Ok(pid) = entry.file_name().to_string_lossy().parse() else { continue };
-        let listing = match text(&entry.path().join("cgroup"), u64::MAX) {
-            // A security module may hide other containers' processes.
-            Err(ProcessError::Unreadable(io::ErrorKind::PermissionDenied)) => continue,
-            listing => listing?.unwrap_or_default(),
+impl ProcessProbe {
+    fn count(&self, target: &Target) -> Result<Measurement, TargetError> {
+        let processes = without_hook(proc::read(&target.proc_root, &target.pids()?)?);
+        let commands: Vec<_> = processes.iter().map(|process| process.command.as_str()).collect();
+        let reading = match target.containers {
+            Containers::Own { is_first: false } if !self.0.matches(&commands) => Reading::Count(0.0),
+            _ if commands.is_empty() => return Err(TargetError::NoProcess),
+            _ => self.0.count(&commands).into(),
         };
-        // From inside a cgroup namespace, other containers appear as `/../ID`.
-        let below = membership(&listing).and_then(|path| Path::new(path).strip_prefix(own).ok());
-        if below.is_some_and(|below| !below.starts_with("..")) {
-            pids.push(pid);
-        }
-    }
-    pids.sort_unstable();
-    Ok(pids)
-}
-
-fn read_one(proc_root: &Path, pid: u32) -> Result<Option<Process>, ProcessError> {
-    let file = |name: &str, limit| text(&proc_root.join(format!("{pid}/{name}")), limit);
-    // The state is read last: a process that ends meanwhile is left out, rather than given an empty command.
-    let Some(command) = file("cmdline", MAX_COMMAND_BYTES)? else { return Ok(None) };
-    let Some(status) = file("status", u64::MAX)? else { return Ok(None) };
-    let Some(stat) = file("stat", u64::MAX)? else { return Ok(None) };
-    let (process, has_ended) = parse(pid, &stat, &status, &command).ok_or(ProcessError::Garbled)?;
-    Ok((!has_ended).then_some(process))
-}
-
-fn parse(pid: u32, stat: &str, status: &str, command: &str) -> Option<(Process, bool)> {
-    // The name may hold spaces and brackets.
-    let (name, numbers) = stat.split_once('(')?.1.rsplit_once(')')?;
-    // Numbered as in proc(5).
-    let field = |number: usize| numbers.split_ascii_whitespace().nth(number - 3);
-    let mask = |key| u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix(key))?.trim(), 16).ok();
-    let process = Process {
-        pid,
-        parent: field(4)?.parse().ok()?,
-        start_ticks: field(22)?.parse().ok()?,
-        name: name.to_owned(),
-        command: command.trim_end_matches('\0').replace('\0', " "),
-        catches: mask("SigCgt:")?,
-        blocks: mask("SigBlk:")?,
-    };
-    // A process whose first thread has ended shows as a zombie while its other threads work on.
-    Some((process, matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1")))
-}
-
-/// `None` if the process has gone.
-fn text(path: &Path, limit: u64) -> Result<Option<String>, ProcessError> {
-    let mut bytes = Vec::with_capacity(2048);
-    match File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)) {
-        Ok(_) => Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),
-        Err(error) if has_vanished(&error) => Ok(None),
-        Err(error) => Err(error.into()),
+        Ok(Measurement { awaits_stop: self.0.awaits_stop(&commands), ..reading.into() })
     }
 }

@@ -3,12 +3,13 @@
 //! A cgroup has no such sum: `cpu.pressure` counts the time in which any thread waited, so it adds one core at most.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use idlefirst_core::demand::ThreadTime;
+use idlefirst_core::work::demand::ThreadTime;
+use procfs_core::FromRead;
+use procfs_core::process::Schedstat;
 
 /// Read in one round. With more threads than this, the ones that run are followed and the rest take turns.
 pub const MOST_READ: usize = 256;
@@ -90,9 +91,6 @@ fn list(proc_root: &Path, pids: &[u32]) -> Vec<Id> {
 }
 
 fn counters(proc_root: &Path, (pid, thread): Id) -> Option<ThreadTime> {
-    let mut buffer = [0; 80];
-    let length = File::open(proc_root.join(format!("{pid}/task/{thread}/schedstat"))).ok()?.read(&mut buffer).ok()?;
-    let mut fields = str::from_utf8(&buffer[..length]).ok()?.split_ascii_whitespace();
-    let mut next = || fields.next()?.parse().ok().map(Duration::from_nanos);
-    Some(ThreadTime { ran: next()?, waited: next()? })
+    let stat = Schedstat::from_file(proc_root.join(format!("{pid}/task/{thread}/schedstat"))).ok()?;
+    Some(ThreadTime { ran: Duration::from_nanos(stat.sum_exec_runtime), waited: Duration::from_nanos(stat.run_delay) })
 }

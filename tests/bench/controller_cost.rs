@@ -1,9 +1,11 @@
 //! What the controller adds to the creation of a pod, and its memory in a large cluster.
 
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 use std::time::{Instant, SystemTime};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use idlefirst_core::time::Moment;
+use idlefirst_core::objects::time::Moment;
 use idlefirst_tests::report::{Row, percentile, size};
 use idlefirst_tests::*;
 use kube::api::{Patch, PatchParams};
@@ -34,28 +36,47 @@ fn millis_of(call: impl FnOnce()) -> f64 {
     start.elapsed().as_secs_f64() * 1000.0
 }
 
-/// The whole call over TLS, so the webhook's own time is less.
-fn own_time(t: &Test) -> Row {
+/// A review of the pod as the API server sends it, with its defaults filled in.
+fn review(t: &Test) -> String {
     let mut pod = t.admit(&template(t).stock().template()).unwrap().pod;
     json_patch::merge(&mut pod, &json!({"metadata": template(t).template()["metadata"]}));
-    let review = |pod: &Value| {
-        let request = json!({"uid": "1", "kind": {"kind": "Pod"}, "operation": "CREATE", "namespace": t.namespace, "object": pod});
-        json!({"apiVersion": "admission.k8s.io/v1", "request": request}).to_string()
-    };
-    let (full, empty, webhooks) = (review(&pod), review(&Value::Null), t.webhooks());
-    let call = |path, body: &str, says| millis_of(|| assert!(webhooks.post(path, body).unwrap().body.contains(says)));
-    let pair = |_| (call("/inject/pod", &full, "JSONPatch"), call("/check", &empty, "answers"));
-    let (injecting, bare): (Vec<_>, Vec<_>) = (0..size(200, 5000)).map(pair).collect();
-    Row::at_most("Webhook's time per pod, with the call, p99", percentile(&injecting, 99), 2.0, "ms").beside(
-        "a call that does nothing",
-        percentile(&bare, 99),
-        "ms",
-    )
+    t.review(json!({ "object": pod }))
 }
 
-/// In turns, so that both see the same machine.
+/// Both are whole calls over TLS, in turns.
+fn own_time(t: &Test) -> Row {
+    let (full, empty, webhooks) = (review(t), t.review(json!({})), t.webhooks());
+    let call = |path, body: &str, says| {
+        let mut reply = None;
+        let took = millis_of(|| reply = webhooks.post(path, body).ok());
+        assert!(reply.is_some_and(|reply| reply.body.contains(says)));
+        took
+    };
+    let pair = |_| (call("/inject/pod", &full, "JSONPatch"), call("/check", &empty, "answers"));
+    let (injecting, bare): (Vec<_>, Vec<_>) = (0..size(200, 5000)).map(pair).unzip();
+    let baseline = percentile(&bare, 99);
+    Row::at_most("A call that injects a pod, p99, within 1 ms", percentile(&injecting, 99), baseline + 1.0, "ms")
+        .beside("an empty call", baseline, "ms")
+}
+
+/// Starts a webhook that gives pods with the label `fixed` the patch that idlefirst gives. It ends with this thread.
+fn start_fixed_webhook(t: &Test) {
+    let (answer, identity) = (t.webhooks().post("/inject/pod", review(t)).unwrap().json(), t.webhook_identity());
+    let mut webhook = Command::new("setpriv");
+    webhook.arg("--pdeathsig=KILL").arg(repository("target/image/fixed-webhook"));
+    webhook.args([&t.ledger_address().ip().to_string(), &identity.certificate, &identity.key]);
+    webhook.arg(answer["response"]["patch"].as_str().unwrap());
+    let output = webhook.stdout(Stdio::piped()).spawn().unwrap().stdout.unwrap();
+    t.add_webhook(&BufReader::new(output).lines().next().unwrap().unwrap(), &identity, "fixed");
+}
+
+/// In turns, so that all see the same machine.
 fn creation(t: &Test) -> Row {
-    let (with, without) = (template(t).template(), template(t).stock().template());
+    start_fixed_webhook(t);
+    let unlabelled = template(t).patch(json!({"metadata": {"labels": {"idlefirst.io/mode": null}}}));
+    let fixed = unlabelled.clone().patch(json!({"metadata": {"labels": {"fixed": "true"}}})).template();
+    let (injected, unlabelled) = (template(t).template(), unlabelled.template());
+    eventually("the fixed webhook is called", || t.admit(&fixed).unwrap().has_hook());
     let path = format!("/api/v1/namespaces/{}/pods", t.namespace);
     // This program is not optimized, so its own reading and writing of JSON stay outside the time.
     let create = |template: &Value, hooked| {
@@ -66,11 +87,19 @@ fn creation(t: &Test) -> Row {
         assert_eq!(reply.map(|reply| (reply.status, reply.body.contains("drain-hook"))), Some((201, hooked)));
         took
     };
-    let (with, without): (Vec<_>, Vec<_>) =
-        (0..size(50, 500)).map(|_| (create(&with, true), create(&without, false))).collect();
-    let baseline = percentile(&without, 50);
-    Row::at_most("Pod creation with the webhook, median, within 1.5x", percentile(&with, 50), 1.5 * baseline, "ms")
-        .beside("the same pod with no label", baseline, "ms")
+    let (kinds, mut times) = ([(&injected, true), (&fixed, true), (&unlabelled, false)], [const { Vec::new() }; 3]);
+    let (mut order, mut random) = ([0, 1, 2], fastrand::Rng::with_seed(1));
+    for _ in 0..size(50, 500) {
+        // What one creation sets off in the cluster slows the next.
+        random.shuffle(&mut order);
+        order.iter().for_each(|&kind| times[kind].push(create(kinds[kind].0, kinds[kind].1)));
+    }
+    let [injected, fixed, unlabelled] = times.map(|times| percentile(&times, 50));
+    Row::at_most("Creating an injected pod, median, within 1.15x", injected, 1.15 * fixed, "ms").beside(
+        &format!("with no webhook: {unlabelled:.2} ms; with one that returns the same patch, fixed"),
+        fixed,
+        "ms",
+    )
 }
 
 /// Every pod is injected and protected, which is the most that the cache keeps.

@@ -118,14 +118,14 @@ fn play(t: &Test, history: &History, way: Way, arrivals: &[Arrival]) -> Outcome 
 
 /// A replica for each job that waits or runs. As an HPA does, it leaves out the work of terminating pods.
 fn demand(t: &Test, name: &str) -> usize {
-    let (pods, book) = (t.pods(&format!("app={name}")), t.book());
-    let waiting = book.queue.iter().filter(|(only, _)| only.as_ref().is_some_and(|only| only.starts_with(name)));
-    let is_working = |pod: &&Pod| book.runs.iter().any(|run| run.worker == pod.name_any() && run.is_running());
+    let (pods, records) = (t.pods(&format!("app={name}")), t.records());
+    let waiting = records.queue.iter().filter(|(only, _)| only.as_ref().is_some_and(|only| only.starts_with(name)));
+    let is_working = |pod: &&Pod| records.runs.iter().any(|run| run.worker == pod.name_any() && run.is_running());
     waiting.count() + pods.iter().filter(|pod| !pod.is_terminating()).filter(is_working).count()
 }
 
 fn account(t: &Test, history: &History, name: &'static str, model: &Autoscaler) -> Outcome {
-    let (changes, runs) = (history.all(), t.book().runs);
+    let (changes, runs) = (history.all(), t.records().runs);
     let between = |from: SystemTime, to: SystemTime| to.duration_since(from).unwrap_or_default().as_secs_f64();
     let mut outcome = Outcome { name, node_seconds: 0.0, least: 0.0 };
     for Machine { name: node, launched, removed, .. } in model.machines() {

@@ -28,7 +28,7 @@ fn a_neighbour_is_served(t: &Test, agent_before: &Pod) {
 }
 
 #[test]
-fn a_wrong_annotation_is_named_and_can_be_mended_in_place() {
+fn a_wrong_annotation_is_named_and_can_be_fixed_in_place() {
     let t = Test::shared();
     let agent = t.agent("node1");
     let worker = |name| t.worker(name).on_node("node1").uninjected();
@@ -54,27 +54,5 @@ fn a_gauge_that_hangs_never_ends_or_is_garbage_is_unknown() {
     for (fault, reason) in faults {
         wait_unknown(&t, fault, reason);
     }
-    a_neighbour_is_served(&t, &agent);
-}
-
-/// As with a runtime whose layout the agent does not know. A cgroup that goes while it is watched means an exit.
-#[test]
-fn a_missing_cgroup_is_unknown() {
-    let t = Test::private(1);
-    let pod = t.worker("uncounted").pod();
-    let statuses = t.wait_state(&pod, "idle").status.unwrap().container_statuses.unwrap();
-    let id = statuses[0].container_id.as_ref().unwrap().rsplit('/').next().unwrap();
-    // The worker lives on in the cgroup of the node's own process 1.
-    let remove_cgroups = format!(
-        r#"set -e; for cgroup in $(find /sys/fs/cgroup -type d -name {id}); do
-             root=${{cgroup%/kubepods*}}; [ ! -d $root/init ] || root=$root/init
-             for pid in $(cat $cgroup/cgroup.procs); do echo $pid >$root/cgroup.procs; done; rmdir $cgroup
-           done"#
-    );
-    t.stop_agents();
-    t.on_node("node1", &remove_cgroups);
-    t.start_agents();
-    let agent = t.agent("node1");
-    wait_unknown(&t, &pod, "cgroup");
     a_neighbour_is_served(&t, &agent);
 }

@@ -62,7 +62,7 @@ fn nothing_is_killed_while_the_kubelet_is_stopped() {
     t.wait_draining(draining);
     // Its hook runs and lets go for a failed probe, but the kubelet stops before it has killed the container.
     let reprieved = stubborn(&t, "reprieved").grace(2).fragile().pod();
-    t.strike(&t.pod(&reprieved), Blow::FailedLiveness);
+    t.break_pod(&t.pod(&reprieved), PodFault::FailedLiveness);
     t.wait_note(&reprieved, "signal TERM");
 
     t.stop("node1", "kubelet");

@@ -4,7 +4,7 @@ use idlefirst_tests::*;
 
 #[test]
 fn the_ledger_tells_cut_jobs_from_finished_ones() {
-    let t = Setup::private(1).without_chart().start();
+    let t = Test::shared();
     let history = t.history();
     let dies = t.worker("dies").stock().pod();
     let killed = t.worker("killed").stock().arg("--on-term=ignore").grace(1).pod();

@@ -26,7 +26,7 @@ fn a_run_loop_on_an_endless_queue_loses_no_job_to_rollouts_and_scale_downs() {
         loop {
             until_all_work(t.rollout_restart(name));
             until_all_work(t.scale(name, 1));
-            if of(name, &t.book().runs) >= count(1, 200) {
+            if of(name, &t.records().runs) >= count(1, 200) {
                 break;
             }
             until_all_work(t.scale(name, replicas));
@@ -34,7 +34,7 @@ fn a_run_loop_on_an_endless_queue_loses_no_job_to_rollouts_and_scale_downs() {
         t.scale(name, 0);
         eventually("every pod ends", || t.pods(&format!("app={name}")).is_empty());
     }
-    let (cut, all) = (t.cut_runs(), t.book().runs);
+    let (cut, all) = (t.cut_runs(), t.records().runs);
     let [held, stock] = ["held", "stock"].map(|name| (of(name, &cut), of(name, &all)));
     println!("jobs cut: {} of {} under `drain-hook run`, {} of {} on stock", held.0, held.1, stock.0, stock.1);
     assert!(held.0 == 0 && stock.0 > 0);
@@ -54,7 +54,7 @@ fn the_last_message_runs_once_when_its_worker_is_scaled_to_zero() {
     t.push_job(&held, Job::sleep());
     t.end_jobs(&held);
     t.wait_gone(&held);
-    assert_eq!((t.runs(&held).len(), t.book().queue.len()), (1, 1));
+    assert_eq!((t.runs(&held).len(), t.records().queue.len()), (1, 1));
     assert_eq!(t.workers_cut(), [stock]);
 }
 

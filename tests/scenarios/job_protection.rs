@@ -21,7 +21,7 @@ fn protection_lasts_from_a_jobs_start_to_its_end_through_an_agent_restart() {
         || t.api_writes("idlefirst-agent").iter().filter(|write| write["objectRef"]["name"] == idle).count();
     let before = writes_to_idle();
     t.restart_agent("node1");
-    eventually("the new agent has judged the pod", || t.agent_view(&pod)["state"] == "busy");
+    eventually("the new agent has measured the pod", || t.agent_view(&pod)["state"] == "busy");
     holds_for(secs(5), "the pod stays protected", || t.pod(&pod).is_protected());
     assert!(before > 0);
     assert_eq!(writes_to_idle(), before, "a restart rewrites nothing that is right");

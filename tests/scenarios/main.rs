@@ -3,9 +3,9 @@
 mod agent_api;
 mod bad_input;
 mod controller;
+mod deadlines;
 mod drain;
 mod faults;
-mod giving_way;
 mod grace;
 mod harness;
 mod holds;
@@ -19,5 +19,6 @@ mod scale;
 mod scale_down;
 mod scaling;
 mod stop_actions;
+mod upgrade;
 mod vm;
 mod waiting_work;

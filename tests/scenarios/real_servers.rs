@@ -18,7 +18,8 @@ fn example<'t>(t: &'t Test, preset: &str) -> Example<'t> {
 }
 
 fn wait_for_slow_requests(t: &Test, more: usize) {
-    let answered = || t.book().runs.iter().filter(|run| run.id.starts_with("slow") && run.finished.is_some()).count();
+    let answered =
+        || t.records().runs.iter().filter(|run| run.id.starts_with("slow") && run.finished.is_some()).count();
     let earlier = answered();
     eventually("slow requests are answered", || answered() >= earlier + more);
 }
@@ -61,7 +62,7 @@ fn is_seen_and_drained(preset: &str, port: u16) {
     let send = || {
         let mut client = TcpStream::connect(address).unwrap();
         client.write_all(b"GET /?job HTTP/1.0\r\n\r\n").unwrap();
-        (client, eventually("the request is taken up", || t.book().runs.into_iter().find(Run::is_running)).worker)
+        (client, eventually("the request is taken up", || t.records().runs.into_iter().find(Run::is_running)).worker)
     };
     let receive = |(mut client, worker): (TcpStream, String)| {
         t.end_jobs(&worker);

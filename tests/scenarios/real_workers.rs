@@ -57,14 +57,14 @@ fn churn(worker: &Worker, stock: bool) -> (usize, usize) {
         wait_for_fresh_work(&t, &pods);
         wait_for_fresh_work(&t, &t.scale(worker.preset, replicas));
         wait_for_fresh_work(&t, &t.rollout_restart(worker.preset));
-        if t.book().runs.len() >= jobs_wanted {
+        if t.records().runs.len() >= jobs_wanted {
             break;
         }
         pods = t.scale(worker.preset, replicas + 1);
     }
     t.scale(worker.preset, 0);
     eventually("every pod has ended", || t.pods(&format!("app={}", worker.preset)).is_empty());
-    let started = t.book().runs.len();
+    let started = t.records().runs.len();
     assert!(started < queued, "the queue ran empty");
     let cut = t.cut_runs();
     assert_eq!(!cut.is_empty(), stock, "{cut:?}");
@@ -104,15 +104,15 @@ fn is_seen_and_drained(worker: &Worker, prepare: fn(Example) -> Example) {
     finishes_a_job_that_just_began(worker, &t, &pod);
 }
 
-/// A worker that shows no count is never called idle, the reason names the mend, and its stop still saves the job.
-fn is_unknown_yet_drained(worker: &Worker, mend: &str, prepare: fn(Example) -> Example) {
+/// A worker that shows no count is never called idle, the reason names the fix, and its stop still saves the job.
+fn is_unknown_yet_drained(worker: &Worker, fix: &str, prepare: fn(Example) -> Example) {
     let t = Test::shared();
     let history = t.history();
     let pod = prepare(worker.example(&t)).set("idle-after", "1s").deploy(1).remove(0);
     worker.start_job(&t, &pod);
     t.end_jobs(&pod);
     t.wait_pod(&pod, "is unknown, and says why", |pod| {
-        pod.state() == Some("unknown") && pod.annotation(DETAIL).is_some_and(|detail| detail.contains(mend))
+        pod.state() == Some("unknown") && pod.annotation(DETAIL).is_some_and(|detail| detail.contains(fix))
     });
     // Before its container runs, any pod is idle.
     let states = history.values(&pod, STATE);

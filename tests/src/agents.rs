@@ -5,7 +5,7 @@ use kube::api::{DeleteParams, ListParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::settings::stdout;
+use crate::settings::{RELEASED_IMAGE, released, stdout};
 use crate::{Pod, PodExt, Reply, Test, eventually};
 
 pub const SYSTEM_NAMESPACE: &str = "idlefirst";
@@ -84,6 +84,14 @@ impl Test {
     pub fn install(&self, values: &[&str]) {
         self.require_private();
         self.cluster.install(values);
+    }
+
+    /// Installs the last release, with its own chart and image.
+    #[track_caller]
+    pub fn install_released(&self, values: &[&str]) {
+        self.require_private();
+        self.load_image(&released("idlefirst-released.tar"));
+        self.cluster.install_from(&released("deploy/chart"), RELEASED_IMAGE, values);
     }
 
     /// Runs helm in idlefirst's namespace; the release is named `idlefirst`.

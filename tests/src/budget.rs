@@ -15,12 +15,12 @@ static CHANGED: Condvar = Condvar::new();
 
 pub(crate) struct Share(usize);
 
-/// A core carries eight light tests, or two clusters. Each cluster also takes some 30 of the user's inotify instances.
+/// A core carries ten light tests, or three clusters. Each cluster also takes some 30 of the user's inotify instances.
 static CAPACITY: LazyLock<usize> = LazyLock::new(|| {
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get());
     let inotify = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_instances").ok();
     let by_inotify = inotify.and_then(|most| most.trim().parse().ok()).map_or(12, |most: usize| most / 10);
-    setting("LOAD").map_or((cores * 8).min(by_inotify), |load| load.parse().expect("IDLEFIRST_TEST_LOAD is a number"))
+    setting("LOAD").map_or((cores * 10).min(by_inotify), |load| load.parse().expect("IDLEFIRST_TEST_LOAD is a number"))
 });
 
 pub(crate) fn take(weight: usize) -> Share {

@@ -2,13 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
-use nix::sched::{CloneFlags, setns};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::SYSTEM_NAMESPACE;
 use crate::settings::{image, output, refuse, repository, setting, stdout};
@@ -48,7 +49,7 @@ impl Cluster {
     }
 
     fn local(suffix: &str) -> Self {
-        if !nix::unistd::geteuid().is_root() {
+        if !rustix::process::geteuid().is_root() {
             refuse("The test cluster needs root; 'make test-unit' does not.");
         }
         if !IMAGES.iter().all(|image| repository(image).exists()) {
@@ -99,10 +100,13 @@ impl Cluster {
     }
 
     pub fn install(&self, values: &[&str]) {
-        let image = image();
+        self.install_from(&repository("deploy/chart"), &image(), values);
+    }
+
+    pub fn install_from(&self, chart: &Path, image: &str, values: &[&str]) {
         let (repository_name, tag) = image.rsplit_once(':').expect("the image has a tag");
         let mut helm = self.tool("helm");
-        helm.args(["upgrade", "--install", "idlefirst"]).arg(repository("deploy/chart"));
+        helm.args(["upgrade", "--install", "idlefirst"]).arg(chart);
         helm.args(["-n", SYSTEM_NAMESPACE, "--create-namespace", "--reset-values", "--wait"]);
         helm.arg(format!("--set-string=image.repository={repository_name},image.tag={tag}"));
         stdout(helm.args(values.iter().map(|value| format!("--set={value}"))));
@@ -161,13 +165,14 @@ pub(crate) struct InNetwork {
 impl InNetwork {
     pub fn enter(network: &File) -> Self {
         let previous = File::open("/proc/thread-self/ns/net").expect("/proc is mounted");
-        setns(network, CloneFlags::CLONE_NEWNET).expect("root may change its network namespace");
+        move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))
+            .expect("root may change its network namespace");
         Self { previous }
     }
 }
 
 impl Drop for InNetwork {
     fn drop(&mut self) {
-        let _ = setns(&self.previous, CloneFlags::CLONE_NEWNET);
+        let _ = move_into_link_name_space(self.previous.as_fd(), Some(LinkNameSpaceType::Network));
     }
 }

@@ -1,11 +1,15 @@
 //! The controller, as the API server and Prometheus see it.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use http_body_util::BodyExt;
+use idlefirst_controller::tls::Identity;
+use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use kube::{Api, Client, Config};
 use serde_json::{Value, json};
 
-use crate::{Pod, PodExt, Reply, SYSTEM_NAMESPACE, Test, Workload, eventually};
+use crate::{Pod, PodExt, Reply, SYSTEM_NAMESPACE, Test, Workload, eventually, secs};
 
 const WEBHOOK_PORT: u16 = 9443;
 const METRICS_PORT: u16 = 9479;
@@ -47,12 +51,17 @@ impl Test {
         })
     }
 
+    #[track_caller]
+    pub fn controller_metrics(&self, replica: &Pod) -> String {
+        self.call_pod(replica, METRICS_PORT, "GET", "/metrics", "").unwrap().body
+    }
+
     /// A series, such as `sweeps_total`, summed over the replicas.
     #[track_caller]
     pub fn controller_metric(&self, series: &str) -> f64 {
         let prefix = format!("idlefirst_controller_{series} ");
         let value = |pod| {
-            let page = self.call_pod(pod, METRICS_PORT, "GET", "/metrics", "").unwrap().body;
+            let page = self.controller_metrics(pod);
             page.lines().find_map(|line| line.strip_prefix(&prefix)?.parse::<f64>().ok())
         };
         self.controllers().iter().filter_map(value).sum()
@@ -75,6 +84,41 @@ impl Test {
         config.tls_server_name = Some(format!("idlefirst-controller.{SYSTEM_NAMESPACE}.svc"));
         config.default_retry = false;
         Webhooks(self, self.block_on(async { Client::try_from(config) }).unwrap())
+    }
+
+    /// An AdmissionReview of a pod's creation in the test's namespace, with a merge patch of its request.
+    pub fn review(&self, patch: Value) -> String {
+        let mut request = json!({
+            "uid": "7", "operation": "CREATE", "name": "", "namespace": self.namespace, "userInfo": {}, "dryRun": true,
+            "kind": {"group": "", "version": "v1", "kind": "Pod"},
+            "resource": {"group": "", "version": "v1", "resource": "pods"},
+        });
+        json_patch::merge(&mut request, &patch);
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}).to_string()
+    }
+
+    /// For a webhook that is served at `ledger_address`.
+    pub fn webhook_identity(&self) -> Identity {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
+        Identity::issue(&self.ledger_address().ip().to_string(), now, secs(3600)).unwrap()
+    }
+
+    /// Sends the namespace's new pods that have this label to another webhook, after idlefirst's: they run in the order
+    /// of their names. Returns the name of its configuration.
+    pub fn add_webhook(&self, address: &str, identity: &Identity, label: &str) -> String {
+        let name = format!("z-{}", self.namespace);
+        self.apply_object(json!({
+            "apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration",
+            "metadata": {"name": name},
+            "webhooks": [{
+                "name": "other.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+                "clientConfig": {"url": format!("https://{address}/"), "caBundle": ByteString(identity.authority.clone().into())},
+                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.namespace}},
+                "objectSelector": {"matchExpressions": [{"key": label, "operator": "Exists"}]},
+                "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],
+            }],
+        }));
+        name
     }
 
     /// Takes a pod or template through admission as a dry run. A refusal is the error.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures::StreamExt;
-use idlefirst_core::pod::{Phase, Pod as PodPart};
+use idlefirst_core::objects::pod::{Phase, Pod as PodPart};
 use idlefirst_k8s::slim::Slim;
 use kube::Api;
 use kube::api::{Patch, PatchParams};

@@ -4,19 +4,19 @@ use std::net::SocketAddr;
 use std::sync::OnceLock;
 use std::time::SystemTime;
 
-use idlefirst_test_worker::book::Command;
-use idlefirst_test_worker::ledger::{SharedBook, router};
+use idlefirst_test_worker::ledger::{SharedRecords, router};
+use idlefirst_test_worker::records::Command;
 use kube::ResourceExt;
 use serde_json::json;
 
 use crate::workload::restricted_container;
-use crate::{Book, Job, Pod, PodExt, Run, Test, WORKER_PORT, eventually, worker_image};
+use crate::{Job, Pod, PodExt, Records, Run, Test, WORKER_PORT, eventually, worker_image};
 
 /// Started on first use.
 pub(crate) type Ledger = OnceLock<(SocketAddr, Place)>;
 
 pub(crate) enum Place {
-    Here(SharedBook),
+    Here(SharedRecords),
     /// The pods of a user's cluster may have no route to this machine.
     InPod(Box<Pod>),
 }
@@ -27,11 +27,11 @@ impl Test {
     }
 
     fn serve_ledger(&self) -> (SocketAddr, Place) {
-        let book = SharedBook::default();
+        let records = SharedRecords::default();
         let listener = self.block_on(tokio::net::TcpListener::bind((self.control_plane_address(), 0))).unwrap();
         let address = listener.local_addr().unwrap();
-        self.spawn(axum::serve(listener, router(book.clone())).into_future());
-        (address, Place::Here(book))
+        self.spawn(axum::serve(listener, router(records.clone())).into_future());
+        (address, Place::Here(records))
     }
 
     fn ledger_pod(&self) -> (SocketAddr, Place) {
@@ -52,18 +52,18 @@ impl Test {
     }
 
     /// A copy of the ledger.
-    pub fn book(&self) -> Book {
+    pub fn records(&self) -> Records {
         match &self.ledger().1 {
-            Place::Here(book) => book.borrow().clone(),
+            Place::Here(records) => records.borrow().clone(),
             Place::InPod(pod) => {
-                serde_json::from_str(&self.call_pod(pod, WORKER_PORT, "GET", "/book", "").unwrap().body).unwrap()
+                serde_json::from_str(&self.call_pod(pod, WORKER_PORT, "GET", "/records", "").unwrap().body).unwrap()
             }
         }
     }
 
     fn tell_ledger(&self, command: Command) {
         match &self.ledger().1 {
-            Place::Here(book) => book.send_modify(|book| book.apply(command)),
+            Place::Here(records) => records.send_modify(|records| records.apply(command)),
             Place::InPod(pod) => {
                 let reply = self.call_pod(pod, WORKER_PORT, "POST", "/command", &json!(command).to_string()).unwrap();
                 assert_eq!(reply.status, 200, "{}", reply.body);
@@ -104,7 +104,7 @@ impl Test {
     }
 
     pub fn runs(&self, pod: &str) -> Vec<Run> {
-        self.book().runs.into_iter().filter(|run| run.worker == pod).collect()
+        self.records().runs.into_iter().filter(|run| run.worker == pod).collect()
     }
 
     pub fn is_working(&self, pod: &str) -> bool {
@@ -113,14 +113,14 @@ impl Test {
 
     /// What a worker noted, in order: `up`, `signal TERM`, ...
     pub fn notes(&self, pod: &str) -> Vec<String> {
-        self.book().notes.into_iter().filter(|note| note.worker == pod).map(|note| note.text).collect()
+        self.records().notes.into_iter().filter(|note| note.worker == pod).map(|note| note.text).collect()
     }
 
     /// Waits for a note, and says when it was first made.
     #[track_caller]
     pub fn wait_note(&self, pod: &str, text: &str) -> SystemTime {
         eventually(&format!("{pod} notes {text:?}"), || {
-            self.book().notes.iter().find(|note| note.worker == pod && note.text == text).map(|note| note.at)
+            self.records().notes.iter().find(|note| note.worker == pod && note.text == text).map(|note| note.at)
         })
     }
 
@@ -134,7 +134,7 @@ impl Test {
                 matches!(pod.status.as_ref().and_then(|s| s.phase.as_deref()), Some("Failed" | "Succeeded"))
             };
             let alive: Vec<_> = self.pods("").iter().filter(|pod| !ended(pod)).map(Pod::name_any).collect();
-            let unfinished: Vec<_> = self.book().runs.into_iter().filter(|run| run.finished.is_none()).collect();
+            let unfinished: Vec<_> = self.records().runs.into_iter().filter(|run| run.finished.is_none()).collect();
             let waiting = unfinished.iter().any(|run| run.is_running() && alive.iter().any(|pod| pod == run.pod()));
             if waiting { Err(unfinished) } else { Ok(unfinished) }
         })

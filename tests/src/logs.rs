@@ -28,8 +28,9 @@ impl Test {
             kubectl("pods.log", &self.namespace, all_logs);
         }
         kubectl("idlefirst.log", SYSTEM_NAMESPACE, all_logs);
-        if let Some((_, Place::Here(book))) = self.ledger.get() {
-            let _ = fs::write(dir.join("ledger.json"), serde_json::to_vec_pretty(&*book.borrow()).unwrap_or_default());
+        if let Some((_, Place::Here(records))) = self.ledger.get() {
+            let _ =
+                fs::write(dir.join("ledger.json"), serde_json::to_vec_pretty(&*records.borrow()).unwrap_or_default());
         }
         if let Some(state) = &self.cluster.dir {
             let copy = r#"cp --parents ./*/*.log "$0""#;

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use axum::extract::{Path, Query, State};
 use axum::routing::get;
 use axum::{Json, Router};
-use idlefirst_core::time::Moment;
+use idlefirst_core::objects::time::Moment;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use rustls::ServerConfig;

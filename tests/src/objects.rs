@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::io::{Seek, Write};
+use std::path::Path;
 use std::process::{Command, Output};
 use std::time::SystemTime;
 
@@ -91,9 +92,13 @@ impl Test {
 
     /// Runs the real `kubectl-idlefirst` with this on its standard input.
     pub fn plugin(&self, arguments: &[&str], input: &str) -> Output {
+        self.plugin_at(&repository("target/debug/kubectl-idlefirst"), arguments, input)
+    }
+
+    pub fn plugin_at(&self, program: &Path, arguments: &[&str], input: &str) -> Output {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(input.as_bytes()).and_then(|()| file.rewind()).unwrap();
-        let mut plugin = Command::new(repository("target/debug/kubectl-idlefirst"));
+        let mut plugin = Command::new(program);
         output(plugin.args(arguments).env("KUBECONFIG", &self.cluster.kubeconfig).env("NO_PROXY", "*").stdin(file))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use idlefirst_core::quantity::Quantity;
+use idlefirst_core::objects::quantity::Quantity;
 use serde_json::{Value, json};
 
 use crate::{Pod, Reply, Setup, Test, Workload, eventually};

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 pub const BUSYBOX_IMAGE: &str = "busybox:test";
+pub const RELEASED_IMAGE: &str = "idlefirst:released";
 
 pub(crate) fn setting(name: &str) -> Option<String> {
     std::env::var(format!("IDLEFIRST_TEST_{name}")).ok().filter(|value| !value.is_empty())
@@ -31,6 +32,11 @@ pub fn worker_image() -> String {
 /// A path in the checkout.
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in a workspace").join(path)
+}
+
+/// A path in the copy of the last release that `make scenarios` builds.
+pub fn released(path: &str) -> PathBuf {
+    repository("target/released").join(path)
 }
 
 /// Ends the whole run, past the test runner's capture: the same line from every test would bury it.

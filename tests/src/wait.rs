@@ -54,7 +54,7 @@ pub fn eventually_within<O: Outcome>(limit: Duration, what: &str, mut check: imp
             Ok(value) => return value,
             Err(last) => assert!(start.elapsed() < limit, "waited {limit:?} in vain until {what}{last}"),
         }
-        sleep((start.elapsed() / 8).clamp(millis(25), millis(400)));
+        sleep((start.elapsed() / 4).clamp(millis(50), millis(750)));
     }
 }
 

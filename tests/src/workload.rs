@@ -101,7 +101,7 @@ impl Workload<'_> {
         self.patch(json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}))
     }
 
-    /// Has the memory limit and the liveness probe that a `Blow` needs.
+    /// Has the memory limit and the liveness probe that a `PodFault` needs.
     pub fn fragile(self) -> Self {
         let call = json!({"port": WORKER_PORT, "path": "/healthz"});
         let probe = json!({"httpGet": call, "initialDelaySeconds": 5, "periodSeconds": 2, "timeoutSeconds": 30});

@@ -1,37 +1,37 @@
 //! The routes that change state. Each is taken only from the pod that it is about.
 
-use super::server::Caller;
-use super::{Refusal, wait_on};
-use crate::Agent;
-use crate::entry::Entry;
-use crate::state::Context;
+use super::refusal::Refusal;
+use super::wait::wait_on;
+use crate::index::{Context, Entry};
+use crate::shared::Agent;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use idlefirst_core::pod::Pod;
-use idlefirst_core::wire::{Deletion, DrainReply, DrainRequest, HEARTBEAT, Release, Report, ReportReply};
-use idlefirst_k8s::client::timed;
-use idlefirst_k8s::slim::Slim;
-use kube::Api;
+use idlefirst_core::protocol::wire::{Deletion, DrainReply, DrainRequest, HEARTBEAT, Release, Report, ReportReply};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Semaphore;
 
 /// Anyone can ask about a pod that the agent does not know, so those reads are rationed.
-static STRANGERS: Semaphore = Semaphore::const_new(4);
-const STRANGER_PAUSE: Duration = Duration::from_millis(500);
+static UNKNOWN_POD_READS: Semaphore = Semaphore::const_new(4);
+const UNKNOWN_POD_PAUSE: Duration = Duration::from_millis(500);
+
+/// The address that a request came from.
+#[derive(Clone, Copy)]
+pub struct Caller(pub IpAddr);
 
 type PodPath = Path<(String, String)>;
 
 /// Runs `act` if the caller is that pod. None if the pod is not known.
 fn as_pod<T>(
-    agent: &Arc<Agent>,
+    agent: &Agent,
     Caller(caller): Caller,
     uid: &str,
     container: Option<&str>,
-    act: impl FnOnce(&mut Entry, &Context) -> T,
+    act: impl FnOnce(&mut Entry, &mut Context) -> T,
 ) -> Result<Option<T>, Refusal> {
-    let checked = |entry: &mut Entry, context: &Context| {
+    let checked = |entry: &mut Entry, context: &mut Context| {
         if !entry.pod.addresses().any(|address| address == caller) {
             return Err(Refusal(StatusCode::FORBIDDEN, "only the pod itself may make this call".into()));
         }
@@ -41,31 +41,16 @@ fn as_pod<T>(
         }
         Ok(act(entry, context))
     };
-    agent.state().with(uid, agent, checked).transpose()
-}
-
-/// None if no pod has this name and UID.
-async fn live_read(agent: &Agent, namespace: &str, name: &str, uid: &str) -> kube::Result<Option<Pod>> {
-    let pod = timed(Api::<Slim<Pod>>::namespaced(agent.client.clone(), namespace).get_opt(name)).await?;
-    Ok(pod.map(|pod| pod.object).filter(|pod| pod.metadata.uid == uid))
-}
-
-async fn confirm_deletion(agent: Arc<Agent>, namespace: String, name: String, uid: String) {
-    match live_read(&agent, &namespace, &name, &uid).await {
-        Ok(Some(pod)) => drop(agent.state().with(&uid, &agent, |entry, context| {
-            if let Some(drain) = &mut entry.drain {
-                drain.note_live_read(&pod);
-            }
-            entry.update(pod, context);
-            entry.changed.send_replace(());
-        })),
-        Ok(None) => agent.state().remove(&uid, &agent),
-        Err(error) => tracing::debug!(namespace, pod = name, %error, "a live read failed"),
-    }
+    agent.with_pod(uid, checked).transpose()
 }
 
 /// A hook of a pod that is not in the cache: it was force-deleted, or the watch is behind.
-async fn answer_stranger(agent: &Agent, namespace: &str, name: &str, uid: &str) -> Result<Json<DrainReply>, Refusal> {
+async fn answer_unknown_pod(
+    agent: &Agent,
+    namespace: &str,
+    name: &str,
+    uid: &str,
+) -> Result<Json<DrainReply>, Refusal> {
     let is_name = |text: &str| {
         text.starts_with(|c: char| c.is_ascii_alphanumeric())
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
@@ -74,12 +59,12 @@ async fn answer_stranger(agent: &Agent, namespace: &str, name: &str, uid: &str) 
         return Err(Refusal::no_such_pod());
     }
     let later = || Refusal(StatusCode::SERVICE_UNAVAILABLE, "the agent does not know this pod yet".into());
-    let turn = STRANGERS.try_acquire().map_err(|_| later())?;
+    let turn = UNKNOWN_POD_READS.try_acquire().map_err(|_| later())?;
     tokio::spawn(async move {
-        tokio::time::sleep(STRANGER_PAUSE).await;
+        tokio::time::sleep(UNKNOWN_POD_PAUSE).await;
         drop(turn);
     });
-    match live_read(agent, namespace, name, uid).await {
+    match agent.live_read(namespace, name, uid).await {
         Ok(None) => Ok(Json(DrainReply { deletion: Deletion::Forced, ..DrainReply::default() })),
         _ => Err(later()),
     }
@@ -92,15 +77,10 @@ pub async fn drain(
     Json(request): Json<DrainRequest>,
 ) -> Result<Json<DrainReply>, Refusal> {
     let uid = &request.uid;
-    as_pod(&agent, caller, uid, Some(&request.container), |entry, context| {
-        if entry.note_drain_call(&request, context) {
-            let pod = &entry.pod.metadata;
-            tokio::spawn(confirm_deletion(agent.clone(), pod.namespace.clone(), pod.name.clone(), uid.clone()));
-        }
-    })?;
+    as_pod(&agent, caller, uid, Some(&request.container), |entry, context| entry.note_drain_call(&request, context))?;
     match wait_on(&agent, uid, HEARTBEAT, |entry, due, context| entry.drain_reply(&request, due, context)).await {
         Some(reply) => Ok(Json(reply)),
-        None => answer_stranger(&agent, &namespace, &name, uid).await,
+        None => answer_unknown_pod(&agent, &namespace, &name, uid).await,
     }
 }
 
@@ -109,7 +89,7 @@ pub async fn release(
     Extension(caller): Extension<Caller>,
     Json(release): Json<Release>,
 ) -> Result<StatusCode, Refusal> {
-    let note = |entry: &mut Entry, context: &Context| entry.note_release(&release, context);
+    let note = |entry: &mut Entry, context: &mut Context| entry.note_release(&release, context);
     as_pod(&agent, caller, &release.uid, Some(&release.container), note)?.ok_or_else(Refusal::no_such_pod)?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -119,31 +99,10 @@ pub async fn report(
     Extension(caller): Extension<Caller>,
     Json(report): Json<Report>,
 ) -> Result<Json<ReportReply>, Refusal> {
-    as_pod(&agent, caller, &report.uid, None, |entry, context| {
-        if let Some(managed) = &mut entry.managed {
-            managed.note_report(&report, context);
-        }
-        entry.evaluate(context);
-    })?;
+    as_pod(&agent, caller, &report.uid, None, |entry, context| entry.note_report(&report, context))?;
     let answer = wait_on(&agent, &report.uid, HEARTBEAT, |entry, due, context| {
-        let reply = report_reply(entry, context);
+        let reply = entry.report_reply(context);
         (due || !report.await_protection || !reply.protection_pending).then_some(reply)
     });
     answer.await.map(Json).ok_or_else(Refusal::no_such_pod)
-}
-
-fn report_reply(entry: &Entry, context: &Context) -> ReportReply {
-    let mut reply =
-        ReportReply { protected: entry.is_protected(), deleted: entry.is_deleted(), ..ReportReply::default() };
-    if let Some(managed) = &entry.managed {
-        // Before its first verdict is out, a new pod's status may not show its containers yet.
-        let starting = managed.publisher.detail().is_none() && managed.policy.protects();
-        let on_its_way = starting || (entry.holds_node() && entry.outbox.has_next());
-        reply.protection_pending = on_its_way && !reply.protected && !context.agent.config.dry_run;
-        // Protection that is about to be dropped is none.
-        reply.protected &= entry.holds_node() || !entry.outbox.has_next();
-        reply.wants_gauge = managed.gauge_unreachable;
-        reply.life = entry.containers.life(&managed.policy.containers);
-    }
-    reply
 }

@@ -1,6 +1,9 @@
 //! Accepts connections. Anything on the node's network can call, so no caller may use up the agent.
 
-use crate::{Agent, Config};
+use super::calls::Caller;
+use super::routes::router;
+use crate::Config;
+use crate::shared::Agent;
 use anyhow::Context;
 use axum::Extension;
 use hyper::server::conn::http1;
@@ -19,10 +22,6 @@ const CONNECTIONS_PER_CALLER: usize = 64;
 /// The node's own address speaks for every host-network pod.
 const CONNECTIONS_FROM_NODE: usize = 512;
 
-/// The address that a request came from.
-#[derive(Clone, Copy)]
-pub struct Caller(pub IpAddr);
-
 pub async fn listen(config: &Config) -> anyhow::Result<Vec<TcpListener>> {
     let mut addresses = vec![IpAddr::from(Ipv4Addr::LOCALHOST), config.node_ip];
     if config.node_ip.is_ipv6() {
@@ -39,7 +38,7 @@ pub async fn listen(config: &Config) -> anyhow::Result<Vec<TcpListener>> {
 
 pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
     let node_ip = agent.config.node_ip;
-    let router = super::router(agent);
+    let router = router(agent);
     // Each connection holds a clone of its caller's token.
     let mut tokens: HashMap<IpAddr, Arc<()>> = HashMap::new();
     loop {

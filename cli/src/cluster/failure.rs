@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::Duration;
 
-use idlefirst_core::time::format_duration;
+use idlefirst_core::objects::time::format_duration;
 use kube::config::KubeconfigError;
 
 #[derive(Debug, thiserror::Error)]
@@ -48,7 +48,7 @@ impl Failure {
 }
 
 pub(super) fn no_cluster(error: &KubeconfigError) -> String {
-    let (cause, mend) = match error {
+    let (cause, fix) = match error {
         KubeconfigError::ReadConfig(cause, path) => {
             (format!("cannot read {}: {}", path.display(), cause.kind()), "set KUBECONFIG, or pass --kubeconfig")
         }
@@ -62,5 +62,5 @@ pub(super) fn no_cluster(error: &KubeconfigError) -> String {
         }
         other => (other.to_string(), "check that kubectl works"),
     };
-    format!("no cluster ({cause}): {mend}")
+    format!("no cluster ({cause}): {fix}")
 }

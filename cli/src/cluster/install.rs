@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::StreamExt;
-use idlefirst_core::keys::AGENT_PORT;
-use idlefirst_core::pod::Pod;
-use idlefirst_core::time::parse_duration;
-use idlefirst_core::wire::PodList;
+use idlefirst_core::objects::keys::AGENT_PORT;
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::objects::time::parse_duration;
+use idlefirst_core::protocol::wire::PodList;
 use kube::api::ListParams;
 use serde_json::Value;
 

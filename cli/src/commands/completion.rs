@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use clap::{Arg, Command, CommandFactory, Parser};
 use clap_complete::Shell;
-use idlefirst_core::keys::MODE;
+use idlefirst_core::objects::keys::MODE;
 use kube::api::ListParams;
 use serde_json::Value;
 
 use crate::cluster::{Connection, Kind, block_on};
 use crate::output::safe;
-use crate::{Cli, terminal};
+use crate::terminal;
 
 /// kubectl runs the program of this name with the words so far.
 pub const KUBECTL_HELPER: &str = "kubectl_complete-idlefirst";
@@ -29,19 +29,19 @@ pub struct Args {
     shell: Shell,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+/// `cli` is the whole command line's definition, here and below.
+pub fn run(args: &Args, mut cli: Command) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
     // clap's script for bash completes nothing after a subcommand if the program's name has a dash.
     let program = if args.shell == Shell::Bash { "kubectl_idlefirst" } else { "kubectl-idlefirst" };
-    clap_complete::generate(args.shell, &mut Cli::command(), program, &mut script);
+    clap_complete::generate(args.shell, &mut cli, program, &mut script);
     terminal::print(&String::from_utf8(script)?.replace(" kubectl_idlefirst\n", " kubectl-idlefirst\n"))?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// The last word is the one being typed, and may be empty.
-pub fn answer_kubectl(words: &[String]) -> anyhow::Result<ExitCode> {
+pub fn answer_kubectl(words: &[String], mut cli: Command) -> anyhow::Result<ExitCode> {
     let (typed, before) = words.split_last().map_or(("", words), |(typed, before)| (typed, before));
-    let mut cli = Cli::command();
     cli.build();
     let command = before.first().and_then(|name| cli.find_subcommand(name)).unwrap_or(&cli);
     let (flag, typed) = match typed.split_once('=') {

@@ -6,11 +6,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use idlefirst_core::time::parse_duration;
+use idlefirst_core::objects::time::parse_duration;
 use serde_json::json;
 
 use crate::cluster::{Connection, block_on, now};
-use crate::doctor::{Check, Examination, Finding, Scene, Severity, examine, gather};
+use crate::doctor::{Check, Diagnosis, Finding, Severity, Snapshot, diagnose, gather};
 use crate::manifest::Manifest;
 use crate::output::{Data, counted};
 use crate::terminal;
@@ -51,16 +51,16 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 }
 
 fn check(args: &Args) -> anyhow::Result<ExitCode> {
-    let (scene, skipped, scope) = match args.files.is_empty() {
+    let (snapshot, skipped, scope) = match args.files.is_empty() {
         true => block_on(async {
             let cluster = args.connection.open().await?;
             let namespace = Some(cluster.namespace.as_str()).filter(|_| !args.all_namespaces);
-            let (scene, skipped) = gather(&cluster, namespace).await?;
-            Ok((scene, skipped, namespace.map_or("all namespaces".into(), |name| format!("namespace {name}"))))
+            let (snapshot, skipped) = gather(&cluster, namespace).await?;
+            Ok((snapshot, skipped, namespace.map_or("all namespaces".into(), |name| format!("namespace {name}"))))
         })?,
         false => (read(args)?, Vec::new(), "the files".into()),
     };
-    let Examination { managed_workloads, mut findings } = examine(&scene, args.held_for, now());
+    let Diagnosis { managed_workloads, mut findings } = diagnose(&snapshot, args.held_for, now());
     findings.retain(|finding| !args.ignore.contains(&finding.check));
     let fails = findings.iter().any(|finding| finding.severity <= args.fail_on);
     terminal::print(&match args.output {
@@ -79,10 +79,10 @@ fn check(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(if fails { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn paragraph(Finding { check, severity, object, file, cause, mend }: &Finding) -> String {
+fn paragraph(Finding { check, severity, object, file, cause, fix }: &Finding) -> String {
     let severity = if *severity == Severity::Error { "error" } else { "warning" };
     let file = file.as_ref().map(|file| format!(" in {file}")).unwrap_or_default();
-    format!("{severity}[{}]: {object}{file}\n  Cause: {cause}\n  Mend:  {mend}\n\n", check.name())
+    format!("{severity}[{}]: {object}{file}\n  Cause: {cause}\n  Fix:   {fix}\n\n", check.name())
 }
 
 /// As for kubectl, a directory stands for the manifests directly in it.
@@ -99,20 +99,20 @@ fn manifests_at(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn read(args: &Args) -> anyhow::Result<Scene> {
-    let (mut scene, mut objects) = (Scene::default(), 0);
+fn read(args: &Args) -> anyhow::Result<Snapshot> {
+    let (mut snapshot, mut objects) = (Snapshot::default(), 0);
     let namespace = args.connection.namespace.as_deref().unwrap_or_default();
     for path in args.files.iter().map(|path| manifests_at(path)).collect::<anyhow::Result<Vec<_>>>()?.concat() {
         let Manifest { source, mut documents, .. } = Manifest::load(&path)?;
         for document in &mut documents {
             for mut object in document.objects().with_context(|| source.clone())? {
                 object.pod().with_context(|| source.clone())?;
-                scene.add(&object.origin.group, &object.origin.kind, object.value.take(), namespace, Some(&source));
+                snapshot.add(&object.origin.group, &object.origin.kind, object.value.take(), namespace, Some(&source));
                 objects += 1;
             }
         }
     }
     // In a pipeline, empty input means that the command before has failed.
     ensure!(objects > 0, "the input holds no objects");
-    Ok(scene)
+    Ok(snapshot)
 }

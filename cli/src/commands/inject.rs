@@ -4,9 +4,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
-use idlefirst_core::keys::MODE;
+use idlefirst_core::objects::keys::MODE;
+use idlefirst_core::objects::time::parse_duration;
 use idlefirst_core::policy::PolicyError;
-use idlefirst_core::time::parse_duration;
 use idlefirst_inject::{Options, Outcome, inject};
 use serde_json::Value;
 
@@ -51,7 +51,7 @@ fn edit(object: &mut Object, options: Options) -> Result<Vec<String>, Error> {
     let injection = inject(pod, &Options { batch: origin.group == "batch", ..options })
         .map_err(|error| origin.error(&origin.pod_field(&error.field), error.message))?;
     if let Some(error) = injection.errors.first() {
-        return Err(origin.error(&origin.pod_field(&field_of(error, pod)), &error.message));
+        return Err(origin.error(&origin.pod_field(&field_of(error, pod)), error.problem.to_string()));
     }
     *pod = injection.pod;
 

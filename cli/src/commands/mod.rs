@@ -11,6 +11,16 @@ mod why;
 
 use std::process::ExitCode;
 
+use clap::{CommandFactory, Parser};
+
+/// Idle pods go first, busy pods finish, and nodes are held only while work runs.
+#[derive(Parser)]
+#[command(name = "kubectl-idlefirst", bin_name = "kubectl idlefirst", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show what is busy, in the order that a scale-down would take it, or what holds each node
@@ -36,7 +46,7 @@ impl Command {
             Self::Why(args) => why::run(&args),
             Self::Doctor(args) => doctor::run(&args),
             Self::Presets(args) => presets::run(&args),
-            Self::Completion(args) => completion::run(&args),
+            Self::Completion(args) => completion::run(&args, Cli::command()),
             Self::Inject(args) => inject::run(&args),
             Self::Uninject(args) => uninject::run(&args),
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
-use idlefirst_core::keys::MODE;
+use idlefirst_core::objects::keys::MODE;
 use idlefirst_core::policy::{Mode, PRESETS, Preset, Setting};
 use serde::Serialize;
 use serde_json::json;

@@ -7,14 +7,15 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 use futures::StreamExt;
-use idlefirst_core::keys;
-use idlefirst_core::node::Node;
-use idlefirst_core::pod::Pod;
-use idlefirst_core::sweep::agents_detail;
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::node::Node;
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::protection::sweep::agents_detail;
 use idlefirst_k8s::slim::Slim;
+use idlefirst_k8s::watch::{Change, watch};
 use kube::Api;
 use kube::api::ListParams;
-use kube::runtime::watcher::{self, Event};
+use kube::runtime::watcher;
 use serde::Serialize;
 use tokio::time::{Instant, MissedTickBehavior};
 
@@ -188,19 +189,21 @@ impl View<'_> {
         let client = self.cluster.client.clone();
         let api: Api<Slim<Pod>> = self.namespace.map_or(Api::all(client.clone()), |name| Api::namespaced(client, name));
         let config = watcher::Config { label_selector: self.args.selector.clone(), ..watcher::Config::default() };
-        let mut events = idlefirst_k8s::watch::watch(api, config);
-        let (mut pods, mut relisted) = (None::<BTreeMap<String, Pod>>, BTreeMap::new());
+        let mut changes = watch(api, config, Slim::uid);
+        let (mut pods, mut is_whole) = (BTreeMap::new(), false);
         let (mut shown, mut asked, mut trouble) = (None, Instant::now(), None);
         let mut ticks = tokio::time::interval(REDRAW_EVERY);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                Some(event) = events.next() => match event {
-                    Ok(event) => {
-                        trouble = None;
-                        follow(event, &mut pods, &mut relisted);
+                Some(change) = changes.next() => match change {
+                    Change::Applied(pod) => (_, trouble) = (pods.insert(pod.uid(), pod.object), None),
+                    Change::Deleted(pod) => (_, trouble) = (pods.remove(&pod.uid()), None),
+                    Change::Listed(listed) => {
+                        pods.retain(|uid, _| listed.contains(uid));
+                        (is_whole, trouble) = (true, None);
                     }
-                    Err(error) => {
+                    Change::Failed(error) => {
                         let stale = format!("this may be out of date, and is being retried: {}", self.passing(error)?);
                         if trouble.replace(stale.clone()).is_none() {
                             terminal::say("warning", &stale);
@@ -209,7 +212,9 @@ impl View<'_> {
                 },
                 _ = ticks.tick() => {
                     // A redraw would wipe the warning.
-                    let Some(pods) = pods.as_ref().filter(|_| trouble.is_none()) else { continue };
+                    if !is_whole || trouble.is_some() {
+                        continue;
+                    }
                     if asked.elapsed() >= ASK_AGAIN_EVERY {
                         (extras, asked) = (self.extras(pods.values(), presence).await.0, Instant::now());
                     }
@@ -247,16 +252,5 @@ impl View<'_> {
             _ => "",
         };
         terminal::offer(&format!("{before}{}", self.render(report)?))
-    }
-}
-
-/// `pods` is None until the first list is whole.
-fn follow(event: Event<Slim<Pod>>, pods: &mut Option<BTreeMap<String, Pod>>, relisted: &mut BTreeMap<String, Pod>) {
-    match event {
-        Event::Init => relisted.clear(),
-        Event::InitApply(pod) => drop(relisted.insert(pod.object.metadata.uid.clone(), pod.object)),
-        Event::InitDone => *pods = Some(std::mem::take(relisted)),
-        Event::Apply(pod) => drop(pods.get_or_insert_default().insert(pod.object.metadata.uid.clone(), pod.object)),
-        Event::Delete(pod) => drop(pods.get_or_insert_default().remove(&pod.object.metadata.uid)),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use idlefirst_core::injection::HOOK_PATH;
+use idlefirst_core::objects::injection::HOOK_PATH;
 use idlefirst_inject::uninject;
 
 use super::rewrite::Files;

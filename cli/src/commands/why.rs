@@ -3,11 +3,11 @@
 use std::process::ExitCode;
 
 use anyhow::{anyhow, bail};
-use idlefirst_core::keys::MODE;
-use idlefirst_core::pod::Pod;
+use idlefirst_core::objects::keys::MODE;
+use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::policy::Policy;
-use idlefirst_core::sweep::agents_detail;
-use idlefirst_core::wire::PodStatus;
+use idlefirst_core::protection::sweep::agents_detail;
+use idlefirst_core::protocol::wire::PodStatus;
 use kube::api::ListParams;
 use serde::Deserialize;
 use serde_json::Value;

@@ -1,14 +1,14 @@
-//! Reads a `Scene` from a cluster. What the user may not read is skipped, and named.
+//! Reads a `Snapshot` from a cluster. What the user may not read is skipped, and named.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use idlefirst_core::sweep::agents_detail;
-use idlefirst_core::time::Moment;
-use idlefirst_core::wire::PodList;
+use idlefirst_core::objects::time::Moment;
+use idlefirst_core::protection::sweep::agents_detail;
+use idlefirst_core::protocol::wire::PodList;
 use kube::api::ListParams;
 use serde_json::Value;
 
-use super::scene::{Live, Scene};
+use super::snapshot::{Live, Snapshot};
 use crate::cluster::{Cluster, Failure, Kind};
 
 /// Each with its API group and its kind.
@@ -45,13 +45,14 @@ fn held_in_turns_since(list: &PodList) -> Option<Moment> {
     list.held_since.filter(|since| holds.all(|hold| hold.since > *since))
 }
 
-/// The scene, and the reads that were not permitted.
-pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Result<(Scene, Vec<String>), Failure> {
-    let (mut scene, mut skipped, all) = (Scene::default(), Skipped::default(), ListParams::default());
+/// The snapshot, and the reads that were not permitted.
+pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Result<(Snapshot, Vec<String>), Failure> {
+    let (mut snapshot, mut skipped, all) = (Snapshot::default(), Skipped::default(), ListParams::default());
     for (kind, group, name) in NAMESPACED {
-        skipped.allow(cluster.each(kind, namespace, &all, |object| scene.add(group, name, object, "", None)).await)?;
+        skipped
+            .allow(cluster.each(kind, namespace, &all, |object| snapshot.add(group, name, object, "", None)).await)?;
     }
-    cluster.each(Kind::PODS, namespace, &all, |pod| scene.add_pod(pod)).await?;
+    cluster.each(Kind::PODS, namespace, &all, |pod| snapshot.add_pod(pod)).await?;
     let namespaces = match namespace {
         Some(name) => match cluster.get::<Value>(Kind::NAMESPACES, None, name).await {
             Err(Failure::NotFound(_)) => {
@@ -61,8 +62,8 @@ pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Result<(Scene
         },
         None => cluster.list(Kind::NAMESPACES, None, &all).await,
     };
-    skipped.allow(namespaces)?.into_iter().flatten().for_each(|object| scene.add("", "Namespace", object, "", None));
-    scene.node_pools = skipped.allow(cluster.list(NODE_POOLS, None, &all).await)?.unwrap_or_default();
+    skipped.allow(namespaces)?.into_iter().flatten().for_each(|object| snapshot.add("", "Namespace", object, "", None));
+    snapshot.node_pools = skipped.allow(cluster.list(NODE_POOLS, None, &all).await)?.unwrap_or_default();
 
     let presence = cluster.presence().await?;
     let (mut controller, mut agents, mut held_in_turns) = (None, None, BTreeMap::new());
@@ -73,7 +74,7 @@ pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Result<(Scene
         skipped.0.push(Kind::DAEMON_SETS.action("list", None));
     }
     if let Some(agents) = &agents {
-        let holding = scene.pods().filter(|pod| agents_detail(pod).is_some_and(|detail| detail.is_protected()));
+        let holding = snapshot.pods().filter(|pod| agents_detail(pod).is_some_and(|detail| detail.is_protected()));
         let nodes: BTreeSet<_> = holding.map(|pod| pod.spec.node_name.as_str()).collect();
         let (answers, failure) = cluster.ask_all(agents, nodes).await;
         if let Some(Failure::Forbidden(action)) = failure {
@@ -83,6 +84,6 @@ pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Result<(Scene
     }
     let nodes = skipped.allow(cluster.list(Kind::NODES, None, &all).await)?.unwrap_or_default();
     let nodes_with_agent = agents.map(|agents| agents.nodes().map(str::to_owned).collect());
-    scene.live = Some(Live { presence, nodes_with_agent, nodes, controller, held_in_turns });
-    Ok((scene, skipped.0))
+    snapshot.live = Some(Live { presence, nodes_with_agent, nodes, controller, held_in_turns });
+    Ok((snapshot, skipped.0))
 }

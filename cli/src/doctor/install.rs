@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use idlefirst_core::node::Node;
-use idlefirst_core::sweep::agents_detail;
-use idlefirst_core::time::Moment;
+use idlefirst_core::objects::node::Node;
+use idlefirst_core::objects::time::Moment;
+use idlefirst_core::protection::sweep::agents_detail;
 
-use super::scene::{Live, Scene};
+use super::snapshot::{Live, Snapshot};
 use super::{Check, Finding, Severity};
 use crate::cluster::Presence;
 use crate::output::counted;
@@ -16,25 +16,25 @@ use crate::status::mode_of;
 /// Time for a new node to start its agent, and for an agent to publish a new pod's state.
 const SETTLING: Duration = Duration::from_secs(120);
 
-pub(super) fn findings(scene: &Scene, now: Moment) -> Vec<Finding> {
-    let Some(live) = &scene.live else { return Vec::new() };
+pub(super) fn findings(snapshot: &Snapshot, now: Moment) -> Vec<Finding> {
+    let Some(live) = &snapshot.live else { return Vec::new() };
     if matches!(live.presence, Presence::Absent) {
-        let mend = "Install its Helm chart, or choose another cluster with --context.";
-        return vec![Check::NotInstalled.found("idlefirst is not installed in this cluster.", mend).about("Cluster")];
+        let fix = "Install its Helm chart, or choose another cluster with --context.";
+        return vec![Check::NotInstalled.found("idlefirst is not installed in this cluster.", fix).about("Cluster")];
     }
-    controller_down(live).into_iter().chain(no_agent(scene, live, now)).collect()
+    controller_down(live).into_iter().chain(no_agent(snapshot, live, now)).collect()
 }
 
 fn controller_down(live: &Live) -> Option<Finding> {
     let (controller, namespace) = (live.controller.as_ref()?, &live.presence.install()?.namespace);
     (controller["status"]["readyReplicas"].as_u64().unwrap_or(0) == 0).then(|| {
         let cause = "No replica is ready, so new pods get no hook, and evictions are not guarded.";
-        let mend = format!("See why: kubectl describe pods -n {namespace} -l app.kubernetes.io/component=controller");
-        Check::ControllerDown.found(cause, mend).about(&format!("Deployment {namespace}/idlefirst-controller"))
+        let fix = format!("See why: kubectl describe pods -n {namespace} -l app.kubernetes.io/component=controller");
+        Check::ControllerDown.found(cause, fix).about(&format!("Deployment {namespace}/idlefirst-controller"))
     })
 }
 
-fn no_agent(scene: &Scene, live: &Live, now: Moment) -> Vec<Finding> {
+fn no_agent(snapshot: &Snapshot, live: &Live, now: Moment) -> Vec<Finding> {
     let needs_agent = |node: &&Node| {
         let age = now.since(node.metadata.creation_timestamp.unwrap_or_default());
         !node.has_label("kubernetes.io/os=windows") && !node.is_leaving() && age >= SETTLING
@@ -43,11 +43,11 @@ fn no_agent(scene: &Scene, live: &Live, now: Moment) -> Vec<Finding> {
     if live.nodes_with_agent.is_some() {
         managed_pods.extend(live.nodes.iter().filter(needs_agent).map(|node| (node.metadata.name.as_str(), 0)));
     }
-    for pod in scene.pods().filter(|pod| mode_of(pod).is_some() && !pod.spec.node_name.is_empty()) {
+    for pod in snapshot.pods().filter(|pod| mode_of(pod).is_some() && !pod.spec.node_name.is_empty()) {
         // For someone who may not see the agents, a pod that none has written to is the sign.
         let is_unserved =
             agents_detail(pod).is_none() && pod.status.ready_since.is_some_and(|since| now.since(since) >= SETTLING);
-        if live.nodes_with_agent.is_some() || (is_unserved && !scene.is_dry_run()) {
+        if live.nodes_with_agent.is_some() || (is_unserved && !snapshot.is_dry_run()) {
             *managed_pods.entry(&pod.spec.node_name).or_default() += 1;
         }
     }
@@ -61,11 +61,11 @@ fn no_agent(scene: &Scene, live: &Live, now: Moment) -> Vec<Finding> {
             0 => (Severity::Warning, "managed pods that come here will not be ranked or protected".into()),
             _ => (Severity::Error, format!("the state of its {} is missing or stale", counted(pods, "managed pod"))),
         };
-        let mend = format!(
+        let fix = format!(
             "See why: kubectl describe pods -A -l app.kubernetes.io/name=idlefirst --field-selector spec.nodeName={node}. \
              If it has no agent's pod, widen the chart's agent.nodeSelector, agent.affinity or agent.tolerations."
         );
-        Finding { severity, ..Check::NoAgent.found(format!("{lack}, so {loss}."), mend).about(&format!("Node {node}")) }
+        Finding { severity, ..Check::NoAgent.found(format!("{lack}, so {loss}."), fix).about(&format!("Node {node}")) }
     };
     managed_pods.into_iter().map(finding).collect()
 }

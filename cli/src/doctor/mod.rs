@@ -1,130 +1,45 @@
 //! `doctor`'s checks: pure functions from what was read to findings.
 
+mod finding;
 mod gather;
 mod install;
 mod nodes;
 mod rollouts;
-mod scene;
 mod settings;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
-use clap::ValueEnum;
-use idlefirst_core::time::Moment;
-use serde::Serialize;
+use idlefirst_core::objects::time::Moment;
 
 use crate::output::safe;
+pub use finding::{Check, Finding, Severity};
 pub use gather::gather;
-pub use scene::Scene;
-use scene::{Managed, Workload};
-pub use settings::{CPU_ONLY_MEND, is_watched_by_cpu_alone};
+pub use settings::{CPU_ONLY_FIX, is_watched_by_cpu_alone};
+pub use snapshot::Snapshot;
+use snapshot::Subject;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum Check {
-    NotInstalled,
-    NoAgent,
-    ControllerDown,
-    Misplaced,
-    Mistyped,
-    CannotInject,
-    NoHook,
-    BurstUnderHpa,
-    UnknownState,
-    DrainCapped,
-    CpuOnly,
-    NoStop,
-    PresetFits,
-    HandSetProtection,
-    RivalCost,
-    RecreateRollout,
-    OrderedStatefulset,
-    QuotaStall,
-    JobRunsTwice,
-    ToleratesDisruption,
-    NodeDeadline,
-    LongHold,
-    TokenExpiry,
-}
-
-impl Check {
-    pub fn name(self) -> String {
-        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
-    }
-
-    fn found(self, cause: impl Into<String>, mend: impl Into<String>) -> Finding {
-        use Check::*;
-        let is_broken = matches!(
-            self,
-            NotInstalled | NoAgent | ControllerDown | Misplaced | Mistyped | CannotInject | NoHook | BurstUnderHpa
-        );
-        let severity = if is_broken { Severity::Error } else { Severity::Warning };
-        Finding {
-            check: self,
-            severity,
-            object: String::new(),
-            file: None,
-            cause: safe(&cause.into()),
-            mend: safe(&mend.into()),
-        }
-    }
-}
-
-/// The worse comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    /// Something that was asked for does not happen
-    Error,
-    /// It works, but can lose work or time
-    Warning,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Finding {
-    pub check: Check,
-    pub severity: Severity,
-    pub object: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub file: Option<String>,
-    pub cause: String,
-    pub mend: String,
-}
-
-impl Finding {
-    fn about(self, object: &str) -> Self {
-        Self { object: safe(object), ..self }
-    }
-}
-
-/// One managed workload, and what surrounds it.
-struct Case<'a> {
-    scene: &'a Scene,
-    workload: &'a Workload,
-    managed: &'a Managed,
-    held_for: Duration,
-    now: Moment,
-}
-
-pub struct Examination {
+pub struct Diagnosis {
     pub managed_workloads: usize,
     pub findings: Vec<Finding>,
 }
 
 /// `held_for` is how long a node may be held without a break before that is a finding.
-pub fn examine(scene: &Scene, held_for: Duration, now: Moment) -> Examination {
-    let mut findings = install::findings(scene, now);
+pub fn diagnose(snapshot: &Snapshot, held_for: Duration, now: Moment) -> Diagnosis {
+    let mut findings = install::findings(snapshot, now);
     let mut managed_workloads = 0;
-    for workload in scene.workloads.values() {
-        let mut found = settings::placement(workload, scene);
-        match workload.resolve(scene) {
+    for workload in snapshot.workloads.values() {
+        let mut found = settings::placement(workload, snapshot);
+        match workload.resolve(snapshot) {
             Ok(None) => {}
             Ok(Some(managed)) => {
                 managed_workloads += 1;
-                let case = Case { scene, workload, managed: &managed, held_for, now };
-                found.extend([settings::findings(&case), rollouts::findings(&case), nodes::findings(&case)].concat());
+                let subject = Subject { snapshot, workload, managed: &managed, held_for, now };
+                found.extend(
+                    [settings::findings(&subject), rollouts::findings(&subject), nodes::findings(&subject)].concat(),
+                );
             }
             Err(error) => found.push(Check::CannotInject.found(
                 format!("The hook cannot be added: {}.", workload.in_template(&error.to_string())),
@@ -140,5 +55,5 @@ pub fn examine(scene: &Scene, held_for: Duration, now: Moment) -> Examination {
         );
     }
     findings.sort_by(|a, b| (a.severity, &a.object, a.check).cmp(&(b.severity, &b.object, b.check)));
-    Examination { managed_workloads, findings }
+    Diagnosis { managed_workloads, findings }
 }

@@ -1,30 +1,30 @@
 //! Checks of how a workload and a node autoscaler get on.
 
-use idlefirst_core::keys::{self, KARPENTER_NODE_POOL, KARPENTER_TAINT};
-use idlefirst_core::pod::Pod;
+use idlefirst_core::objects::keys::{self, KARPENTER_NODE_POOL, KARPENTER_TAINT};
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::objects::time::parse_duration;
 use idlefirst_core::policy::Setting;
-use idlefirst_core::publish::hands_over;
-use idlefirst_core::sweep::agents_detail;
-use idlefirst_core::time::parse_duration;
-use idlefirst_core::verdict::State;
+use idlefirst_core::protection::sweep::agents_detail;
+use idlefirst_core::status::publish::hands_over;
+use idlefirst_core::work::State;
 use serde_json::{Value, json};
 
-use super::scene::{entries, items, text};
-use super::{Case, Check, Finding};
+use super::snapshot::{Subject, entries, items, text};
+use super::{Check, Finding};
 use crate::output::{counted, some_of, span};
 use crate::status::protected_by_hand;
 
-pub(super) fn findings(case: &Case) -> Vec<Finding> {
-    if case.managed.policy.bound_to_node {
+pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
+    if subject.managed.policy.bound_to_node {
         return Vec::new();
     }
     [hand_set_protection, tolerates_disruption, node_deadline, long_hold]
         .iter()
-        .filter_map(|check| check(case))
+        .filter_map(|check| check(subject))
         .collect()
 }
 
-fn hand_set_protection(Case { workload, managed, .. }: &Case) -> Option<Finding> {
+fn hand_set_protection(Subject { workload, managed, .. }: &Subject) -> Option<Finding> {
     let is_idle = |pod: &&Pod| agents_detail(pod).is_some_and(|detail| detail.state == State::Idle);
     let idle: Vec<_> = workload.pods.iter().filter(is_idle).filter(|pod| protected_by_hand(pod).is_some()).collect();
     let in_template = protected_by_hand(&managed.pod).filter(|_| !workload.object.is_null());
@@ -34,13 +34,13 @@ fn hand_set_protection(Case { workload, managed, .. }: &Case) -> Option<Finding>
             0 => format!("{key} is set by hand, so its pods hold their nodes even while idle."),
             count => format!("{key} is set by hand, so nodes are held by {} ({names}).", counted(count, "idle pod")),
         };
-        let mend = match in_template {
+        let fix = match in_template {
             Some(_) => format!("Remove it from {}.", workload.in_template("metadata.annotations")),
             None => format!("Remove it: kubectl annotate pod -n {} NAME {key}-", workload.namespace),
         };
         return Some(
             Check::HandSetProtection
-                .found(cause, format!("In job mode, idlefirst sets it only while a pod works. {mend}")),
+                .found(cause, format!("In job mode, idlefirst sets it only while a pod works. {fix}")),
         );
     }
     let is_off = |key: &&str| managed.pod.annotation(key).is_some_and(|value| !crate::status::holds_node(key, value));
@@ -62,7 +62,7 @@ fn tolerates(spec: &Value, taint: &Value) -> bool {
     })
 }
 
-fn tolerates_disruption(Case { workload, .. }: &Case) -> Option<Finding> {
+fn tolerates_disruption(Subject { workload, .. }: &Subject) -> Option<Finding> {
     tolerates(workload.spec(), &json!({"key": KARPENTER_TAINT, "effect": "NoSchedule"})).then(|| {
         Check::ToleratesDisruption.found(
             format!("It tolerates {KARPENTER_TAINT}, so Karpenter neither evicts it nor waits for it. It dies with its node, with no drain."),
@@ -87,8 +87,8 @@ fn may_run_in(spec: &Value, pool: &Value) -> bool {
     entries(&spec["nodeSelector"]).all(is_offered) && items(&node["spec"]["taints"]).iter().all(is_borne)
 }
 
-fn node_deadline(Case { scene, workload, managed, .. }: &Case) -> Option<Finding> {
-    let pools = scene.node_pools.iter().filter(|pool| may_run_in(workload.spec(), pool));
+fn node_deadline(Subject { snapshot, workload, managed, .. }: &Subject) -> Option<Finding> {
+    let pools = snapshot.node_pools.iter().filter(|pool| may_run_in(workload.spec(), pool));
     let deadlines = pools.filter_map(|pool| {
         let deadline = parse_duration(text(&pool["spec"]["template"]["spec"]["terminationGracePeriod"])).ok()?;
         Some((deadline, text(&pool["metadata"]["name"])))
@@ -110,8 +110,8 @@ fn node_deadline(Case { scene, workload, managed, .. }: &Case) -> Option<Finding
 }
 
 /// A node that jobs keep in turns, or a worker that is never idle although a drain would cut none of its jobs.
-fn long_hold(Case { scene, workload, managed, held_for, now }: &Case) -> Option<Finding> {
-    let live = scene.live.as_ref()?;
+fn long_hold(Subject { snapshot, workload, managed, held_for, now }: &Subject) -> Option<Finding> {
+    let live = snapshot.live.as_ref()?;
     let holds = workload.pods.iter().filter(|pod| !pod.is_deleted()).filter_map(|pod| {
         let own = agents_detail(pod).filter(|detail| detail.is_protected())?.protection?.since;
         let can_drain = hands_over(pod, &managed.policy);
@@ -120,7 +120,7 @@ fn long_hold(Case { scene, workload, managed, held_for, now }: &Case) -> Option<
     });
     let (since, node, can_drain) = holds.min()?;
     let protect_for = Setting::ProtectFor.key();
-    let mend = match can_drain {
+    let fix = match can_drain {
         true => format!(
             "Its drain lets each job finish, so set {protect_for} to about one job's length, or to 0s under Karpenter."
         ),
@@ -132,5 +132,5 @@ fn long_hold(Case { scene, workload, managed, held_for, now }: &Case) -> Option<
         "Node {node} has been held for {} without a break. If these are short jobs that follow one another, it is never consolidated.",
         span(now.since(since))
     );
-    Some(Check::LongHold.found(cause, mend))
+    Some(Check::LongHold.found(cause, fix))
 }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use idlefirst_core::pod::{Amounts, Pod, Resources};
+use idlefirst_core::objects::pod::{Amounts, Pod, Resources};
+use idlefirst_core::objects::quantity::Quantity;
 use idlefirst_core::policy::{Mode, Setting};
-use idlefirst_core::quantity::Quantity;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::scene::{entries, items, text};
-use super::{Case, Check, Finding};
+use super::snapshot::{Subject, entries, items, text};
+use super::{Check, Finding};
 use crate::output::{counted, span};
 
 /// A service's drain below this is no more than a slow shutdown.
@@ -19,17 +19,17 @@ const STRETCHED_TOKEN_SECONDS: u64 = 3607;
 const DEFAULT_TOKEN_SECONDS: u64 = 3600;
 const TOKEN_RENEWED_WITHIN: Duration = Duration::from_secs(24 * 3600);
 
-pub(super) fn findings(case: &Case) -> Vec<Finding> {
-    if case.managed.drain.is_zero() {
+pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
+    if subject.managed.drain.is_zero() {
         return Vec::new();
     }
     [recreate, ordered_stateful_set, quota_stall, job_runs_twice, token_expiry]
         .iter()
-        .filter_map(|check| check(case))
+        .filter_map(|check| check(subject))
         .collect()
 }
 
-fn recreate(Case { workload, managed, .. }: &Case) -> Option<Finding> {
+fn recreate(Subject { workload, managed, .. }: &Subject) -> Option<Finding> {
     (workload.kind == "Deployment" && workload.object["spec"]["strategy"]["type"] == "Recreate").then(|| {
         Check::RecreateRollout.found(
             format!(
@@ -41,7 +41,7 @@ fn recreate(Case { workload, managed, .. }: &Case) -> Option<Finding> {
     })
 }
 
-fn ordered_stateful_set(Case { workload, managed, .. }: &Case) -> Option<Finding> {
+fn ordered_stateful_set(Subject { workload, managed, .. }: &Subject) -> Option<Finding> {
     let spec = workload.object.get("spec").filter(|_| workload.kind == "StatefulSet")?;
     (spec["podManagementPolicy"] != "Parallel").then(|| {
         Check::OrderedStatefulset.found(
@@ -81,7 +81,7 @@ fn applies(quota: &Value, spec: &Value) -> bool {
         && items(&quota["spec"]["scopeSelector"]["matchExpressions"]).iter().all(is_met)
 }
 
-fn quota_stall(Case { scene, workload, managed, .. }: &Case) -> Option<Finding> {
+fn quota_stall(Subject { snapshot, workload, managed, .. }: &Subject) -> Option<Finding> {
     if workload.kind != "Deployment" || (managed.policy.mode == Mode::Service && managed.drain <= NOTICEABLE) {
         return None;
     }
@@ -89,7 +89,7 @@ fn quota_stall(Case { scene, workload, managed, .. }: &Case) -> Option<Finding> 
     let draining = workload.pods.iter().filter(|pod| pod.is_deleted()).count();
     let pod = workload.pods.last().unwrap_or(&managed.pod);
     let amount = |value: &Value| Quantity::deserialize(value).ok().map(|amount| amount.0);
-    let quotas = scene
+    let quotas = snapshot
         .quotas
         .iter()
         .filter(|quota| quota.namespace == workload.namespace && applies(&quota.object, workload.spec()));
@@ -116,7 +116,7 @@ fn quota_stall(Case { scene, workload, managed, .. }: &Case) -> Option<Finding> 
     })
 }
 
-fn job_runs_twice(Case { workload, .. }: &Case) -> Option<Finding> {
+fn job_runs_twice(Subject { workload, .. }: &Subject) -> Option<Finding> {
     let (spec, field) = match workload.kind.as_str() {
         "Job" => (workload.object.get("spec")?, "spec"),
         "CronJob" => (workload.object.pointer("/spec/jobTemplate/spec")?, "spec.jobTemplate.spec"),
@@ -136,7 +136,7 @@ fn least_life_left(lifetime: Duration) -> Duration {
     (lifetime / 5).max(lifetime.saturating_sub(TOKEN_RENEWED_WITHIN))
 }
 
-fn token_expiry(Case { workload, managed, .. }: &Case) -> Option<Finding> {
+fn token_expiry(Subject { workload, managed, .. }: &Subject) -> Option<Finding> {
     let tokens = items(&workload.spec()["volumes"]).iter().flat_map(|volume| {
         let tokens =
             items(&volume["projected"]["sources"]).iter().filter_map(|source| source.get("serviceAccountToken"));

@@ -3,21 +3,21 @@
 use std::collections::BTreeSet;
 
 use idlefirst_core::burst::targets_cpu_utilization;
-use idlefirst_core::cost::Order;
-use idlefirst_core::keys::{self, MODE, SETTING_PREFIX};
-use idlefirst_core::ownership::{Ownership, ownership};
-use idlefirst_core::pod::Pod;
-use idlefirst_core::policy::{Mode, PRESETS, Policy, Preset, Setting};
-use idlefirst_core::sweep::{agents_detail, published_keys};
+use idlefirst_core::objects::keys::{self, MODE, SETTING_PREFIX};
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::policy::{Mode, PRESETS, Policy, PolicyError, Preset, Setting};
+use idlefirst_core::protection::sweep::{agents_detail, published_keys};
+use idlefirst_core::ranking::cost::Order;
+use idlefirst_core::status::ownership::{Ownership, ownership};
 use idlefirst_core::text::{nearest, quoted};
-use idlefirst_core::verdict::State;
+use idlefirst_core::work::State;
 use serde_json::Value;
 
-use super::scene::{Scene, Workload, entries, items, text};
-use super::{Case, Check, Finding};
+use super::snapshot::{Snapshot, Subject, Workload, entries, items, text};
+use super::{Check, Finding};
 use crate::output::{counted, some_of};
 
-pub const CPU_ONLY_MEND: &str = "Count its work: set idlefirst.io/preset, gauge, process or holds.";
+pub const CPU_ONLY_FIX: &str = "Count its work: set idlefirst.io/preset, gauge, process or holds.";
 
 pub fn is_watched_by_cpu_alone(policy: &Policy) -> bool {
     policy.mode == Mode::Job && policy.cpu.is_some() && !policy.counts_work()
@@ -27,7 +27,7 @@ fn own_keys(map: &Value) -> impl Iterator<Item = &str> {
     entries(map).map(|(key, _)| key).filter(|key| key.starts_with(SETTING_PREFIX))
 }
 
-/// The key that this one is a slip for. The policy reports slips after the right prefix itself, once it has a label.
+/// The key that this one is a typo of. The policy reports mistakes after the right prefix itself, once it has a label.
 fn meant(key: &str) -> Option<String> {
     let (domain, name) = key.rsplit_once('/').or_else(|| key.rsplit_once('.'))?;
     let letters: String = domain.to_lowercase().chars().filter(char::is_ascii_alphabetic).collect();
@@ -37,10 +37,10 @@ fn meant(key: &str) -> Option<String> {
     Some(format!("{SETTING_PREFIX}{name}")).filter(|meant| meant != key)
 }
 
-/// Keys that never reach a policy. This runs on every workload, since such a slip is what leaves one unmanaged.
-pub(super) fn placement(workload: &Workload, scene: &Scene) -> Vec<Finding> {
+/// Keys that never reach a policy. This runs on every workload, since such a mistake is what leaves one unmanaged.
+pub(super) fn placement(workload: &Workload, snapshot: &Snapshot) -> Vec<Finding> {
     let (inner, mut findings) = (&workload.template()["metadata"], Vec::new());
-    let has_label = workload.label(scene).is_some() || workload.newest["metadata"]["labels"].get(MODE).is_some();
+    let has_label = workload.label(snapshot).is_some() || workload.newest["metadata"]["labels"].get(MODE).is_some();
     for map in ["labels", "annotations"] {
         let is_inside = |key: &&str| inner["labels"].get(key).is_some() || inner["annotations"].get(key).is_some();
         let outside = workload.outer_metadata().into_iter().flat_map(|outer| own_keys(&outer[map]));
@@ -75,15 +75,15 @@ pub(super) fn placement(workload: &Workload, scene: &Scene) -> Vec<Finding> {
     findings
 }
 
-pub(super) fn findings(case: &Case) -> Vec<Finding> {
+pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
     let single = [no_hook, unknown_state, cpu_only, no_stop, preset_fits, rival_cost, burst_under_hpa];
     let capped =
         |note: &String| Check::DrainCapped.found(format!("{note}."), "Lower it, or raise the chart's maxDrainTimeout.");
     single
         .iter()
-        .filter_map(|check| check(case))
-        .chain(mistyped(case))
-        .chain(case.managed.notes.iter().map(capped))
+        .filter_map(|check| check(subject))
+        .chain(mistyped(subject))
+        .chain(subject.managed.notes.iter().map(capped))
         .collect()
 }
 
@@ -91,31 +91,33 @@ fn names(pods: &[&Pod]) -> String {
     format!("{} ({})", counted(pods.len(), "pod"), some_of(pods.iter().map(|pod| pod.metadata.name.as_str())))
 }
 
-fn mistyped(Case { workload, managed, .. }: &Case) -> Vec<Finding> {
+fn sentence(words: &str) -> String {
+    let (mut letters, stop) = (words.chars(), if words.ends_with('?') { "" } else { "." });
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(stop.chars()).collect()
+}
+
+fn mistyped(Subject { workload, managed, .. }: &Subject) -> Vec<Finding> {
     let mut errors = managed.policy.errors.clone();
     for error in workload.pods.iter().filter_map(Policy::of).flat_map(|policy| policy.errors) {
         if !errors.contains(&error) {
             errors.push(error);
         }
     }
-    let finding = |error: &idlefirst_core::policy::PolicyError| {
-        let (cause, mend) = error.message.rsplit_once(": ").unwrap_or((&error.message, "correct it"));
-        let is_current = managed.policy.errors.contains(error);
-        let place = if is_current { "" } else { " (on running pods)" };
-        let mut letters = mend.chars();
-        let mend: String = letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect();
-        let mend = if mend.ends_with('?') { mend } else { format!("{mend}.") };
-        Check::Mistyped.found(format!("{}{place} {cause}. Meanwhile the pods' state is unknown.", error.key), mend)
+    let finding = |error: &PolicyError| {
+        let place = if managed.policy.errors.contains(error) { "" } else { " (on running pods)" };
+        let cause = format!("{}{place} {}. Meanwhile the pods' state is unknown.", error.key, error.problem.cause);
+        Check::Mistyped.found(cause, sentence(error.problem.fix.as_deref().unwrap_or("correct it")))
     };
     errors.iter().map(finding).collect()
 }
 
-fn no_hook(Case { scene, workload, managed, .. }: &Case) -> Option<Finding> {
+fn no_hook(Subject { snapshot, workload, managed, .. }: &Subject) -> Option<Finding> {
     let opted_out = |pod: &Pod| pod.metadata.labels.get(MODE).is_some_and(|label| Mode::parse(label) == Ok(None));
     let bare: Vec<_> =
         workload.pods.iter().filter(|pod| pod.hook().is_none() && !pod.is_deleted() && !opted_out(pod)).collect();
-    let live = scene.live.as_ref().filter(|_| managed.policy.wants_hook && !bare.is_empty() && !scene.is_dry_run())?;
-    let mend = match (live.presence.install(), &live.controller) {
+    let live =
+        snapshot.live.as_ref().filter(|_| managed.policy.wants_hook && !bare.is_empty() && !snapshot.is_dry_run())?;
+    let fix = match (live.presence.install(), &live.controller) {
         (Some(_), None) => "There is no controller to add it: pass the manifest through kubectl idlefirst inject.",
         _ if bare.iter().all(|pod| !pod.metadata.labels.contains_key(MODE)) => {
             "They are older than the label. Wait for the rollout; if none is under way, replace them at a quiet moment."
@@ -126,11 +128,11 @@ fn no_hook(Case { scene, workload, managed, .. }: &Case) -> Option<Finding> {
     };
     Some(
         Check::NoHook
-            .found(format!("The drain hook is missing from {}, so a deletion cuts their work.", names(&bare)), mend),
+            .found(format!("The drain hook is missing from {}, so a deletion cuts their work.", names(&bare)), fix),
     )
 }
 
-fn unknown_state(Case { workload, .. }: &Case) -> Option<Finding> {
+fn unknown_state(Subject { workload, .. }: &Subject) -> Option<Finding> {
     let is_unknown = |pod: &&Pod| {
         agents_detail(pod).is_some_and(|detail| detail.state == State::Unknown)
             && !pod.is_deleted()
@@ -141,19 +143,19 @@ fn unknown_state(Case { workload, .. }: &Case) -> Option<Finding> {
     Some(Check::UnknownState.found(
         format!("idlefirst cannot tell whether there is work in {}: {}.", names(&unknown), agents_detail(first)?.why),
         format!(
-            "Mend that source. kubectl idlefirst why -n {} {} shows each reading.",
+            "Fix that source. kubectl idlefirst why -n {} {} shows each reading.",
             workload.namespace, first.metadata.name
         ),
     ))
 }
 
-fn cpu_only(Case { managed, .. }: &Case) -> Option<Finding> {
+fn cpu_only(Subject { managed, .. }: &Subject) -> Option<Finding> {
     let cause = "Only CPU is watched, so a job that waits on a database or the network looks idle, and is cut.";
     (is_watched_by_cpu_alone(&managed.policy) && managed.policy.errors.is_empty())
-        .then(|| Check::CpuOnly.found(cause, CPU_ONLY_MEND))
+        .then(|| Check::CpuOnly.found(cause, CPU_ONLY_FIX))
 }
 
-fn no_stop(Case { managed, .. }: &Case) -> Option<Finding> {
+fn no_stop(Subject { managed, .. }: &Subject) -> Option<Finding> {
     let policy = &managed.policy;
     (policy.mode == Mode::Job && !policy.batch && !policy.can_stop_intake() && policy.errors.is_empty()).then(|| {
         Check::NoStop.found(
@@ -177,7 +179,7 @@ fn runs(container: &Value, preset: &Preset) -> bool {
     words.iter().copied().chain(image).any(is_program) && (!needs_verb || words.contains(&"worker"))
 }
 
-fn preset_fits(Case { workload, managed, .. }: &Case) -> Option<Finding> {
+fn preset_fits(Subject { workload, managed, .. }: &Subject) -> Option<Finding> {
     let policy =
         Some(&managed.policy).filter(|policy| policy.preset.is_none() && !policy.counts_work() && !policy.batch)?;
     let containers = items(&workload.template()["spec"]["containers"]).iter();
@@ -190,7 +192,7 @@ fn preset_fits(Case { workload, managed, .. }: &Case) -> Option<Finding> {
     ))
 }
 
-fn rival_cost(Case { workload, managed, .. }: &Case) -> Option<Finding> {
+fn rival_cost(Subject { workload, managed, .. }: &Subject) -> Option<Finding> {
     Order::of(&managed.policy)?;
     let key = keys::DELETION_COST;
     let is_rivals = |pod: &&Pod| pod.annotation(key).is_some() && !published_keys(pod).contains(&key);
@@ -210,9 +212,9 @@ fn rival_cost(Case { workload, managed, .. }: &Case) -> Option<Finding> {
     ))
 }
 
-fn burst_under_hpa(Case { scene, workload, managed, .. }: &Case) -> Option<Finding> {
+fn burst_under_hpa(Subject { snapshot, workload, managed, .. }: &Subject) -> Option<Finding> {
     let container = managed.policy.burst_cpu.and(managed.policy.containers.first())?;
-    let autoscaler = scene.autoscalers.iter().find(|autoscaler| {
+    let autoscaler = snapshot.autoscalers.iter().find(|autoscaler| {
         let (spec, target) = (&autoscaler.object["spec"], &autoscaler.object["spec"]["scaleTargetRef"]);
         (autoscaler.namespace == workload.namespace
             && target["kind"] == *workload.kind

@@ -1,11 +1,12 @@
-//! Each case is a healthy scene with one thing changed.
+//! Each case is a healthy snapshot with one thing changed.
 
 use std::collections::BTreeSet;
 
-use idlefirst_core::keys;
+use clap::ValueEnum;
+use idlefirst_core::objects::keys;
 use serde_json::{Value, json};
 
-use super::scene::Live;
+use super::snapshot::Live;
 use super::*;
 use crate::cluster::{Install, Presence};
 use crate::testing::*;
@@ -65,23 +66,23 @@ fn server(image: &str, command: &[&str]) -> Value {
     deployment(json!({"metadata": {"labels": {keys::MODE: "service"}}, "spec": {"containers": [container]}}))
 }
 
-fn files(objects: &[Value]) -> Scene {
-    let mut scene = Scene::default();
+fn files(objects: &[Value]) -> Snapshot {
+    let mut snapshot = Snapshot::default();
     for object in objects {
         let group = object["apiVersion"].as_str().unwrap().rsplit_once('/').unwrap_or_default().0;
-        scene.add(group, object["kind"].as_str().unwrap(), object.clone(), "jobs", None);
+        snapshot.add(group, object["kind"].as_str().unwrap(), object.clone(), "jobs", None);
     }
-    scene
+    snapshot
 }
 
 fn pod(name: &str, state: &str, since: u64) -> Value {
     published(running(name, hooked(&sound())), state, since, 1)
 }
 
-fn cluster(pods: &[Value], edit: impl Fn(&mut Live)) -> Scene {
-    let mut scene =
+fn cluster(pods: &[Value], edit: impl Fn(&mut Live)) -> Snapshot {
+    let mut snapshot =
         files(&[deployment(sound()), json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "jobs"}})]);
-    pods.iter().for_each(|pod| scene.add_pod(pod.clone()));
+    pods.iter().for_each(|pod| snapshot.add_pod(pod.clone()));
     let mut live = Live {
         presence: Presence::Installed(Install::default()),
         nodes_with_agent: Some(["node1".into()].into()),
@@ -90,11 +91,11 @@ fn cluster(pods: &[Value], edit: impl Fn(&mut Live)) -> Scene {
         held_in_turns: Default::default(),
     };
     edit(&mut live);
-    scene.live = Some(live);
-    scene
+    snapshot.live = Some(live);
+    snapshot
 }
 
-fn node(name: &str, created: u64) -> idlefirst_core::node::Node {
+fn node(name: &str, created: u64) -> idlefirst_core::objects::node::Node {
     serde_json::from_value(json!({"metadata": {"name": name, "creationTimestamp": at(created)}})).unwrap()
 }
 
@@ -103,7 +104,7 @@ fn hidden(live: &mut Live) {
 }
 
 #[rustfmt::skip]
-fn provocations() -> Vec<(Check, &'static str, Scene)> {
+fn cases() -> Vec<(Check, &'static str, Snapshot)> {
     use Check::*;
     let bare = || unlabelled(template(json!({})));
     let labelled = |key: &str| deployment(patched(bare(), json!({"metadata": {"labels": {key: "job"}}})));
@@ -159,28 +160,28 @@ fn provocations() -> Vec<(Check, &'static str, Scene)> {
 }
 
 #[test]
-fn each_slip_gives_its_own_finding_and_no_other() {
-    for (check, words, scene) in provocations() {
-        let findings = examine(&scene, HELD_FOR, at(NOW)).findings;
-        let is_it = |one: &Finding| one.check == check && format!("{} {}", one.cause, one.mend).contains(words);
+fn each_mistake_gives_its_own_finding_and_no_other() {
+    for (check, words, snapshot) in cases() {
+        let findings = diagnose(&snapshot, HELD_FOR, at(NOW)).findings;
+        let is_it = |one: &Finding| one.check == check && format!("{} {}", one.cause, one.fix).contains(words);
         assert!(matches!(&findings[..], [one] if is_it(one)), "{check:?} with {words:?}: {findings:#?}");
     }
 }
 
 #[test]
 fn every_check_is_provoked() {
-    let provoked: BTreeSet<_> = provocations().into_iter().map(|(check, ..)| check).collect();
+    let provoked: BTreeSet<_> = cases().into_iter().map(|(check, ..)| check).collect();
     assert_eq!(provoked, Check::value_variants().iter().copied().collect());
 }
 
 #[test]
 #[rustfmt::skip]
-fn what_only_resembles_a_slip_gives_no_finding() {
+fn what_only_resembles_a_mistake_gives_no_finding() {
     let tainted = json!({"terminationGracePeriod": "1m", "taints": [{"key": "gpu", "effect": "NoSchedule"}]});
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "jobs", "labels": {keys::MODE: "job"}}});
     let everywhere = patched(sound(), json!({"spec": {"tolerations": [{"operator": "Exists"}]}}));
     let dry_run = Presence::Installed(Install { dry_run: true, ..Install::default() });
-    let scenes = [
+    let snapshots = [
         files(&[deployment(sound())]),
         files(&[deployment(hooked(&sound()))]),
         files(&[deployment(patched(sound(), json!({"metadata": {"labels": {keys::MODE: "Job"}}})))]),
@@ -202,7 +203,7 @@ fn what_only_resembles_a_slip_gives_no_finding() {
         cluster(&[pod("a", "idle", 0)], hidden),
         cluster(&[running("a", sound())], |live| live.presence = dry_run.clone()),
     ];
-    for (index, scene) in scenes.iter().enumerate() {
-        assert_eq!(examine(scene, HELD_FOR, at(NOW)).findings, [], "{index}");
+    for (index, snapshot) in snapshots.iter().enumerate() {
+        assert_eq!(diagnose(snapshot, HELD_FOR, at(NOW)).findings, [], "{index}");
     }
 }

@@ -1,5 +1,6 @@
 //! Reads and writes files of Kubernetes objects, for every command that takes `-f`.
 
+mod document;
 mod render;
 mod scalar;
 mod workload;
@@ -13,32 +14,13 @@ use anyhow::{Context, ensure};
 use encoding_rs_io::DecodeReaderBytes;
 use serde_json::Value;
 
+use document::holds_only_text;
+pub use document::{Document, Error, Format};
 pub use render::render;
 pub use workload::{Object, Origin, pod_path};
 
 /// Far above the largest charts' output.
 const MAX_BYTES: u64 = 64 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    Yaml,
-    Json,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("document {document}, line {line}: {message}")]
-    Syntax { document: usize, line: usize, message: String },
-    #[error("{origin}: {field}: {message}")]
-    Field { origin: String, field: String, message: String },
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Document {
-    /// Its place in the file, from 1. Empty documents do not count.
-    pub number: usize,
-    pub object: Value,
-}
 
 /// The documents of one file.
 #[derive(Debug)]
@@ -80,11 +62,6 @@ fn parse(text: &str) -> Result<(Format, Vec<Document>), Error> {
         return Ok((Format::Json, documents.collect()));
     }
     Ok((Format::Yaml, yaml::read(text)?))
-}
-
-/// Whether the map at `parent.key` is one of labels or annotations, where `true` and `8080` can only mean text.
-fn holds_only_text(parent: &str, key: &str) -> bool {
-    matches!((parent, key), ("metadata", "labels" | "annotations") | (_, "matchLabels"))
 }
 
 /// Gives JSON what reading YAML gives: text in labels and annotations, and `25` for `25.0`.

@@ -9,7 +9,8 @@ use std::rc::Rc;
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Tag};
 
-use super::{Document, Error, holds_only_text, scalar};
+use super::document::{Document, Error, holds_only_text};
+use super::scalar;
 
 /// Deeper than any real object, and shallow enough for the stack.
 const MAX_DEPTH: usize = 128;

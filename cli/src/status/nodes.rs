@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use idlefirst_core::node::Node;
-use idlefirst_core::pod::Pod;
-use idlefirst_core::time::Moment;
-use idlefirst_core::verdict::State;
+use idlefirst_core::objects::node::Node;
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::objects::time::Moment;
+use idlefirst_core::work::State;
 use serde::Serialize;
 
 use super::{PodRow, Verdicts};
@@ -30,7 +30,7 @@ pub struct Holder {
     pub name: String,
     pub by: Hold,
     pub since: Option<Moment>,
-    /// At the latest. None if nothing bounds it.
+    /// At the latest. None if it has no limit.
     pub until: Option<Moment>,
     pub reason: String,
 }

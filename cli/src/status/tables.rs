@@ -1,7 +1,7 @@
 //! `status` as text.
 
-use idlefirst_core::detail::ProtectionStatus;
-use idlefirst_core::time::Moment;
+use idlefirst_core::objects::time::Moment;
+use idlefirst_core::status::detail::ProtectionStatus;
 
 use super::nodes::{Hold, Holder};
 use super::{NodeRow, PodRow};

@@ -1,3 +1,5 @@
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::pod::Pod;
 use serde_json::{Value, json};
 
 use super::*;

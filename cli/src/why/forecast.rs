@@ -2,24 +2,25 @@
 
 use std::time::Duration;
 
-use idlefirst_core::cost::Order;
-use idlefirst_core::detail::ProtectionStatus;
-use idlefirst_core::drain::progress::NEVER_KNOWN;
-use idlefirst_core::guard::Guarded;
-use idlefirst_core::injection::DEFAULT_GRACE;
-use idlefirst_core::keys;
-use idlefirst_core::ownership::{Ownership, ownership};
-use idlefirst_core::pod::Pod;
+use idlefirst_core::drain::completion::NEVER_KNOWN;
+use idlefirst_core::drain::deadline::drain_timeout;
+use idlefirst_core::objects::injection::DEFAULT_GRACE;
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::{DrainUntil, Mode, Policy};
-use idlefirst_core::publish::hands_over;
-use idlefirst_core::rank::{Fate, NodeRank};
-use idlefirst_core::scale_down::Chooser;
-use idlefirst_core::sweep::agents_detail;
-use idlefirst_core::time::Moment;
-use idlefirst_core::verdict::State;
+use idlefirst_core::protection::guard::Guarded;
+use idlefirst_core::protection::sweep::agents_detail;
+use idlefirst_core::ranking::cost::Order;
+use idlefirst_core::ranking::node_rank::{Fate, NodeRank};
+use idlefirst_core::ranking::scale_down::Chooser;
+use idlefirst_core::status::detail::ProtectionStatus;
+use idlefirst_core::status::ownership::{Ownership, ownership};
+use idlefirst_core::status::publish::hands_over;
+use idlefirst_core::work::State;
 
 use crate::output::span;
-use crate::status::{Drain, PodRow, drain_timeout};
+use crate::status::{Drain, PodRow};
 
 pub struct Forecast<'a> {
     pub pod: &'a Pod,
@@ -90,8 +91,8 @@ impl Forecast<'_> {
         if let Some(drain) = row.drain {
             return self.progress(drain);
         }
-        let (Some(hook), Some(timeout)) = (pod.hook(), drain_timeout(pod)) else { return self.without_hook() };
-        let timeout = span(self.cap.map_or(timeout, |cap| cap.min(timeout)));
+        let Some(hook) = pod.hook() else { return self.without_hook() };
+        let timeout = span(drain_timeout(Some(policy), Some(hook.drain_timeout), self.cap));
         let mut steps = Vec::new();
         if !policy.endpoint_wait.is_zero() {
             steps.push(format!(
@@ -116,7 +117,7 @@ impl Forecast<'_> {
                 span(NEVER_KNOWN)
             ),
             Some(State::Idle) if policy.stop.is_none() && policy.cpu.is_none() => {
-                "It has no work, so the hook lets go at once.".into()
+                "It has no work, so the hook exits at once.".into()
             }
             _ if policy.stop.is_none() && policy.cpu.is_none() => {
                 format!("The hook waits until no work is left, {timeout} at most.")
@@ -128,7 +129,7 @@ impl Forecast<'_> {
             span(hook.own_grace)
         ));
         if policy.mode == Mode::Job && !policy.can_stop_intake() && !policy.busy_until_exit {
-            steps.push("Nothing keeps new jobs away: one that starts just as the hook lets go is cut.".into());
+            steps.push("Nothing keeps new jobs away: one that starts just as the hook exits is cut.".into());
         }
         steps
     }
@@ -158,7 +159,7 @@ impl Forecast<'_> {
                 "The drain has ended, and the app has yet to exit.".into()
             }
             Some(until) => format!(
-                "The hook is waiting for {awaited} ({}), and gives way in {}, at {until}.",
+                "The hook is waiting for {awaited} ({}), and stops waiting in {}, at {until}.",
                 self.row.reason,
                 span(until.since(self.now))
             ),
@@ -178,7 +179,7 @@ impl Forecast<'_> {
                     format!("It holds its node until it is idle, or until {} (protect-for).", protection.until)
                 }
                 ProtectionStatus::HandedOver => {
-                    "Karpenter is taking its node, so it has let go, and relies on its drain.".into()
+                    "Karpenter is taking its node, so it has given up its protection, and relies on its drain.".into()
                 }
                 ProtectionStatus::Spent => {
                     format!("Its protection ran out at {}. None comes until it has been idle.", protection.until)
@@ -191,7 +192,7 @@ impl Forecast<'_> {
         };
         let mut lines = vec![line];
         if row.held().is_some() && hands_over(pod, policy) {
-            lines.push("If Karpenter takes the node anyway, the pod lets go and drains.".into());
+            lines.push("If Karpenter takes the node anyway, the pod gives up its protection and drains.".into());
         }
         if let Some(guarded) = Guarded::of(pod).filter(|_| !pod.is_deleted()) {
             lines.push(match guarded.refusal(&row.namespace, &row.name, None, self.now) {

@@ -7,15 +7,16 @@ mod tests;
 
 use std::time::Duration;
 
-use idlefirst_core::pod::{Pod, Strings};
+use idlefirst_core::objects::pod::{Pod, Strings};
+use idlefirst_core::objects::quantity::Millicores;
+use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::Policy;
-use idlefirst_core::quantity::Millicores;
-use idlefirst_core::time::Moment;
-use idlefirst_core::verdict::{Reading, Source};
-use idlefirst_core::wire::PodStatus;
+use idlefirst_core::policy::Source;
+use idlefirst_core::protocol::wire::PodStatus;
+use idlefirst_core::work::Reading;
 use serde::Serialize;
 
-use crate::doctor::{CPU_ONLY_MEND, is_watched_by_cpu_alone};
+use crate::doctor::{CPU_ONLY_FIX, is_watched_by_cpu_alone};
 use crate::output::{indented, safe, span, table};
 use crate::status::{self, PodRow, Verdicts};
 use forecast::Forecast;
@@ -63,8 +64,9 @@ pub fn explain(evidence: &Evidence, now: Moment) -> Explanation {
     let Evidence { whole, pod, policy, neighbours, namespace, .. } = *evidence;
     let live = evidence.live.as_ref().ok();
     let owner = |pod: &Pod| pod.controller().map(|owner| (owner.kind.clone(), owner.name.clone()));
-    let replicas =
-        neighbours.iter().filter(|other| idlefirst_core::scale_down::is_active(other) && owner(other) == owner(pod));
+    let replicas = neighbours
+        .iter()
+        .filter(|other| idlefirst_core::ranking::scale_down::is_active(other) && owner(other) == owner(pod));
     let ranked = status::by_workload(neighbours, &Verdicts::new(), now);
     let order = ranked.iter().find(|row| row.name == pod.metadata.name).and_then(|row| row.order);
     let row = PodRow { order, ..PodRow::of(pod, live) };
@@ -92,7 +94,7 @@ fn notes(evidence: &Evidence) -> Vec<String> {
     let Evidence { pod, policy, .. } = evidence;
     let mut notes = Vec::new();
     if evidence.dry_run {
-        notes.push("This is a dry run: idlefirst judges the pod, but does not change it.".into());
+        notes.push("This is a dry run: idlefirst measures the pod, but does not change it.".into());
     }
     match &evidence.live {
         Ok(live) if !evidence.dry_run => {
@@ -110,7 +112,7 @@ fn notes(evidence: &Evidence) -> Vec<String> {
         }
     }
     if is_watched_by_cpu_alone(policy) {
-        notes.push(format!("Only CPU is watched, so a job that waits looks idle. {CPU_ONLY_MEND}"));
+        notes.push(format!("Only CPU is watched, so a job that waits looks idle. {CPU_ONLY_FIX}"));
     }
     notes
 }

@@ -1,9 +1,9 @@
 //! Where each setting's value came from. Injection writes presets and defaults into the pod, where they look like the
 //! user's own.
 
-use idlefirst_core::pod::{Pod, Strings};
+use idlefirst_core::objects::pod::{Pod, Strings};
+use idlefirst_core::objects::time::parse_duration;
 use idlefirst_core::policy::{Origin, Policy, Setting, Shape, Value};
-use idlefirst_core::time::parse_duration;
 use serde::{Deserialize, Serialize};
 
 use crate::output::safe;

@@ -43,14 +43,14 @@ fn the_forecast_follows_the_hook_the_sources_and_the_state() {
     let pod = |settings: Value, state| published(running("a", hooked(&template(settings))), state, 0, 1);
     let gauge = json!({"gauge": ":80/m#jobs"});
     for (pod, sentence) in [
-        (pod(gauge.clone(), "idle"), "lets go at once"),
+        (pod(gauge.clone(), "idle"), "hook exits at once"),
         (pod(gauge.clone(), "busy"), "waits until no work is left, 4h at most"),
         (pod(gauge.clone(), "unknown"), "waits 1m at most"),
         (pod(json!({}), "busy"), "idle for 10s, 4h at most"),
         (pod(json!({"preset": "rq", "drain-timeout": "90m"}), "busy"), "the worker has exited, 1h30m at most"),
         (pod(json!({"holds": "true"}), "busy"), "New holds are refused"),
         (published(running("a", template(gauge.clone())), "busy", 0, 1), "SIGTERM at once, and SIGKILL after 30s"),
-        (deleted(pod(gauge, "busy"), 400), "waiting for the work to end (gauge: 2), and gives way in 3h50m"),
+        (deleted(pod(gauge, "busy"), 400), "waiting for the work to end (gauge: 2), and stops waiting in 3h50m"),
     ] {
         let deletion = explained(&pod, None).deletion.join(" ");
         assert!(deletion.contains(sentence), "{sentence}: {deletion}");
@@ -61,13 +61,13 @@ fn the_forecast_follows_the_hook_the_sources_and_the_state() {
 fn the_parts_of_the_cost_add_up_to_it() {
     let rank = json!({"fate": "staying", "autoscaled": true, "fullness": 1, "age": 2, "hash": 7});
     let detail = json!({"v": 1, "state": "busy", "since": at(0), "why": "cpu: 90m", "workStep": 4, "node": rank});
-    let cost = idlefirst_core::cost::Order::WorkFirst.cost(
-        idlefirst_core::verdict::State::Busy,
+    let cost = idlefirst_core::ranking::cost::Order::WorkFirst.cost(
+        idlefirst_core::work::State::Busy,
         4,
         serde_json::from_value(rank).ok(),
     );
     let pod = published(running("a", template(json!({}))), "busy", 0, cost);
-    let lines = explained(&annotated(pod, idlefirst_core::keys::DETAIL, &detail.to_string()), None).scale_down;
+    let lines = explained(&annotated(pod, idlefirst_core::objects::keys::DETAIL, &detail.to_string()), None).scale_down;
     let parts: Vec<i32> = lines.iter().filter_map(|line| line.split_whitespace().next()?.parse().ok()).collect();
     assert_eq!((parts.len(), parts.iter().sum::<i32>()), (3, cost), "{lines:?}");
     assert!(lines.concat().contains("busy for 8m or more"), "{lines:?}");

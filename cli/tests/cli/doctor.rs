@@ -4,12 +4,12 @@ use serde_json::Value;
 
 use crate::{INJECT, WORKER, output, run};
 
-const SLIPS: &str = include_str!("../manifests/slips.yaml");
+const MISTAKES: &str = include_str!("../manifests/mistakes.yaml");
 const DOCTOR: &[&str] = &["doctor", "-f", "-"];
 
 #[test]
-fn each_slip_is_named_with_its_cause_and_its_mend() {
-    let run = run(DOCTOR, SLIPS);
+fn each_mistake_is_named_with_its_cause_and_its_fix() {
+    let run = run(DOCTOR, MISTAKES);
     assert_eq!((run.code, run.stderr.as_str()), (Some(1), ""));
     insta::assert_snapshot!(run.stdout);
 }
@@ -23,13 +23,13 @@ fn a_sound_manifest_has_no_findings_before_injection_or_after() {
 
 #[test]
 fn files_as_people_save_them_give_the_same_findings() {
-    let clean = run(DOCTOR, SLIPS).stdout;
+    let clean = run(DOCTOR, MISTAKES).stdout;
     for variant in [
-        SLIPS.replace('\n', "\r\n"),
-        format!("\u{feff}{SLIPS}"),
-        format!("---\n# Source: chart/empty.yaml\n---\n{SLIPS}---\n"),
-        SLIPS.replace("\"true\"", "true # yes"),
-        SLIPS.replace("name: typos", "name: &name typos\n  labels: {app: *name}"),
+        MISTAKES.replace('\n', "\r\n"),
+        format!("\u{feff}{MISTAKES}"),
+        format!("---\n# Source: chart/empty.yaml\n---\n{MISTAKES}---\n"),
+        MISTAKES.replace("\"true\"", "true # yes"),
+        MISTAKES.replace("name: typos", "name: &name typos\n  labels: {app: *name}"),
     ] {
         assert_eq!(run(DOCTOR, &variant).stdout, clean, "{variant}");
     }
@@ -38,9 +38,9 @@ fn files_as_people_save_them_give_the_same_findings() {
 #[test]
 fn the_exit_code_follows_the_findings_that_count() {
     let code = |flags: &[&str], input| run(&[DOCTOR, flags].concat(), input).code;
-    assert_eq!(code(&["--ignore=misplaced,mistyped"], SLIPS), Some(1));
-    assert_eq!(code(&["--ignore=misplaced,mistyped", "--fail-on=error"], SLIPS), Some(0));
-    assert_eq!(code(&["--fail-on=error"], SLIPS), Some(1));
+    assert_eq!(code(&["--ignore=misplaced,mistyped"], MISTAKES), Some(1));
+    assert_eq!(code(&["--ignore=misplaced,mistyped", "--fail-on=error"], MISTAKES), Some(0));
+    assert_eq!(code(&["--fail-on=error"], MISTAKES), Some(1));
 }
 
 #[test]
@@ -59,12 +59,12 @@ fn a_directory_stands_for_its_manifests() {
     let report = run(&["doctor", "-o", "json", "-f", "tests/manifests"], "").stdout;
     let report: Value = serde_json::from_str(&report).unwrap();
     assert_eq!(report["managedWorkloads"], 2);
-    assert_eq!(report["findings"][0]["file"], "tests/manifests/slips.yaml");
+    assert_eq!(report["findings"][0]["file"], "tests/manifests/mistakes.yaml");
 }
 
 #[test]
 fn control_characters_never_reach_the_terminal() {
-    let input = SLIPS.replace("name: typos", r#"name: "a\e[2J\x9b""#).replace("5O", r#""\e]0;x\a""#);
+    let input = MISTAKES.replace("name: typos", r#"name: "a\e[2J\x9b""#).replace("5O", r#""\e]0;x\a""#);
     for format in [&[][..], &["-o", "json"], &["-o", "yaml"]] {
         let printed = run(&[DOCTOR, format].concat(), &input).stdout;
         assert!(printed.contains("[2J") && !printed.chars().any(|c| c.is_control() && c != '\n'), "{printed}");

@@ -7,6 +7,7 @@ mod manifests;
 mod manual;
 mod no_cluster;
 mod presets;
+mod released;
 
 use std::io::Write;
 use std::process::{Command, Stdio};

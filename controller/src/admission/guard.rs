@@ -1,4 +1,4 @@
-//! The eviction guard. `core::guard` decides.
+//! The eviction guard. `core::protection::guard` decides.
 
 use std::time::Duration;
 
@@ -6,7 +6,9 @@ use idlefirst_k8s::events::Event;
 use idlefirst_k8s::process::now;
 use k8s_openapi::api::core::v1::ObjectReference;
 
-use super::{Admission, Answer, Outcome, Request};
+use super::Admission;
+use super::review::{Answer, Request};
+use crate::metrics::Outcome;
 
 impl Admission {
     /// Cluster Autoscaler sends `policy/v1beta1`, so any version is taken.
@@ -14,7 +16,7 @@ impl Admission {
         if !request.creates("policy", "Eviction") {
             return Answer::unexpected(request);
         }
-        let Request { namespace, name, .. } = request;
+        let (namespace, name) = (&request.namespace, &request.review.name);
         let options = &request.object["deleteOptions"];
         let grace = options["gracePeriodSeconds"].as_i64().map(|seconds| seconds.try_into().unwrap_or(0));
         let pods = self.caches.pods.read();
@@ -36,7 +38,7 @@ impl Admission {
                 uid: Some(uid.clone()),
                 ..ObjectReference::default()
             };
-            self.report(request, pod, Event { warning: false, reason: "EvictionRefused", note: message.clone() });
+            self.report(request, pod, Event::normal("EvictionRefused", message.clone()));
         }
         Answer::refuse(message)
     }

@@ -9,8 +9,10 @@ use k8s_openapi::api::core::v1::{Namespace, ObjectReference};
 use kube::Api;
 use serde_json::Value;
 
-use super::{Admission, Answer, Outcome, Request};
+use super::Admission;
+use super::review::{Answer, Request};
 use crate::cache::defaults_of;
+use crate::metrics::Outcome;
 
 /// Marks the API server's copy of a static pod, which says nothing of what the kubelet runs.
 const MIRROR: &str = "kubernetes.io/config.mirror";
@@ -42,11 +44,7 @@ impl Admission {
         let warnings: Vec<_> = injection.errors.iter().map(ToString::to_string).chain(injection.notes).collect();
         // The caller of a workload's pod is its controller, which shows warnings to nobody.
         if let Some(owner) = owner(request).filter(|_| !warnings.is_empty()) {
-            self.report(
-                request,
-                owner,
-                Event { warning: true, reason: "SettingNotApplied", note: warnings.join("; ") },
-            );
+            self.report(request, owner, Event::warning("SettingNotApplied", warnings.join("; ")));
         }
         let outcome = match injection.outcome {
             Injected::Hooked => Outcome::Injected,
@@ -58,7 +56,7 @@ impl Admission {
         };
         let burst = self.bursts.as_ref().map(|bursts| bursts.admit(&request.namespace, &mut injection.pod));
         if let (Some(Err(note)), Some(owner)) = (burst, owner(request)) {
-            self.report(request, owner, Event { warning: true, reason: "BurstRefused", note });
+            self.report(request, owner, Event::warning("BurstRefused", note));
         }
         let answer = Answer::allow(outcome, warnings);
         if self.settings.dry_run { answer } else { Answer { patch: json_patch::diff(pod, &injection.pod), ..answer } }
@@ -81,7 +79,7 @@ impl Admission {
     fn failed(&self, request: &Request, why: &str) -> Answer {
         let note = format!("the pod was admitted unchanged, because it cannot be injected: {why}");
         if let Some(regarding) = owner(request).or_else(|| unborn_pod(request)) {
-            self.report(request, regarding, Event { warning: true, reason: "InjectionFailed", note });
+            self.report(request, regarding, Event::warning("InjectionFailed", note));
         }
         Answer::allow(Outcome::Failed, vec![format!("not injected: {why}")])
     }

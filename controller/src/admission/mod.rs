@@ -3,61 +3,19 @@
 mod guard;
 mod inject;
 mod review;
+mod state;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
-use idlefirst_k8s::events::{Event, Events};
-use k8s_openapi::api::core::v1::ObjectReference;
-use kube::Client;
 
-use crate::bursts::Bursts;
-use crate::cache::Caches;
-use crate::metrics::Metrics;
-use crate::recent::Recent;
-pub use review::Outcome;
+use crate::metrics::{Outcome, Webhook};
 use review::{Answer, Request};
-
-pub struct Settings {
-    pub image: String,
-    pub pull_secrets: Vec<String>,
-    pub max_drain_timeout: Duration,
-    pub dry_run: bool,
-}
-
-pub struct Admission {
-    pub settings: Settings,
-    pub client: Client,
-    pub caches: Arc<Caches>,
-    pub bursts: Option<Arc<Bursts>>,
-    pub events: Events,
-    pub metrics: Arc<Metrics>,
-    pub reported: Recent,
-}
-
-#[derive(Clone, Copy)]
-pub enum Webhook {
-    /// The path says whether the API server saw the label on the namespace.
-    Inject {
-        namespace_is_labelled: bool,
-    },
-    Guard,
-    Check,
-}
-
-impl Webhook {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Inject { .. } => "inject",
-            Self::Guard => "guard",
-            Self::Check => "check",
-        }
-    }
-}
+pub use state::{Admission, Settings};
 
 pub fn routes(admission: Admission) -> Router {
     let admission = Arc::new(admission);
@@ -82,7 +40,7 @@ impl Admission {
                     Webhook::Guard => self.guard(&request),
                     Webhook::Check => Answer::refuse(crate::check::ANSWER.into()),
                 };
-                (answer.outcome, Json(answer.into_review(&request.uid)).into_response())
+                (answer.outcome, Json(answer.into_review(&request)).into_response())
             }
             Err((status, why)) => {
                 tracing::debug!(why, "refused a request");
@@ -91,12 +49,5 @@ impl Admission {
         };
         self.metrics.admission(webhook, outcome, started.elapsed());
         response
-    }
-
-    /// A ReplicaSet repeats itself for each pod and a drain every few seconds, so the same Event is sent once.
-    fn report(&self, request: &Request, regarding: ObjectReference, event: Event) {
-        if !request.dry_run && self.reported.is_new((&regarding.namespace, &regarding.name, &event.note)) {
-            self.events.send(regarding, event);
-        }
     }
 }

@@ -1,45 +1,66 @@
 //! The AdmissionReview, in and out.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
+use anyhow::ensure;
 use axum::body::Body;
 use axum::http::StatusCode;
 use http_body_util::BodyExt;
 use idlefirst_core::text::plain;
 use k8s_openapi::ByteString;
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview, META_API_VERSION_V1, Operation};
+use kube::core::{ApiResource, DynamicObject, DynamicResourceScope, ObjectMeta, Resource, Status};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-const API_VERSION: &str = "admission.k8s.io/v1";
+use crate::metrics::Outcome;
+
 /// The API server takes no request above 3 MiB.
 const MOST_BYTES: usize = 4 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// The API server may cut a longer warning.
 const WARNING_BYTES: usize = 256;
 
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Request {
-    pub uid: String,
-    #[serde(default)]
-    pub kind: Kind,
-    #[serde(default)]
-    pub operation: String,
-    #[serde(default)]
-    pub namespace: String,
-    #[serde(default)]
-    pub name: String,
-    #[serde(default)]
-    pub dry_run: bool,
-    #[serde(default)]
-    pub object: Value,
+/// The object under review, as plain JSON: a typed pod would drop the fields of a later Kubernetes, and writing it out
+/// again would take most of a call's time.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(transparent)]
+pub struct Object {
+    json: Value,
+    /// Never read. kube asks for one.
+    #[serde(skip)]
+    meta: ObjectMeta,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Kind {
-    pub group: String,
-    pub kind: String,
+impl Resource for Object {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &ApiResource) -> Cow<'_, str> {
+        DynamicObject::kind(resource)
+    }
+    fn group(resource: &ApiResource) -> Cow<'_, str> {
+        DynamicObject::group(resource)
+    }
+    fn version(resource: &ApiResource) -> Cow<'_, str> {
+        DynamicObject::version(resource)
+    }
+    fn plural(resource: &ApiResource) -> Cow<'_, str> {
+        DynamicObject::plural(resource)
+    }
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
+}
+
+pub struct Request {
+    pub review: AdmissionRequest<Object>,
+    pub namespace: String,
+    pub object: Value,
 }
 
 impl Request {
@@ -56,29 +77,25 @@ impl Request {
             .map_err(|why| (StatusCode::BAD_REQUEST, plain(&format!("not an AdmissionReview: {why}"), 300)))
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Review {
-            api_version: String,
-            request: Request,
-        }
-        let Review { api_version, mut request } = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+    fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
+        let review: AdmissionReview<Object> = serde_json::from_slice(bytes)?;
+        ensure!(review.types.api_version == META_API_VERSION_V1, "its apiVersion is not {META_API_VERSION_V1}");
+        let mut review: AdmissionRequest<Object> = review.try_into()?;
+        let mut object = review.object.take().map(|object| object.json).unwrap_or_default();
         // A third of a new pod, which injection would copy and compare for nothing.
-        if let Some(Value::Object(metadata)) = request.object.get_mut("metadata") {
+        if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
             metadata.shift_remove("managedFields");
         }
         // It goes into the path of our own calls.
-        let is_name =
-            |text: &str| text.len() < 64 && text.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-        if api_version != API_VERSION {
-            return Err(format!("its apiVersion is not {API_VERSION}"));
-        }
-        if is_name(&request.namespace) { Ok(request) } else { Err("its namespace is not a valid name".into()) }
+        let namespace = review.namespace.take().unwrap_or_default();
+        let is_name = namespace.len() < 64 && namespace.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        ensure!(is_name, "its namespace is not a valid name");
+        Ok(Self { review, namespace, object })
     }
 
     pub fn creates(&self, group: &str, kind: &str) -> bool {
-        (&*self.operation, &*self.kind.group, &*self.kind.kind) == ("CREATE", group, kind) && !self.namespace.is_empty()
+        let AdmissionRequest { operation, kind: own, .. } = &self.review;
+        *operation == Operation::Create && own.group == group && own.kind == kind && !self.namespace.is_empty()
     }
 }
 
@@ -93,31 +110,6 @@ async fn collect(mut body: Body) -> Result<Option<Vec<u8>>, axum::Error> {
         }
     }
     Ok(kept)
-}
-
-/// How a request ended. In a dry run of the chart, how it would have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Injected,
-    /// Nothing to inject, or no reason to refuse.
-    Passed,
-    /// A pod that should have the hook was admitted without.
-    Failed,
-    Refused,
-    /// Not a request for this webhook.
-    Invalid,
-}
-
-impl Outcome {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Injected => "injected",
-            Self::Passed => "passed",
-            Self::Failed => "failed",
-            Self::Refused => "refused",
-            Self::Invalid => "invalid",
-        }
-    }
 }
 
 #[derive(Debug)]
@@ -138,29 +130,27 @@ impl Answer {
     }
 
     pub fn unexpected(request: &Request) -> Self {
-        let Request { operation, kind: Kind { kind, .. }, .. } = request;
+        let (operation, kind) = (format!("{:?}", request.review.operation).to_uppercase(), &request.review.kind.kind);
         Self::allow(
             Outcome::Invalid,
             vec![format!("this webhook does not handle {operation} of {kind}, and let it pass")],
         )
     }
 
-    pub fn into_review(self, uid: &str) -> Value {
-        let mut response = json!({"uid": uid, "allowed": self.refusal.is_none()});
+    pub fn into_review(self, request: &Request) -> Value {
+        let mut response = AdmissionResponse::from(&request.review);
         if let Some(message) = self.refusal {
             // Drains and autoscalers try again after a 429, and give up after any other code.
-            response["status"] = json!({"code": 429, "reason": "TooManyRequests", "message": message});
+            (response.allowed, response.result) = (false, Status::failure(&message, "TooManyRequests").with_code(429));
         }
+        let line = |warning: &String| plain(&format!("idlefirst: {warning}"), WARNING_BYTES);
+        response.warnings = (!self.warnings.is_empty()).then(|| self.warnings.iter().map(line).collect());
+        let mut review = json!(response.into_review());
+        // kube would write it as a list of numbers, which is three times as long as the base64 that the API asks for.
         if !self.patch.is_empty() {
-            response["patchType"] = "JSONPatch".into();
-            response["patch"] = json!(ByteString(self.patch.to_string().into_bytes()));
+            review["response"]["patch"] = json!(ByteString(self.patch.to_string().into()));
+            review["response"]["patchType"] = "JSONPatch".into();
         }
-        if !self.warnings.is_empty() {
-            let line = |warning: &String| plain(&format!("idlefirst: {warning}"), WARNING_BYTES);
-            response["warnings"] = self.warnings.iter().map(line).collect();
-        }
-        let mut review = json!({"apiVersion": API_VERSION, "kind": "AdmissionReview"});
-        review["response"] = response;
         review
     }
 }

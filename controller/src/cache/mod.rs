@@ -3,13 +3,14 @@
 mod store;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use idlefirst_core::burst::Part;
-use idlefirst_core::guard::Guarded;
-use idlefirst_core::keys;
-use idlefirst_core::pod::Pod;
-use idlefirst_core::sweep::Sweep;
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::pod::{Pod, Strings};
+use idlefirst_core::protection::guard::Guarded;
+use idlefirst_core::protection::sweep::Sweep;
 use idlefirst_inject::Defaults;
 use idlefirst_k8s::slim::Slim;
 use k8s_openapi::api::core::v1::{LimitRange, Namespace};
@@ -17,7 +18,6 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use crate::custom_metrics::Located;
 pub use store::{Key, Store, within};
 
 /// A page is parsed whole, so its size sets the controller's peak memory.
@@ -32,6 +32,18 @@ pub struct ManagedPod {
     pub burst: Option<Box<Part>>,
     /// Only while custom metrics are served: labels are most of a pod's size here.
     pub located: Option<Box<Located>>,
+}
+
+/// What the cache keeps of a pod for custom metrics: how it is selected, and where its agent is.
+pub struct Located {
+    pub labels: Strings,
+    pub host: IpAddr,
+}
+
+impl Located {
+    fn of(pod: &Pod) -> Option<Self> {
+        Some(Self { host: pod.status.host_ip.parse().ok()?, labels: pod.metadata.labels.clone() })
+    }
 }
 
 impl ManagedPod {

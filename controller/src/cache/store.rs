@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
 use futures::StreamExt;
-use idlefirst_k8s::watch::watch;
-use kube::runtime::watcher::{Config, Event};
+use idlefirst_k8s::watch::{Change, watch};
+use kube::runtime::watcher::Config;
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
@@ -36,6 +36,7 @@ impl<V> Store<V> {
         self.entries.read().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Until then it has only some of the objects.
     pub fn is_synced(&self) -> bool {
         self.synced.load(Ordering::Relaxed)
     }
@@ -47,36 +48,19 @@ impl<V> Store<V> {
     {
         let key = |object: &K| (object.namespace().unwrap_or_default(), object.name_any());
         let write = || self.entries.write().unwrap_or_else(PoisonError::into_inner);
-        let mut events = watch(api, config);
-        let (mut listed, mut failing) = (BTreeMap::new(), false);
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => listed.clear(),
-                Ok(Event::InitApply(object)) => drop(listed.insert(key(&object), reduce(&object))),
-                Ok(Event::InitDone) => {
-                    // A new list brings no Delete for what went in the meantime.
-                    let mut entries = write();
-                    let before = std::mem::replace(&mut *entries, std::mem::take(&mut listed));
-                    before
-                        .into_iter()
-                        .filter(|(key, _)| !entries.contains_key(key))
-                        .for_each(|(key, old)| left(key, old));
-                    self.synced.store(true, Ordering::Relaxed);
-                    failing = false;
-                }
-                Ok(Event::Apply(object)) => {
-                    write().insert(key(&object), reduce(&object));
-                    failing = false;
-                }
-                Ok(Event::Delete(object)) => {
+        let mut changes = watch(api, config, key);
+        while let Some(change) = changes.next().await {
+            match change {
+                Change::Applied(object) => drop(write().insert(key(&object), reduce(&object))),
+                Change::Deleted(object) => {
                     write().remove(&key(&object));
                     left(key(&object), reduce(&object));
                 }
-                Err(error) if !failing => {
-                    tracing::warn!(kind = &*K::kind(&()), %error, "the watch failed; trying again");
-                    failing = true;
+                Change::Listed(listed) => {
+                    write().extract_if(.., |key, _| !listed.contains(key)).for_each(|(key, old)| left(key, old));
+                    self.synced.store(true, Ordering::Relaxed);
                 }
-                Err(_) => {}
+                Change::Failed(_) => {}
             }
         }
     }

@@ -13,8 +13,9 @@ use kube::{Api, Client};
 use percent_encoding::percent_decode_str;
 
 use super::front_proxy::{FrontProxy, Published};
-use super::{GROUP, Refusal};
+use super::refusal::Refusal;
 
+pub(super) const GROUP: &str = "custom.metrics.k8s.io";
 /// As other extension API servers do.
 const REMEMBER_FOR: Duration = Duration::from_secs(10);
 const MOST_REMEMBERED: usize = 1024;

@@ -8,8 +8,8 @@ use anyhow::{anyhow, ensure};
 use futures::{StreamExt, stream};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::Request;
-use idlefirst_core::keys::AGENT_PORT;
-use idlefirst_core::wire::{Load, LoadList};
+use idlefirst_core::objects::keys::AGENT_PORT;
+use idlefirst_core::protocol::wire::{Load, LoadList};
 use idlefirst_sources::http::Connection;
 use tokio::time::{sleep, timeout};
 

@@ -17,12 +17,15 @@ use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, ServerConfig, SignatureScheme,
 };
 use tokio_rustls::TlsAcceptor;
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
+use x509_cert::ext::pkix::name::DirectoryString;
 
 use crate::cache::Store;
 use crate::tls::{Served, provider};
 
 const CONFIG_MAP: &str = "extension-apiserver-authentication";
-const COMMON_NAME: [u64; 4] = [2, 5, 4, 3];
 
 /// What the API server publishes about its aggregator.
 pub struct Published {
@@ -88,17 +91,10 @@ impl std::fmt::Debug for FrontProxy {
 
 /// The last in the subject, as the API server reads it.
 fn common_name(certificate: &CertificateDer) -> Option<String> {
-    let certificate = webpki::EndEntityCert::try_from(certificate).ok()?;
-    let subject = yasna::construct_der(|der| der.write_sequence(|names| names.next().write_der(certificate.subject())));
-    let attributes = yasna::parse_der(&subject, |der| {
-        der.collect_sequence_of(|set| {
-            set.collect_set_of(|pair| {
-                pair.read_sequence(|pair| Ok((pair.next().read_oid()?, pair.next().read_tagged_der()?)))
-            })
-        })
-    });
-    let (_, name) = attributes.ok()?.into_iter().flatten().rfind(|(kind, _)| *kind.components() == COMMON_NAME)?;
-    String::from_utf8(name.value().to_vec()).ok()
+    let certificate = Certificate::from_der(certificate).ok()?;
+    let name =
+        certificate.tbs_certificate().subject().iter().filter(|attribute| attribute.oid == COMMON_NAME).last()?;
+    DirectoryString::try_from(&name.value).ok().map(String::from)
 }
 
 impl ClientCertVerifier for FrontProxy {

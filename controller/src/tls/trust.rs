@@ -45,7 +45,7 @@ impl Configurations {
     /// Puts `bundle` in every webhook, and fails if a configuration has changed since it was read.
     pub async fn trust(&self, name: &str, bundle: &[u8]) -> anyhow::Result<()> {
         let bundle = serde_json::to_value(ByteString(bundle.to_vec()))?;
-        let params = PatchParams { field_manager: Some(crate::NAME.into()), ..PatchParams::default() };
+        let params = PatchParams { field_manager: Some(crate::names::NAME.into()), ..PatchParams::default() };
         for (api, object) in &self.webhooks {
             let webhooks = object.data["webhooks"].as_array().into_iter().flatten();
             let stale: Vec<Value> = webhooks

@@ -1,9 +1,9 @@
 //! What a burst would do to a pod, or why the pod can have none.
 
-use super::{Record, VERSION, usual_requests};
-use crate::pod::{Container, Pod};
+use crate::objects::burst_record::{BurstRecord, usual_requests};
+use crate::objects::pod::{Container, Pod};
+use crate::objects::quantity::{Millicores, Quantity};
 use crate::policy::Policy;
-use crate::quantity::{Millicores, Quantity};
 
 /// Each continues a sentence that starts with the setting's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,13 +39,13 @@ pub enum Refusal {
 }
 
 /// None if the pod asks for no burst. The first measured container takes the request.
-pub fn target(pod: &Pod, policy: &Policy) -> Option<Result<Record, Refusal>> {
+pub fn target(pod: &Pod, policy: &Policy) -> Option<Result<BurstRecord, Refusal>> {
     let to = policy.burst_cpu?;
     let container = pod.spec.containers.iter().find(|own| Some(&own.name) == policy.containers.first())?;
     Some(raise(pod, container, to))
 }
 
-fn raise(pod: &Pod, container: &Container, to: Millicores) -> Result<Record, Refusal> {
+fn raise(pod: &Pod, container: &Container, to: Millicores) -> Result<BurstRecord, Refusal> {
     let all = || pod.spec.containers.iter().chain(&pod.spec.init_containers);
     let cpu = |amount: Option<Quantity>| amount.map(Quantity::millicores).filter(|amount| amount.0 > 0);
     let is_guaranteed_at = |request: Option<Millicores>| {
@@ -70,6 +70,6 @@ fn raise(pod: &Pod, container: &Container, to: Millicores) -> Result<Record, Ref
         Some(limit) if to > limit => Err(Refusal::AboveLimit(limit)),
         _ if is_guaranteed_at(Some(to)) => Err(Refusal::WouldBeGuaranteed),
         _ if container.restarts_on_cpu_resize => Err(Refusal::Restarts(name)),
-        _ => Ok(Record { version: VERSION, container: name, from, to, loaded: false }),
+        _ => Ok(BurstRecord::new(name, from, to)),
     }
 }

@@ -1,9 +1,16 @@
+use super::admission::quota_has_room;
 use super::*;
-use crate::demand::Sample;
-use crate::pod::PendingResize;
+use crate::objects::burst_record::*;
+use crate::objects::keys;
+use crate::objects::pod::PendingResize;
+use crate::objects::pod::Pod;
+use crate::objects::quantity::*;
 use crate::policy::Policy;
 use crate::testing::at;
+use crate::work::demand::Sample;
 use proptest::prelude::*;
+use serde::Deserialize;
+use serde_json::{Value, json};
 use std::time::Duration;
 
 const RULES: Rules = Rules { enabled: true, dry_run: false, shrink_after: Duration::from_secs(600) };
@@ -27,7 +34,7 @@ fn pod_with(container: Value) -> Pod {
     .unwrap()
 }
 
-fn target_of(pod: &Pod) -> Result<Record, Refusal> {
+fn target_of(pod: &Pod) -> Result<BurstRecord, Refusal> {
     target(pod, &Policy::of(pod).unwrap()).unwrap()
 }
 
@@ -42,7 +49,8 @@ fn apply(pod: &mut Pod, change: &Change) {
 }
 
 fn raised(mut pod: Pod, loaded: bool) -> Pod {
-    let record = Record { loaded, ..target_of(&pod).unwrap() };
+    let mut record = target_of(&pod).unwrap();
+    record.loaded = loaded;
     [Change::Note(record.clone()), Change::Raise(record)].iter().for_each(|change| apply(&mut pod, change));
     pod
 }
@@ -51,7 +59,7 @@ fn raised(mut pod: Pod, loaded: bool) -> Pod {
 struct World {
     pod: Pod,
     rules: Rules,
-    keeper: Option<Keeper>,
+    planner: Option<Planner>,
     second: u64,
     hpa: Option<String>,
     refuses_raise: bool,
@@ -62,11 +70,11 @@ struct World {
 
 impl World {
     fn new(pod: Pod) -> Self {
-        let (keeper, hpa, refusal) = (None, None, None);
+        let (planner, hpa, refusal) = (None, None, None);
         Self {
             pod,
             rules: RULES,
-            keeper,
+            planner,
             second: 0,
             hpa,
             refuses_raise: false,
@@ -89,23 +97,20 @@ impl World {
             let (now, policy) = (at(self.second), Policy::of(&self.pod));
             for turn in 0..self.steps_per_second {
                 let (pod, allocatable) = (self.pod.clone(), Some(Millicores(2000)));
-                let situation = Situation { pod: &pod, policy: policy.as_ref(), allocatable, rules: self.rules };
-                let keeper = self.keeper.get_or_insert_with(|| Keeper::new(&situation, now));
+                let inputs = Inputs { pod: &pod, policy: policy.as_ref(), allocatable, rules: self.rules };
+                let planner = self.planner.get_or_insert_with(|| Planner::new(&inputs, now));
                 if turn == 0 {
-                    keeper.observe(&situation, Some(Sample { cores, span: Duration::from_secs(1) }), now);
+                    planner.observe(&inputs, Some(Sample { cores, span: Duration::from_secs(1) }), now);
                 }
-                self.refusal = keeper.refusal(&situation);
-                let Some(step) = keeper.next(&situation, now) else { break };
+                self.refusal = planner.refusal(&inputs);
+                let Some(step) = planner.next(&inputs, now) else { break };
                 match &step {
-                    Step::ReadScalers(_) => keeper.note_scalers(self.hpa.clone(), now),
-                    Step::Write(Change::Raise(_)) if self.refuses_raise => keeper.note_failed(
-                        &situation,
-                        &step,
-                        Failure::Refused(Refusal::ByApiServer("quota".into())),
-                        now,
-                    ),
+                    Step::ReadScalers(_) => planner.note_scalers(self.hpa.clone(), now),
+                    Step::Write(Change::Raise(_)) if self.refuses_raise => {
+                        planner.note_failed(&inputs, &step, Failure::Refused(Refusal::ByApiServer("quota".into())), now)
+                    }
                     Step::Write(change) => {
-                        keeper.note_written(change);
+                        planner.note_written(change);
                         apply(&mut self.pod, change);
                     }
                 }
@@ -264,7 +269,7 @@ fn a_percentage_and_the_nodes_fullness_go_by_the_request_outside_the_burst() {
     let (before, during) = (pod.clone(), raised(pod, true));
     let node = serde_json::from_value(json!({"status": {"allocatable": {"cpu": "1"}}})).unwrap();
     assert_eq!(Policy::of(&during).unwrap().cpu, Some(Millicores(20)));
-    assert_eq!(crate::rank::fullness(&node, [&during].into_iter()), 0.1);
+    assert_eq!(crate::ranking::node_rank::fullness(&node, [&during].into_iter()), 0.1);
     assert!(Policy::is_same_for(&before, &during));
 }
 
@@ -298,7 +303,10 @@ fn a_new_pod_joins_a_burst_once_and_only_if_it_can_wait_for_a_node() {
 #[test]
 fn an_unscheduled_pod_waits_while_its_workload_bursts_and_fifteen_minutes_at_most() {
     let mut pod = raised(pod_with(json!({})), true);
-    let in_vain = |pod: &Pod, bursting, second| Part::of(pod).unwrap().waits_in_vain(|_| bursting, at(second));
+    let loaded = Part::of(&pod);
+    let in_vain = |pod: &Pod, bursting, second| {
+        Part::of(pod).unwrap().should_fall_back(loaded.as_ref().filter(|_| bursting), at(second))
+    };
     assert!(!in_vain(&pod, false, 9999));
     pod.spec.node_name.clear();
     for (bursting, second, expected) in [(true, 899, false), (true, 900, true), (false, 1, true)] {
@@ -306,6 +314,24 @@ fn an_unscheduled_pod_waits_while_its_workload_bursts_and_fifteen_minutes_at_mos
     }
     pod.metadata.owner_references.clear();
     assert!(in_vain(&pod, true, 1));
+}
+
+#[test]
+fn a_new_pod_is_raised_while_a_sibling_is_loaded_and_every_quota_has_room() {
+    let (mut new, loaded) = (pod_with(json!({})), Part::of(&raised(pod_with(json!({})), true)));
+    new.spec.node_name.clear();
+    let raise = Admission::Raised(target_of(&new).unwrap());
+    let other = Part::Loaded(Workload::default());
+    for (sibling, left, expected) in [
+        (None, vec![], Admission::Unchanged),
+        (Some(&other), vec![], Admission::Unchanged),
+        (loaded.as_ref(), vec![], raise.clone()),
+        (loaded.as_ref(), vec![900], raise),
+        (loaded.as_ref(), vec![900, 899], Admission::OverQuota { quota: "b", wanted: Millicores(900) }),
+    ] {
+        let quotas = ["a", "b"].into_iter().zip(left.iter().copied().map(Millicores));
+        assert_eq!(admit(&new, sibling, quotas), expected, "{sibling:?} {left:?}");
+    }
 }
 
 #[test]
@@ -336,7 +362,7 @@ fn version_1_of_the_record_is_read_whole() {
     let stored = r#"{"v":1,"container":"app","from":"50m","to":"900m","loaded":true}"#;
     let mut pod = raised(pod_with(json!({})), false);
     pod.metadata.annotations.insert(keys::BURST.into(), stored.into());
-    let record = Record::in_force(&pod).unwrap();
+    let record = BurstRecord::in_force(&pod).unwrap();
     assert_eq!((record.from, record.loaded, record.text().as_str()), (Millicores(50), true, stored));
 }
 
@@ -350,8 +376,8 @@ proptest! {
         for (seconds, [loaded, restarts, refuses]) in turns {
             world.refuses_raise = refuses;
             let request = world.run(seconds, if loaded { 1.0 } else { 0.0 });
-            prop_assert!(request == 50 || Record::in_force(&world.pod).is_some_and(|record| record.from.0 == 50));
-            world.keeper.take_if(|_| restarts);
+            prop_assert!(request == 50 || BurstRecord::in_force(&world.pod).is_some_and(|record| record.from.0 == 50));
+            world.planner.take_if(|_| restarts);
         }
         prop_assert_eq!((world.run(8, 0.0), world.pod.annotation(keys::BURST)), (50, None));
     }

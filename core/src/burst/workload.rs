@@ -1,10 +1,9 @@
-//! A burst as its whole workload sees it: siblings, HPAs and quotas.
+//! A burst as its whole workload sees it: siblings and HPAs.
 
-use super::Record;
-use crate::keys;
-use crate::pod::{Container, PendingResize, Pod};
-use crate::quantity::{Millicores, Quantity};
-use crate::time::Moment;
+use crate::objects::burst_record::BurstRecord;
+use crate::objects::keys;
+use crate::objects::pod::{PendingResize, Pod};
+use crate::objects::time::Moment;
 use serde::Deserialize;
 use serde_json::Value;
 use std::time::Duration;
@@ -30,8 +29,13 @@ impl Workload {
 
     /// The workload whose burst a pod may join at its admission. A webhook may be called twice, and a pod that names
     /// its node would be rejected there rather than wait.
-    pub fn of_new(pod: &Pod) -> Option<Self> {
+    pub(super) fn of_new(pod: &Pod) -> Option<Self> {
         Self::of(pod).filter(|_| pod.annotation(keys::BURST).is_none() && pod.spec.node_name.is_empty())
+    }
+
+    /// `parts` are those of the namespace's pods.
+    pub(super) fn is_bursting<'a>(&self, parts: impl IntoIterator<Item = &'a Part>) -> bool {
+        parts.into_iter().any(|part| matches!(part, Part::Loaded(own) if own == self))
     }
 }
 
@@ -46,21 +50,23 @@ pub enum Part {
 
 impl Part {
     pub fn of(pod: &Pod) -> Option<Self> {
-        let record = Record::of(pod).filter(|_| !pod.is_deleted() && !pod.is_finished())?;
+        let record = BurstRecord::of(pod).filter(|_| !pod.is_deleted() && !pod.is_finished())?;
         if pod.spec.node_name.is_empty() {
             let gives_up_at = pod.metadata.creation_timestamp? + LONGEST_PENDING;
             return Some(Self::Unscheduled { workload: Workload::of(pod), gives_up_at });
         }
-        let stands = Record::in_force(pod).is_some() && pod.status.pending_resize != Some(PendingResize::Infeasible);
+        let stands =
+            BurstRecord::in_force(pod).is_some() && pod.status.pending_resize != Some(PendingResize::Infeasible);
         Workload::of(pod).filter(|_| record.loaded && stands).map(Self::Loaded)
     }
 
     /// Whether it should have its own request again, since no node came in time or the burst is over.
-    pub fn waits_in_vain(&self, is_bursting: impl FnOnce(&Workload) -> bool, now: Moment) -> bool {
+    /// `parts` are those of the namespace's pods.
+    pub fn should_fall_back<'a>(&self, parts: impl IntoIterator<Item = &'a Part>, now: Moment) -> bool {
         match self {
             Self::Loaded(_) => false,
             Self::Unscheduled { workload, gives_up_at } => {
-                now >= *gives_up_at || !workload.as_ref().is_some_and(is_bursting)
+                now >= *gives_up_at || !workload.as_ref().is_some_and(|workload| workload.is_bursting(parts))
             }
         }
     }
@@ -90,29 +96,4 @@ pub fn targets_cpu_utilization(metrics: &[Value], container: &str) -> bool {
     let is_containers = |source: &Value| is_it(source) && source["container"] == container;
     metrics.is_empty()
         || metrics.iter().any(|metric| is_it(&metric["resource"]) || is_containers(&metric["containerResource"]))
-}
-
-/// The CPU requests that a ResourceQuota has left, given its status's `hard` and `used` by name. None if it limits none.
-pub fn quota_left<'a>(
-    hard: impl Fn(&str) -> Option<&'a str>,
-    used: impl Fn(&str) -> Option<&'a str>,
-) -> Option<Millicores> {
-    let left = |name| {
-        let used = used(name).and_then(Quantity::parse).unwrap_or_default().millicores();
-        Some(Millicores(Quantity::parse(hard(name)?)?.millicores().0.saturating_sub(used.0)))
-    };
-    ["cpu", "requests.cpu"].into_iter().filter_map(left).min()
-}
-
-/// Whether a new pod fits in what is `left` of a quota's CPU requests, once raised. If not, raising it would turn a
-/// replica that could run into none at all.
-pub fn quota_has_room(pod: &Pod, raise: &Record, left: Millicores) -> bool {
-    let request = |container: &Container| match container.name == raise.container {
-        true => u64::from(raise.to.0),
-        false => container.resources.requests.cpu.map(Quantity::millicores).map_or(0, |cpu| cpu.0.into()),
-    };
-    let (sidecars, starters): (Vec<_>, Vec<_>) = pod.spec.init_containers.iter().partition(|c| c.is_native_sidecar());
-    let app = pod.spec.containers.iter().map(request).sum::<u64>();
-    let peak = starters.into_iter().map(request).fold(app, u64::max);
-    peak + sidecars.into_iter().map(request).sum::<u64>() <= left.0.into()
 }

@@ -1,9 +1,9 @@
-//! The decisions of a drain: what holds it, when it gives way, and whether the gate is closed.
+//! The decisions of a drain, for the hook and for the agent.
 
-pub mod bound;
-pub mod hearing;
-pub mod hold;
-pub mod pod_info;
-pub mod progress;
-pub mod record;
-pub mod together;
+pub mod agent_session;
+pub mod completion;
+pub mod deadline;
+pub mod grace_kill;
+pub mod hook_state;
+pub mod peers;
+pub mod stop_target;

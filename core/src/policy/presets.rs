@@ -1,6 +1,8 @@
 //! Defaults for well-known workers and servers. Each is tested against the real program.
 
 use super::{Mode, Setting};
+use crate::invalid::Invalid;
+use crate::text::nearest;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Preset {
@@ -89,6 +91,15 @@ pub const PRESETS: &[Preset] = &[
 impl Preset {
     pub fn named(name: &str) -> Option<&'static Self> {
         PRESETS.iter().find(|preset| preset.name.eq_ignore_ascii_case(name))
+    }
+
+    pub(super) fn parse(text: &str) -> Result<&'static Self, Invalid> {
+        let names = || PRESETS.iter().map(|preset| preset.name);
+        let fix = || match nearest(text, names()) {
+            Some(name) => format!("did you mean {name}?"),
+            None => format!("use one of {}", names().collect::<Vec<_>>().join(", ")),
+        };
+        Self::named(text).ok_or_else(|| Invalid::new("is not a preset", fix()))
     }
 
     pub fn value(&self, setting: Setting, port: Option<u16>) -> Option<String> {

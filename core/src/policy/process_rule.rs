@@ -1,7 +1,7 @@
 //! The `process` setting: a count of work from command lines.
 
 use super::Preset;
-use crate::verdict::Reading;
+use crate::invalid::Invalid;
 use regex_lite::{Regex, RegexBuilder};
 
 /// Bounds the time that one pod's pattern can take per byte.
@@ -14,16 +14,22 @@ pub struct ProcessRule {
     stopped_title: Option<Regex>,
 }
 
-fn compile(pattern: &str) -> Result<Regex, String> {
-    RegexBuilder::new(pattern).size_limit(COMPILED_BYTES).build().map_err(|error| format!("is not a regex: {error}"))
+fn compile(pattern: &str) -> Result<Regex, Invalid> {
+    RegexBuilder::new(pattern)
+        .size_limit(COMPILED_BYTES)
+        .build()
+        .map_err(|error| Invalid::because(format!("is not a regex: {error}")))
 }
 
 impl ProcessRule {
     /// `preset` lends its checks.
-    pub(super) fn new(pattern: &str, preset: Option<&Preset>) -> Result<Self, String> {
+    pub(super) fn new(pattern: &str, preset: Option<&Preset>) -> Result<Self, Invalid> {
         let pattern = compile(pattern)?;
         if pattern.captures_len() > 2 {
-            return Err("has several capture groups: keep one around the count, and write the others as (?:...)".into());
+            return Err(Invalid::new(
+                "has several capture groups",
+                "keep one around the count, and write the others as (?:...)",
+            ));
         }
         let title = preset.and_then(|preset| preset.title.as_ref());
         Ok(Self {
@@ -33,24 +39,22 @@ impl ProcessRule {
         })
     }
 
-    /// The number of matches or, with a capture group, its sum.
-    pub fn count(&self, commands: &[&str]) -> Reading {
+    /// The number of matches or, with a capture group, its sum. The error says why there is no count.
+    pub fn count(&self, commands: &[&str]) -> Result<f64, &'static str> {
         if let Some((title, if_absent)) = &self.title
             && !commands.iter().any(|command| title.is_match(command))
         {
-            return Reading::Failed((*if_absent).into());
+            return Err(if_absent);
         }
         if self.pattern.captures_len() == 1 {
-            return Reading::Count(commands.iter().filter(|command| self.pattern.is_match(command)).count() as f64);
+            return Ok(commands.iter().filter(|command| self.pattern.is_match(command)).count() as f64);
         }
         let captured = commands.iter().filter_map(|command| self.pattern.captures(command));
         let counts: Option<Vec<u32>> = captured.map(|groups| groups.get(1)?.as_str().trim().parse().ok()).collect();
         match counts {
-            None => {
-                Reading::Failed("the capture group matched no number: to count matches, write it as (?:...)".into())
-            }
-            Some(counts) if counts.is_empty() => Reading::Failed("no process matches the pattern".into()),
-            Some(counts) => Reading::Count(counts.into_iter().map(f64::from).sum()),
+            None => Err("the capture group matched no number: to count matches, write it as (?:...)"),
+            Some(counts) if counts.is_empty() => Err("no process matches the pattern"),
+            Some(counts) => Ok(counts.into_iter().map(f64::from).sum()),
         }
     }
 

@@ -1,14 +1,13 @@
 //! Label and annotations → policy. An annotation wins over the preset, and the preset over the default.
 
 use super::values::{self, unless_off};
-use super::{
-    DrainUntil, JOB_DRAIN_TIMEOUT, Mode, Origin, Policy, PolicyError, Preset, ProcessRule, Setting, Shape, Stop, Value,
-    stop,
-};
-use crate::keys::{MODE, SETTING_PREFIX};
-use crate::pod::Strings;
+use super::{DrainUntil, Mode, Origin, Policy, PolicyError, Preset, ProcessRule, Setting, Shape, Stop, Value, stop};
+use crate::invalid::Invalid;
+use crate::objects::injection::JOB_DRAIN_TIMEOUT;
+use crate::objects::keys::{MODE, SETTING_PREFIX};
+use crate::objects::pod::{Pod, Strings};
+use crate::objects::time::{format_duration, parse_duration};
 use crate::text::{nearest, plain, quoted};
-use crate::time::{format_duration, parse_duration};
 use std::time::Duration;
 
 const LONGEST_VALUE: usize = 4096;
@@ -33,9 +32,10 @@ impl<'a> Resolver<'a> {
         self.annotation(setting).is_some_and(|text| !values::is_off(text))
     }
 
-    fn fail(&mut self, key: &str, message: String) {
+    fn fail(&mut self, key: &str, Invalid { cause, fix }: Invalid) {
         if self.errors.len() < MOST_ERRORS {
-            self.errors.push(PolicyError { key: plain(key, 100), message: plain(&message, 300) });
+            let problem = Invalid { cause: plain(&cause, 300), fix: fix.map(|fix| plain(&fix, 300)) };
+            self.errors.push(PolicyError { key: plain(key, 100), problem });
         }
     }
 
@@ -48,7 +48,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// A wrong annotation is recorded and passed over, so that the rest of the policy still stands.
-    fn read<T: Default>(&mut self, setting: Setting, default: &str, parse: impl Fn(&str) -> Result<T, String>) -> T {
+    fn read<T: Default>(&mut self, setting: Setting, default: &str, parse: impl Fn(&str) -> Result<T, Invalid>) -> T {
         let choices = [
             (self.annotation(setting).map(str::to_owned), Origin::Annotation),
             (self.preset_value(setting), Origin::Preset),
@@ -58,7 +58,7 @@ impl<'a> Resolver<'a> {
             let Some(text) = text else { continue };
             let parsed = match text.len() {
                 0..=LONGEST_VALUE => parse(&text),
-                _ => Err(format!("is longer than the limit of {LONGEST_VALUE} bytes")),
+                _ => Err(Invalid::because(format!("is longer than the limit of {LONGEST_VALUE} bytes"))),
             };
             match parsed {
                 Ok(parsed) => {
@@ -66,15 +66,17 @@ impl<'a> Resolver<'a> {
                     return parsed;
                 }
                 Err(why) if setting.is_private() => self.fail(&setting.key(), why),
-                Err(why) => self.fail(&setting.key(), format!("{} {why}", quoted(&text))),
+                Err(why) => {
+                    self.fail(&setting.key(), Invalid { cause: format!("{} {}", quoted(&text), why.cause), ..why });
+                }
             }
         }
         T::default()
     }
 
-    fn refuse_if_set(&mut self, setting: Setting, why: &str) {
+    fn refuse_if_set(&mut self, setting: Setting, cause: &str, fix: &str) {
         if self.sets(setting) {
-            self.fail(&setting.key(), why.into());
+            self.fail(&setting.key(), Invalid::new(cause, fix));
         }
     }
 
@@ -82,17 +84,17 @@ impl<'a> Resolver<'a> {
         let annotations = self.annotations;
         for (key, name) in annotations.keys().filter_map(|key| Some((key, key.strip_prefix(SETTING_PREFIX)?))) {
             if key == MODE {
-                self.fail(key, "is a label: remove it from the annotations".into());
+                self.fail(key, Invalid::new("is a label", "remove it from the annotations"));
             } else if Setting::from_name(name).is_none() {
-                let mend = match nearest(name, Setting::ALL.iter().map(|setting| setting.name())) {
+                let fix = match nearest(name, Setting::ALL.iter().map(|setting| setting.name())) {
                     Some(name) => format!("did you mean {SETTING_PREFIX}{name}?"),
                     None => "remove it".into(),
                 };
-                self.fail(key, format!("is not a setting: {mend}"));
+                self.fail(key, Invalid::new("is not a setting", fix));
             }
         }
         for key in labels.keys().filter(|key| key.strip_prefix(SETTING_PREFIX).and_then(Setting::from_name).is_some()) {
-            self.fail(key, "is an annotation: move it from the labels to the annotations".into());
+            self.fail(key, Invalid::new("is an annotation", "move it from the labels to the annotations"));
         }
     }
 
@@ -102,10 +104,8 @@ impl<'a> Resolver<'a> {
             if !names.is_empty() && names.iter().all(|name| shape.names().any(|own| own == *name)) {
                 return Ok(names.into_iter().map(str::to_owned).collect());
             }
-            Err(format!(
-                "names a container that the pod lacks: it has {}",
-                shape.names().collect::<Vec<_>>().join(", ")
-            ))
+            let own = shape.names().collect::<Vec<_>>().join(", ");
+            Err(Invalid::new("names a container that the pod lacks", format!("it has {own}")))
         })
     }
 
@@ -126,7 +126,7 @@ impl<'a> Resolver<'a> {
             http.body = self.read(Setting::StopBody, "", |text| Ok(text.to_owned()));
         } else {
             for setting in [Setting::StopHeaders, Setting::StopBody] {
-                self.refuse_if_set(setting, "needs an http: stop action: set one, or remove this");
+                self.refuse_if_set(setting, "needs an http: stop action", "set one, or remove this");
             }
         }
         action
@@ -134,9 +134,9 @@ impl<'a> Resolver<'a> {
 
     fn drain_until(&mut self, stop: Option<&Stop>) -> DrainUntil {
         let default = if stop.is_some_and(Stop::ends_the_worker) { "exit" } else { "idle" };
-        self.read(Setting::DrainUntil, default, |text| match values::drain_until(text)? {
+        self.read(Setting::DrainUntil, default, |text| match DrainUntil::parse(text)? {
             DrainUntil::Exit if stop.is_none() => {
-                Err("needs a stop action that makes the worker leave: set stop".into())
+                Err(Invalid::new("needs a stop action that makes the worker leave", "set stop"))
             }
             until => Ok(until),
         })
@@ -150,7 +150,20 @@ impl<'a> Resolver<'a> {
     }
 }
 
-pub(super) fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape) -> Option<Policy> {
+impl Policy {
+    /// None if the pod is not managed.
+    pub fn of(pod: &Pod) -> Option<Self> {
+        pod.metadata.labels.get(MODE)?;
+        Self::resolve(&pod.metadata.labels, &pod.metadata.annotations, &Shape::of(pod))
+    }
+
+    /// None if the label is absent or `off`.
+    pub fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape) -> Option<Self> {
+        resolve(labels, annotations, shape)
+    }
+}
+
+fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape) -> Option<Policy> {
     let mut resolver = Resolver { annotations, preset: None, port: None, values: Vec::new(), errors: Vec::new() };
     let mode = match Mode::parse(labels.get(MODE)?) {
         Ok(mode) => mode?,
@@ -161,16 +174,16 @@ pub(super) fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape) ->
     };
     resolver.check_keys(labels);
 
-    resolver.preset = resolver.read(Setting::Preset, "", unless_off(values::preset));
+    resolver.preset = resolver.read(Setting::Preset, "", unless_off(Preset::parse));
     resolver.port = resolver.read(Setting::Port, "", unless_off(values::port));
     if resolver.preset.is_none_or(|preset| preset.ports.is_empty()) {
-        resolver.refuse_if_set(Setting::Port, "moves a preset's port, and there is none: set gauge or connections");
+        resolver.refuse_if_set(Setting::Port, "moves a preset's port, and there is none", "set gauge or connections");
     }
 
     let containers = resolver.containers(shape);
     let gauge = resolver.read(Setting::Gauge, "", unless_off(str::parse));
     let own_network = |on: bool| match on && shape.host_network {
-        true => Err("cannot tell a host-network pod from its node: use gauge or process".to_owned()),
+        true => Err(Invalid::new("cannot tell a host-network pod from its node", "use gauge or process")),
         false => Ok(on),
     };
     let connections: Vec<u16> = resolver.read(Setting::Connections, "", |text| {

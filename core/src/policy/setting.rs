@@ -1,6 +1,7 @@
 //! The annotations that a workload may set.
 
-use crate::keys::SETTING_PREFIX;
+use crate::invalid::Invalid;
+use crate::objects::keys::SETTING_PREFIX;
 use std::fmt;
 
 macro_rules! settings {
@@ -72,16 +73,16 @@ pub struct Value {
     pub origin: Origin,
 }
 
-/// A wrong key or value. The message gives the mend, and is safe to print.
+/// A wrong key or value. It is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PolicyError {
     pub key: String,
-    pub message: String,
+    pub problem: Invalid,
 }
 
 impl fmt::Display for PolicyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.key, self.message)
+        write!(f, "{}: {}", self.key, self.problem)
     }
 }
 

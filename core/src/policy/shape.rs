@@ -1,9 +1,9 @@
 //! What a policy needs to know of a pod's spec.
 
-use crate::burst::usual_requests;
-use crate::injection::HookSpec;
-use crate::pod::{Container, Pod};
-use crate::quantity::Millicores;
+use crate::objects::burst_record::usual_requests;
+use crate::objects::injection::HookSpec;
+use crate::objects::pod::{Container, Pod};
+use crate::objects::quantity::Millicores;
 
 /// Containers that serve the app and do no work of their own, by their usual name or the last part of their image's.
 const HELPERS: &[&str] = &[

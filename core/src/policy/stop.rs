@@ -1,5 +1,6 @@
 //! The `stop` setting: how to make a worker take no more work.
 
+use crate::invalid::Invalid;
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -10,6 +11,23 @@ pub enum Stop {
     Exec(Vec<String>),
     /// An absolute path to create.
     File(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DrainUntil {
+    #[default]
+    Idle,
+    Exit,
+}
+
+impl DrainUntil {
+    pub(super) fn parse(text: &str) -> Result<Self, Invalid> {
+        match text.trim().to_lowercase().as_str() {
+            "idle" => Ok(Self::Idle),
+            "exit" => Ok(Self::Exit),
+            _ => Err(Invalid::because("is neither idle nor exit")),
+        }
+    }
 }
 
 /// `$(NAME)` in the headers and the body is still to be read from the container's environment.
@@ -52,7 +70,7 @@ impl fmt::Display for Signal {
 }
 
 impl Stop {
-    pub(super) fn parse(text: &str) -> Result<Self, String> {
+    pub(super) fn parse(text: &str) -> Result<Self, Invalid> {
         let (kind, rest) = text.split_once(':').unwrap_or((text, ""));
         let rest = rest.trim();
         match kind.trim().to_lowercase().as_str() {
@@ -60,12 +78,13 @@ impl Stop {
             "http" => http(rest).map(Self::Http),
             "exec" => words(rest).map(Self::Exec),
             "file" if rest.starts_with('/') && !rest.contains(char::is_control) => Ok(Self::File(rest.into())),
-            "file" => Err("needs an absolute path, such as file:/tmp/stop".into()),
+            "file" => Err(Invalid::because("needs an absolute path, such as file:/tmp/stop")),
             _ => Err(match signal(text) {
-                Ok(signal) => format!("needs its kind: write signal:{}", signal.name),
-                Err(_) => {
-                    "is not a stop action: write signal:TSTP, http:POST :8080/drain, exec:COMMAND or file:/path".into()
-                }
+                Ok(signal) => Invalid::new("needs its kind", format!("write signal:{}", signal.name)),
+                Err(_) => Invalid::new(
+                    "is not a stop action",
+                    "write signal:TSTP, http:POST :8080/drain, exec:COMMAND or file:/path",
+                ),
             }),
         }
     }
@@ -86,42 +105,43 @@ impl Stop {
     }
 }
 
-fn signal(text: &str) -> Result<Signal, String> {
+fn signal(text: &str) -> Result<Signal, Invalid> {
     let upper = text.to_uppercase();
     let typed = upper.trim_start_matches('-');
     let typed = typed.strip_prefix("SIG").unwrap_or(typed);
     match SIGNALS.into_iter().find(|(name, number)| *name == typed || typed.parse() == Ok(*number)) {
         Some((name, number)) => Ok(Signal { name, number }),
         None => {
-            Err(format!("names no signal that a worker can handle: use {}", SIGNALS.map(|(name, _)| name).join(", ")))
+            let names = SIGNALS.map(|(name, _)| name).join(", ");
+            Err(Invalid::new("names no signal that a worker can handle", format!("use {names}")))
         }
     }
 }
 
-fn http(text: &str) -> Result<HttpStop, String> {
-    const MEND: &str = "write it like http:POST :8080/drain, with no host: the call goes to the pod itself";
+fn http(text: &str) -> Result<HttpStop, Invalid> {
+    const FIX: &str = "write it like http:POST :8080/drain, with no host: the call goes to the pod itself";
     let (method, target) = match text.split_whitespace().collect::<Vec<_>>()[..] {
         [target] => ("POST".to_owned(), target),
         [method, target] => (method.to_uppercase(), target),
-        _ => return Err(format!("is not a method and an address: {MEND}")),
+        _ => return Err(Invalid::new("is not a method and an address", FIX)),
     };
     if !["GET", "POST", "PUT", "PATCH", "DELETE"].contains(&method.as_str()) {
-        return Err("has an unknown method: use GET, POST, PUT, PATCH or DELETE".into());
+        return Err(Invalid::new("has an unknown method", "use GET, POST, PUT, PATCH or DELETE"));
     }
     let target = ["http:", "//", "localhost", "127.0.0.1", ":"]
         .into_iter()
         .fold(target, |rest, prefix| rest.strip_prefix(prefix).unwrap_or(rest));
     let (port, path) = target.split_at(target.find('/').unwrap_or(target.len()));
-    let port = super::values::port(port).map_err(|_| format!("has no port: {MEND}"))?;
+    let port = super::values::port(port).map_err(|_| Invalid::new("has no port", FIX))?;
     if !path.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err("has a path that is not plain ASCII: percent-encode it".into());
+        return Err(Invalid::new("has a path that is not plain ASCII", "percent-encode it"));
     }
     let path = if path.is_empty() { "/" } else { path }.to_owned();
     Ok(HttpStop { method, port, path, headers: Vec::new(), body: String::new() })
 }
 
 /// One `Name: value` a line.
-pub(super) fn headers(text: &str) -> Result<Vec<(String, String)>, String> {
+pub(super) fn headers(text: &str) -> Result<Vec<(String, String)>, Invalid> {
     let is_name =
         |name: &str| !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
@@ -131,22 +151,25 @@ pub(super) fn headers(text: &str) -> Result<Vec<(String, String)>, String> {
             Some((name, value)) if is_name(name) && !value.contains(char::is_control) => {
                 Ok((name.into(), value.into()))
             }
-            _ => Err(format!("header {} is malformed: write one \"Name: value\" on each line", index + 1)),
+            _ => Err(Invalid::new(
+                format!("header {} is malformed", index + 1),
+                "write one \"Name: value\" on each line",
+            )),
         })
         .collect()
 }
 
 /// A JSON array, or words with shell quoting.
-fn words(text: &str) -> Result<Vec<String>, String> {
+fn words(text: &str) -> Result<Vec<String>, Invalid> {
     let words = match serde_json::from_str(text) {
         Ok(words) => words,
-        Err(_) => shlex::split(text).ok_or("has a quote that is not closed")?,
+        Err(_) => shlex::split(text).ok_or_else(|| Invalid::because("has a quote that is not closed"))?,
     };
     let is_operator = |word: &String| ["|", "||", "&&", "&", ";", ">", ">>", "<", "2>&1"].contains(&word.as_str());
     if words.is_empty() {
-        Err("needs a command, such as exec:/app/quiet --now".into())
+        Err(Invalid::because("needs a command, such as exec:/app/quiet --now"))
     } else if words.iter().any(is_operator) && !text.starts_with('[') {
-        Err("uses shell syntax, but runs with no shell: write exec:sh -c '...'".into())
+        Err(Invalid::new("uses shell syntax, but runs with no shell", "write exec:sh -c '...'"))
     } else {
         Ok(words)
     }

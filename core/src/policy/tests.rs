@@ -1,8 +1,11 @@
 use super::*;
+use crate::objects::keys;
+use crate::objects::pod::{Pod, Strings};
+use crate::objects::quantity::Millicores;
 use crate::testing::{pod, policy, seeded, strings};
-use crate::verdict::Reading;
 use proptest::prelude::*;
 use serde_json::json;
+use std::time::Duration;
 
 fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
@@ -71,8 +74,8 @@ fn values_as_people_type_them_mean_the_same_as_clean_ones() {
 }
 
 #[test]
-fn each_slip_names_its_key_and_its_mend() {
-    for (name, text, mend) in [
+fn each_mistake_names_its_key_and_its_fix() {
+    for (name, text, fix) in [
         ("drain-timout", "1h", "did you mean idlefirst.io/drain-timeout?"),
         ("drainTimeout", "1h", "did you mean idlefirst.io/drain-timeout?"),
         ("mode", "job", "is a label"),
@@ -102,12 +105,27 @@ fn each_slip_names_its_key_and_its_mend() {
         let errors = policy("job", &[(name, text)]).errors;
         assert_eq!(errors.len(), 1, "{name}: {errors:?}");
         assert_eq!(errors[0].key, format!("idlefirst.io/{name}"));
-        assert!(errors[0].message.contains(mend), "{}", errors[0]);
+        assert!(errors[0].to_string().contains(fix), "{}", errors[0]);
     }
     assert!(policy("jobs", &[]).errors[0].to_string().contains("use job, service or off"));
     let labels = strings(&[(keys::MODE, "job"), ("idlefirst.io/preset", "rq")]);
     let misplaced = Policy::resolve(&labels, &Strings::new(), &Shape::default()).unwrap();
-    assert!(misplaced.errors[0].message.contains("move it from the labels"));
+    assert!(misplaced.errors[0].to_string().contains("move it from the labels"));
+}
+
+#[test]
+fn a_colon_in_a_value_or_a_fix_does_not_move_the_line_between_them() {
+    for (settings, cause, fix) in [
+        (&[("holds", "a: b")][..], r#""a: b" is neither "true" nor "false""#, None),
+        (
+            &[("stop", "http::1/"), ("stop-headers", "x")],
+            "header 1 is malformed",
+            Some(r#"write one "Name: value" on each line"#),
+        ),
+    ] {
+        let problem = policy("job", settings).errors.remove(0).problem;
+        assert_eq!((problem.cause.as_str(), problem.fix.as_deref()), (cause, fix));
+    }
 }
 
 #[test]
@@ -150,7 +168,7 @@ fn a_long_endpoint_wait_does_not_use_up_the_default_timeout() {
 fn a_host_network_pod_cannot_have_holds_or_connections() {
     for setting in [("holds", "true"), ("connections", "80"), ("preset", "gunicorn")] {
         let policy = shaped(&[setting], |shape| shape.host_network = true);
-        assert!(policy.errors[0].message.contains("host-network") && !policy.counts_work(), "{setting:?}");
+        assert!(policy.errors[0].to_string().contains("host-network") && !policy.counts_work(), "{setting:?}");
     }
 }
 
@@ -213,11 +231,11 @@ fn writing_a_policy_out_does_not_change_it() {
 #[test]
 fn a_pattern_counts_matches_or_sums_its_group() {
     let count = |pattern, commands| clean("job", &[("process", pattern)]).process.unwrap().count(commands);
-    assert_eq!(count("^job", &["job 2", "job 3", "sleep"]), Reading::Count(2.0));
-    assert_eq!(count("^job", &["sleep"]), Reading::Count(0.0));
-    assert_eq!(count(r"^job (\d+)", &["job 2", "job 3", "sleep"]), Reading::Count(5.0));
-    assert!(matches!(count(r"^job (\d+)", &["sleep"]), Reading::Failed(_)));
-    assert!(matches!(count("^(job|task)", &["job"]), Reading::Failed(why) if why.contains("(?:")));
+    assert_eq!(count("^job", &["job 2", "job 3", "sleep"]), Ok(2.0));
+    assert_eq!(count("^job", &["sleep"]), Ok(0.0));
+    assert_eq!(count(r"^job (\d+)", &["job 2", "job 3", "sleep"]), Ok(5.0));
+    assert!(count(r"^job (\d+)", &["sleep"]).is_err());
+    assert!(matches!(count("^(job|task)", &["job"]), Err(why) if why.contains("(?:")));
 }
 
 proptest! {

@@ -1,23 +1,22 @@
 //! Plain values, read as people type them. An error continues a sentence that starts with the value.
 
-use super::{DrainUntil, PRESETS, Preset};
-use crate::quantity::{Millicores, Quantity};
-use crate::text::nearest;
+use crate::invalid::Invalid;
+use crate::objects::quantity::{Millicores, Quantity};
 
 pub fn is_off(text: &str) -> bool {
     ["off", "false", "no", "none"].iter().any(|off| text.trim().eq_ignore_ascii_case(off))
 }
 
 /// Reads `off` as none.
-pub fn unless_off<T>(parse: impl Fn(&str) -> Result<T, String>) -> impl Fn(&str) -> Result<Option<T>, String> {
+pub fn unless_off<T>(parse: impl Fn(&str) -> Result<T, Invalid>) -> impl Fn(&str) -> Result<Option<T>, Invalid> {
     move |text| if is_off(text) { Ok(None) } else { parse(text.trim()).map(Some) }
 }
 
-pub fn switch(text: &str) -> Result<bool, String> {
+pub fn switch(text: &str) -> Result<bool, Invalid> {
     match text.trim().to_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),
-        _ => Err("is neither \"true\" nor \"false\"".into()),
+        _ => Err(Invalid::because("is neither \"true\" nor \"false\"")),
     }
 }
 
@@ -31,32 +30,35 @@ pub fn list(text: &str) -> Vec<&str> {
     items
 }
 
-pub fn port(text: &str) -> Result<u16, String> {
+pub fn port(text: &str) -> Result<u16, Invalid> {
     let number = text.trim().trim_start_matches(':').parse().ok().filter(|port| *port != 0);
-    number.ok_or_else(|| "is not a port: write a number from 1 to 65535".into())
+    number.ok_or_else(|| Invalid::new("is not a port", "write a number from 1 to 65535"))
 }
 
-pub fn ports(text: &str) -> Result<Vec<u16>, String> {
+pub fn ports(text: &str) -> Result<Vec<u16>, Invalid> {
     let ports: Option<Vec<u16>> = list(text).into_iter().map(|item| port(item).ok()).collect();
     let ports = ports.filter(|ports| !ports.is_empty());
-    ports.ok_or_else(|| "is not a list of ports: write numbers from 1 to 65535, like 8080,8443".into())
+    ports.ok_or_else(|| Invalid::new("is not a list of ports", "write numbers from 1 to 65535, like 8080,8443"))
 }
 
-pub fn cores(text: &str) -> Result<Millicores, String> {
+pub fn cores(text: &str) -> Result<Millicores, Invalid> {
     let in_cores = !text.ends_with('m');
     match Quantity::parse(text).filter(|_| !in_cores || text.parse::<f64>().is_ok()) {
         Some(Quantity(amount)) if amount > 0.0 => Ok(Millicores::from_cores(amount)),
-        _ => Err("is not an amount of CPU: write it like 100m or 0.1, or off".into()),
+        _ => Err(Invalid::new("is not an amount of CPU", "write it like 100m or 0.1, or off")),
     }
 }
 
 /// `basis` is what a percentage refers to.
-pub fn cpu_threshold(text: &str, basis: Option<Millicores>) -> Result<Millicores, String> {
+pub fn cpu_threshold(text: &str, basis: Option<Millicores>) -> Result<Millicores, Invalid> {
     let Some(percent) = text.strip_suffix('%') else {
         let threshold = cores(text)?;
         // `cpu: 50` would leave a working pod idle for ever.
         return if threshold.cores() >= 10.0 && !text.ends_with('m') {
-            Err(format!("means {text} whole cores: write {text}m for millicores, or {threshold} if you mean it"))
+            Err(Invalid::new(
+                format!("means {text} whole cores"),
+                format!("write {text}m for millicores, or {threshold} if you mean it"),
+            ))
         } else {
             Ok(threshold)
         };
@@ -65,23 +67,9 @@ pub fn cpu_threshold(text: &str, basis: Option<Millicores>) -> Result<Millicores
         (Ok(percent), Some(basis)) if percent > 0.0 && percent <= 10_000.0 => {
             Ok(Millicores::from_cores(basis.cores() * percent / 100.0))
         }
-        (Ok(_), None) => Err("is a share of no CPU limit or request: set one, or write an amount like 100m".into()),
-        _ => Err("is not a percentage: write it like 20%".into()),
+        (Ok(_), None) => {
+            Err(Invalid::new("is a share of no CPU limit or request", "set one, or write an amount like 100m"))
+        }
+        _ => Err(Invalid::new("is not a percentage", "write it like 20%")),
     }
-}
-
-pub fn drain_until(text: &str) -> Result<DrainUntil, String> {
-    match text.trim().to_lowercase().as_str() {
-        "idle" => Ok(DrainUntil::Idle),
-        "exit" => Ok(DrainUntil::Exit),
-        _ => Err("is neither idle nor exit".into()),
-    }
-}
-
-pub fn preset(text: &str) -> Result<&'static Preset, String> {
-    let names = || PRESETS.iter().map(|preset| preset.name);
-    Preset::named(text).ok_or_else(|| match nearest(text, names()) {
-        Some(name) => format!("is not a preset: did you mean {name}?"),
-        None => format!("is not a preset: use one of {}", names().collect::<Vec<_>>().join(", ")),
-    })
 }

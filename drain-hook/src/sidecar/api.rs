@@ -13,12 +13,12 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use idlefirst_core::drain::hold::{BadHold, HoldName, HoldOptions};
+use idlefirst_core::protocol::hold::{BadHold, HoldName, HoldOptions};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use super::desk::{Desk, Refusal};
+use super::holds::{HoldService, Refusal};
 
 const HOLDS_PATH: &str = "/v1/holds";
 /// Together these bound the memory that callers can take up.
@@ -47,14 +47,14 @@ impl From<Refusal> for Rejection {
     }
 }
 
-pub async fn serve(listener: TcpListener, desk: Rc<Desk>) {
+pub async fn serve(listener: TcpListener, service: Rc<HoldService>) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = Arc::clone(&places).acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_RETRY).await;
             continue;
         };
-        let desk = Rc::clone(&desk);
+        let service = Rc::clone(&service);
         tokio::task::spawn_local(async move {
             let _ = stream.set_nodelay(true);
             let _ = http1::Builder::new()
@@ -63,15 +63,15 @@ pub async fn serve(listener: TcpListener, desk: Rc<Desk>) {
                 .max_buf_size(MAX_HEAD_BYTES)
                 // `printf ... | nc` closes its side as soon as it has written.
                 .half_close(true)
-                .serve_connection(TokioIo::new(stream), service_fn(|request| respond(&desk, request)))
+                .serve_connection(TokioIo::new(stream), service_fn(|request| respond(&service, request)))
                 .await;
             drop(place);
         });
     }
 }
 
-async fn respond(desk: &Desk, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
-    let (status, body) = match route(desk, request.method(), request.uri()).await {
+async fn respond(service: &HoldService, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+    let (status, body) = match route(service, request.method(), request.uri()).await {
         Ok(body) => (StatusCode::OK, body),
         Err(Rejection(status, error)) => (status, json!({ "error": error })),
     };
@@ -81,7 +81,7 @@ async fn respond(desk: &Desk, request: Request<Incoming>) -> Result<Response<Ful
     Ok(response)
 }
 
-async fn route(desk: &Desk, method: &Method, uri: &Uri) -> Result<Value, Rejection> {
+async fn route(service: &HoldService, method: &Method, uri: &Uri) -> Result<Value, Rejection> {
     let usage = |status| Rejection(status, format!("use PUT or DELETE {HOLDS_PATH}/NAME, or GET {HOLDS_PATH}"));
     let name = match uri.path().strip_prefix(HOLDS_PATH) {
         Some("") => "",
@@ -91,19 +91,19 @@ async fn route(desk: &Desk, method: &Method, uri: &Uri) -> Result<Value, Rejecti
         Method::PUT => {
             let options = HoldOptions::from_query(uri.query().unwrap_or_default())?;
             let hold = HoldName::new(name)?;
-            desk.await_word_of_a_restart().await;
-            desk.take(&hold, options.ttl)?;
-            let protected = desk.is_protected(options.patience).await;
+            service.wait_for_restart_news().await;
+            service.take(&hold, options.ttl)?;
+            let protected = service.is_protected(options.patience).await;
             Ok(json!({ "name": name, "ttlSeconds": options.ttl.as_secs(), "protected": protected }))
         }
         Method::DELETE => {
-            desk.end(&HoldName::new(name)?).map_err(Refusal::Volume)?;
+            service.end(&HoldName::new(name)?).map_err(Refusal::Volume)?;
             Ok(json!({ "name": name }))
         }
         Method::GET if name.is_empty() => {
-            let holds = desk.count().map_err(Refusal::Volume)?.total();
-            let draining = desk.gate_is_closed().map_err(Refusal::Volume)?;
-            Ok(json!({ "holds": holds, "draining": draining, "protected": desk.is_protected(Duration::ZERO).await }))
+            let holds = service.count().map_err(Refusal::Volume)?.total();
+            let draining = service.gate_is_closed().map_err(Refusal::Volume)?;
+            Ok(json!({ "holds": holds, "draining": draining, "protected": service.is_protected(Duration::ZERO).await }))
         }
         _ => Err(usage(StatusCode::METHOD_NOT_ALLOWED)),
     }

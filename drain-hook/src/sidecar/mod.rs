@@ -1,7 +1,7 @@
 //! `drain-hook sidecar`: serves holds over HTTP, and reports them to the agent.
 
 mod api;
-mod desk;
+mod holds;
 mod report;
 
 use std::io;
@@ -16,7 +16,7 @@ use tokio::time::sleep;
 
 use crate::log;
 use crate::settings::Settings;
-use desk::{Clerk, Desk};
+use holds::{HoldService, Server};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -25,11 +25,11 @@ pub fn serve(settings: Settings) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     LocalSet::new().block_on(&runtime, async {
         let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let desk = Rc::new(Desk::new(settings.volume(), Clerk::Sidecar));
+        let service = Rc::new(HoldService::new(settings.volume(), Server::Sidecar));
         tokio::select! {
-            () = serve_holds(&settings, &desk) => {}
-            () = hear_pokes(settings.volume(), &desk) => {}
-            () = report::report(&settings, &desk) => {}
+            () = serve_holds(&settings, &service) => {}
+            () = receive_changes(settings.volume(), &service) => {}
+            () = report::report(&settings, &service) => {}
             _ = term.recv() => {}
             _ = int.recv() => {}
         }
@@ -38,7 +38,7 @@ pub fn serve(settings: Settings) -> io::Result<()> {
 }
 
 /// The kubelet restarts no sidecar during a drain. A hook then serves the holds, so that the app can still end them.
-pub async fn stand_in(settings: &Settings) {
+pub async fn serve_for_sidecar(settings: &Settings) {
     let volume = settings.volume();
     loop {
         if !volume.sidecar_is_up()
@@ -50,7 +50,7 @@ pub async fn stand_in(settings: &Settings) {
                 }
             };
             tokio::select! {
-                () = api::serve(listener, Rc::new(Desk::new(volume.clone(), Clerk::StandIn))) => {}
+                () = api::serve(listener, Rc::new(HoldService::new(volume.clone(), Server::Hook))) => {}
                 () = sidecar_is_back => {}
             }
         }
@@ -58,20 +58,20 @@ pub async fn stand_in(settings: &Settings) {
     }
 }
 
-async fn serve_holds(settings: &Settings, desk: &Rc<Desk>) {
+async fn serve_holds(settings: &Settings, service: &Rc<HoldService>) {
     let volume = settings.volume();
-    let _up = insist("cannot use the shared volume", async || volume.announce_sidecar()).await;
+    let _up = retry("cannot use the shared volume", async || volume.announce_sidecar()).await;
     let cannot_listen = format!("cannot listen on {}", settings.sidecar);
-    let listener = insist(&cannot_listen, async || TcpListener::bind(settings.sidecar).await).await;
+    let listener = retry(&cannot_listen, async || TcpListener::bind(settings.sidecar).await).await;
     log::to_stderr(&format!("serving holds on {}", settings.sidecar));
-    api::serve(listener, Rc::clone(desk)).await;
+    api::serve(listener, Rc::clone(service)).await;
 }
 
-async fn hear_pokes(volume: Volume, desk: &Desk) {
-    let listen = async || UnixDatagram::from_std(volume.listen_for_pokes()?);
-    let socket = insist("cannot hear from `drain-hook run`, so its holds are reported late", listen).await;
+async fn receive_changes(volume: Volume, service: &HoldService) {
+    let listen = async || UnixDatagram::from_std(volume.listen_for_changes()?);
+    let socket = retry("cannot hear from `drain-hook run`, so its holds are reported late", listen).await;
     loop {
-        desk.changed.notify_one();
+        service.changed.notify_one();
         if socket.recv(&mut [0]).await.is_err() {
             sleep(RETRY).await;
         }
@@ -79,7 +79,7 @@ async fn hear_pokes(volume: Volume, desk: &Desk) {
 }
 
 /// Tries until it works, and logs the first failure.
-async fn insist<T>(failure: &str, attempt: impl AsyncFn() -> io::Result<T>) -> T {
+async fn retry<T>(failure: &str, attempt: impl AsyncFn() -> io::Result<T>) -> T {
     let mut logged = false;
     loop {
         match attempt().await {

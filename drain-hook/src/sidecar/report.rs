@@ -3,13 +3,13 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use idlefirst_core::policy::Shape;
-use idlefirst_core::verdict::Reading;
-use idlefirst_core::wire::{Call, REPORT_EVERY, Report, ReportReply};
+use idlefirst_core::policy::{Shape, Source};
+use idlefirst_core::protocol::wire::{Call, REPORT_EVERY, Report, ReportReply};
+use idlefirst_core::work::Reading;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::desk::{Desk, Protection};
+use super::holds::{HoldService, Protection};
 use crate::agent::Agent;
 use crate::pod::PodInfo;
 use crate::settings::Settings;
@@ -21,14 +21,17 @@ const GAUGE_EVERY: Duration = Duration::from_secs(1);
 /// Bounds the agent's load when jobs are very short.
 const LEAST_GAP: Duration = Duration::from_millis(20);
 
-pub async fn report(settings: &Settings, desk: &Desk) {
+pub async fn report(settings: &Settings, service: &HoldService) {
     let (wants_gauge, gauge) = (watch::Sender::new(false), RefCell::new(None));
-    tokio::join!(send_reports(settings, desk, &wants_gauge, &gauge), read_gauge(settings, desk, &wants_gauge, &gauge));
+    tokio::join!(
+        send_reports(settings, service, &wants_gauge, &gauge),
+        read_gauge(settings, service, &wants_gauge, &gauge)
+    );
 }
 
 async fn send_reports(
     settings: &Settings,
-    desk: &Desk,
+    service: &HoldService,
     wants_gauge: &watch::Sender<bool>,
     gauge: &RefCell<Option<Reading>>,
 ) {
@@ -37,13 +40,13 @@ async fn send_reports(
     let mut delivered: Option<(Report, Instant)> = None;
     let (mut life, mut fault) = (String::new(), None);
     loop {
-        let (now, await_protection) = (Instant::now(), desk.awaited.take());
-        let holds = desk.count().map(|count| count.total() as u32);
+        let (now, await_protection) = (Instant::now(), service.awaited.take());
+        let holds = service.count().map(|count| count.total() as u32);
         let report = |holds| Report { uid: pod.uid.clone(), holds, gauge: gauge.borrow().clone(), await_protection };
         // A count that cannot be read is not sent as zero. Silence makes the pod `unknown`.
         let report = holds.map(report).map_err(|error| format!("cannot count the holds: {error}"));
         let is_known = |(last, at): &(Report, Instant)| report.as_ref() == Ok(last) && now - *at < REPORT_EVERY;
-        if await_protection || desk.protection.borrow().pending || !delivered.as_ref().is_some_and(is_known) {
+        if await_protection || service.protection.borrow().pending || !delivered.as_ref().is_some_and(is_known) {
             let answer = match &report {
                 Ok(report) => agent.ask(report).await.map_err(|error| format!("cannot report to the agent: {error}")),
                 Err(fault) => Err(fault.clone()),
@@ -54,43 +57,48 @@ async fn send_reports(
                 log::to_stderr(fault.as_deref().unwrap_or("reporting to the agent"));
             }
             let reply: ReportReply = answer.unwrap_or_default();
-            note_life(desk, &mut life, &reply);
+            note_life(service, &mut life, &reply);
             wants_gauge.send_if_modified(|wanted| std::mem::replace(wanted, reply.wants_gauge) != reply.wants_gauge);
             // Protection that was seen with no hold is on its way out.
             let holding = delivered.as_ref().is_some_and(|(report, _)| report.holds > 0);
             let (published, pending) = (holding && reply.protected, holding && reply.protection_pending);
             let answered = delivered.is_some();
-            desk.protection.send_replace(Protection { reported_at: Some(now), answered, published, pending });
+            service.protection.send_replace(Protection { reported_at: Some(now), answered, published, pending });
             sleep(LEAST_GAP).await;
         }
         let rest = match &delivered {
             Some((report, at)) if report.holds == 0 => REPORT_EVERY.saturating_sub(at.elapsed()),
             _ => LOOK_AGAIN,
         };
-        let _ = timeout(rest, desk.changed.notified()).await;
+        let _ = timeout(rest, service.changed.notified()).await;
     }
 }
 
-fn note_life(desk: &Desk, known: &mut String, reply: &ReportReply) {
-    desk.pod_deleted.set(desk.pod_deleted.get() || reply.deleted);
+fn note_life(service: &HoldService, known: &mut String, reply: &ReportReply) {
+    service.pod_deleted.set(service.pod_deleted.get() || reply.deleted);
     if !reply.life.is_empty() && reply.life != *known {
         if !known.is_empty() {
-            desk.restart_seen_at.set(Some(clock::wall_time()));
+            service.restart_seen_at.set(Some(clock::wall_time()));
         }
         known.clone_from(&reply.life);
     }
 }
 
-async fn read_gauge(settings: &Settings, desk: &Desk, wanted: &watch::Sender<bool>, latest: &RefCell<Option<Reading>>) {
+async fn read_gauge(
+    settings: &Settings,
+    service: &HoldService,
+    wanted: &watch::Sender<bool>,
+    latest: &RefCell<Option<Reading>>,
+) {
     let mut wanted = wanted.subscribe();
     while wanted.wait_for(|wanted| *wanted).await.is_ok() {
         let policy = PodInfo::read(&settings.pod_info_dir).policy(&Shape::default());
         let mut reading = None;
-        if let Some(gauge) = policy.and_then(|policy| policy.gauge) {
-            reading = Some(container::read_gauge(settings, &gauge).await);
+        if let Some(gauge) = policy.and_then(|policy| idlefirst_sources::probe(Source::Gauge, &policy)) {
+            reading = Some(gauge.read(container::target(settings, false)).on_this_thread().await.reading);
         }
         if latest.replace(reading.clone()) != reading {
-            desk.changed.notify_one();
+            service.changed.notify_one();
         }
         if timeout(GAUGE_EVERY, wanted.wait_for(|wanted| !wanted)).await.is_ok() {
             latest.take();

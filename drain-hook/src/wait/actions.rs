@@ -8,12 +8,12 @@ use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, USER_AGENT};
 use http::{Request, StatusCode};
 use http_body_util::Full;
-use idlefirst_core::drain::pod_info::expand;
-use idlefirst_core::enforce::LEAST_GRACE;
-use idlefirst_core::injection::PreStop;
+use idlefirst_core::drain::grace_kill::LEAST_GRACE;
+use idlefirst_core::objects::downward_api::expand;
+use idlefirst_core::objects::injection::PreStop;
+use idlefirst_core::objects::time::format_duration;
 use idlefirst_core::policy::HttpStop;
 use idlefirst_core::text::quoted;
-use idlefirst_core::time::format_duration;
 use idlefirst_sources::http::Connection;
 use tokio::process::Command;
 

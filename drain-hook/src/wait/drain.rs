@@ -3,17 +3,17 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use idlefirst_core::drain::bound::{Bound, Limits};
-use idlefirst_core::drain::progress::{Intake, Sample};
-use idlefirst_core::injection::HookSpec;
-use idlefirst_core::policy::{DrainUntil, Origin, Policy, Setting, Shape};
-use idlefirst_core::time::Moment;
-use idlefirst_core::verdict::Activity;
-use idlefirst_core::wire::{Deletion, StopTrouble};
+use idlefirst_core::drain::completion::{Intake, Sample};
+use idlefirst_core::drain::deadline::{Deadline, drain_timeout};
+use idlefirst_core::objects::injection::HookSpec;
+use idlefirst_core::objects::time::Moment;
+use idlefirst_core::policy::{DrainUntil, Policy, Shape};
+use idlefirst_core::protocol::wire::{Deletion, StopTrouble};
+use idlefirst_core::work::Activity;
 use idlefirst_sources::holds::Volume;
 use tokio::sync::Notify;
 
-use super::journal::Journal;
+use super::state_file::StateFile;
 use crate::clock::Clock;
 use crate::pod::PodInfo;
 use crate::settings::Settings;
@@ -39,19 +39,21 @@ pub struct Drain<'a> {
     /// None if the pod is no longer managed.
     pub policy: Option<Policy>,
     pub volume: Volume,
-    pub journal: Journal,
+    pub state_file: StateFile,
     clock: Clock,
     first_pid: Option<u32>,
 
     pub contact: Cell<Contact>,
-    pub limits: Cell<Limits>,
+    pub deletion: Cell<Deletion>,
+    /// The chart's cap on the drain timeout, once the agent has told it.
+    pub cap: Cell<Option<Duration>>,
     pub agent_sample: RefCell<Option<Sample>>,
     pub own_sample: RefCell<Option<Sample>>,
     pub holds: Cell<Option<usize>>,
-    /// Before the stop has worked. After that the record tells.
+    /// Before the stop has worked. After that the state tells.
     pub intake: Cell<Intake>,
     pub stop_trouble: RefCell<Option<StopTrouble>>,
-    /// Wakes the judge.
+    /// Wakes the wait for the work.
     pub news: Notify,
     eager: Cell<bool>,
     hurry: Notify,
@@ -61,29 +63,21 @@ impl<'a> Drain<'a> {
     pub fn begin(settings: &'a Settings, spec: &'a HookSpec) -> Self {
         let (clock, volume, first) = (Clock::start(), settings.volume(), container::first_process());
         let life = first.as_ref().map_or(0, |first| first.start_ticks);
-        let journal = Journal::open(volume.records(), spec, life, clock.now());
+        let state_file = StateFile::open(volume.states(), spec, life, clock.now());
         let pod = PodInfo::read(&settings.pod_info_dir);
         let policy = pod.policy(&Shape::of_hook(spec));
-        // The annotation can be lowered on a running pod. Raising it adds nothing to the pod's grace.
-        let annotated = policy.as_ref().filter(|policy| {
-            policy
-                .values
-                .iter()
-                .any(|value| (value.setting, value.origin) == (Setting::DrainTimeout, Origin::Annotation))
-        });
-        let drain_timeout = annotated.map_or(spec.drain_timeout, |policy| policy.drain_timeout.min(spec.drain_timeout));
-        let limits = Limits { drain_timeout, cap: None, own_grace: spec.own_grace, deletion: Deletion::Unknown };
         Self {
             settings,
             spec,
             pod,
             policy,
             volume,
-            journal,
+            state_file,
             clock,
             first_pid: first.map(|first| first.pid),
             contact: Cell::new(Contact::Untried),
-            limits: Cell::new(limits),
+            deletion: Cell::default(),
+            cap: Cell::default(),
             agent_sample: RefCell::default(),
             own_sample: RefCell::default(),
             holds: Cell::default(),
@@ -101,15 +95,16 @@ impl<'a> Drain<'a> {
 
     /// Since the first hook's start.
     pub fn elapsed(&self) -> Duration {
-        self.now().since(self.journal.get().started_at.0)
+        self.now().since(self.state_file.get().started_at.0)
     }
 
     pub fn deletion(&self) -> Deletion {
-        self.limits.get().deletion
+        self.deletion.get()
     }
 
-    pub fn bound(&self) -> Bound {
-        self.limits.get().bound()
+    pub fn deadline(&self) -> Deadline {
+        let timeout = drain_timeout(self.policy.as_ref(), Some(self.spec.drain_timeout), self.cap.get());
+        Deadline::of(timeout, self.spec.own_grace, self.deletion())
     }
 
     pub fn log(&self, message: &str) {
@@ -132,11 +127,11 @@ impl<'a> Drain<'a> {
         }
         if self.leads() {
             // With no process to watch, the worker's exit ends the container, and this hook with it.
-            return self.journal.get().stop.is_some_and(|stop| !stop.target.is_some_and(container::has_gone));
+            return self.state_file.get().stop.is_some_and(|stop| !stop.target.is_some_and(container::has_gone));
         }
-        let records = self.volume.records();
-        records.hook_lives(self.leader())
-            && records.read(self.leader()).is_some_and(|record| record.stop.is_some() && !record.clear)
+        let states = self.volume.states();
+        states.hook_lives(self.leader())
+            && states.read(self.leader()).is_some_and(|state| state.stop.is_some() && !state.clear)
     }
 
     /// The agent's latest sample, if it tells busy from idle. `Stopped` does not: this container runs.

@@ -3,14 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
-use idlefirst_core::drain::progress::{Sample, needs_samples};
-use idlefirst_core::policy::{Policy, ProcessRule};
-use idlefirst_core::process::without_hook;
-use idlefirst_core::quantity::Millicores;
-use idlefirst_core::time::Moment;
-use idlefirst_core::verdict::{CpuWindow, Reading, Readings};
+use idlefirst_core::drain::completion::{Sample, needs_samples};
+use idlefirst_core::policy::{Policy, Source};
+use idlefirst_core::work::{CpuWindow, Reading, Readings};
 use idlefirst_sources::cgroup::{Cgroup, CgroupError};
-use idlefirst_sources::connections::Counter;
+use idlefirst_sources::cpu::CpuUse;
 
 use super::drain::{Contact, Drain};
 use crate::container::{self, proc_root};
@@ -18,25 +15,21 @@ use crate::container::{self, proc_root};
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 
 pub async fn measure(drain: &Drain<'_>, policy: &Policy) {
-    let mut meter = CpuMeter::default();
-    let counter = Counter::default();
+    let (probes, target) = (idlefirst_sources::probes(policy), container::target(drain.settings, drain.leads()));
+    let (mut window, mut cgroup) = (CpuWindow::default(), None);
     while needs_samples(policy) {
-        let asked_at = drain.now();
+        let (asked_at, mut readings) = (drain.now(), Readings::pending(policy).without_holds());
         // CPU is read all along, so that its window is full when the agent goes.
-        let cpu = policy.cpu.map(|threshold| meter.read(asked_at, policy.cpu_window(), threshold));
+        if policy.cpu.is_some() {
+            let used = cpu_used(&mut cgroup).map_err(Reading::failed);
+            readings.set(Source::Cpu, window.read(used, policy, asked_at));
+        }
         if drain.contact.get() != Contact::Untried && drain.agent_verdict().is_none() {
-            let mut readings = Readings { cpu, ..Readings::default() };
             let mut awaits_stop = false;
-            if let Some(rule) = &policy.process {
-                let reading;
-                (reading, awaits_stop) = count_processes(rule, drain.leads());
-                readings.process = Some(reading);
-            }
-            if !policy.connections.is_empty() {
-                readings.connections = Some(count_connections(drain, &counter, &policy.connections));
-            }
-            if let Some(gauge) = &policy.gauge {
-                readings.gauge = Some(container::read_gauge(drain.settings, gauge).await);
+            for (source, probe) in &probes {
+                let measurement = probe.clone().read(target.clone()).on_this_thread().await;
+                awaits_stop |= measurement.awaits_stop;
+                readings.set(*source, measurement.reading);
             }
             let activity = readings.activity(policy);
             let sample = Sample { asked_at, answered_at: drain.now(), activity, awaits_stop, last_work: None };
@@ -49,48 +42,11 @@ pub async fn measure(drain: &Drain<'_>, policy: &Policy) {
     }
 }
 
-/// Each hook sees its own container alone. Only the first measured one must show the worker.
-fn count_processes(rule: &ProcessRule, leads: bool) -> (Reading, bool) {
-    match container::processes().map(without_hook) {
-        Ok(processes) => {
-            let commands: Vec<&str> = processes.iter().map(|process| process.command.as_str()).collect();
-            let count = if leads || rule.matches(&commands) { rule.count(&commands) } else { Reading::Count(0.0) };
-            (count, rule.awaits_stop(&commands))
-        }
-        Err(error) => (Reading::Failed(error.to_string()), false),
-    }
-}
-
-fn count_connections(drain: &Drain<'_>, counter: &Counter, ports: &[u16]) -> Reading {
-    let node = drain.settings.agent.map(|agent| agent.ip());
-    counter.count(proc_root(), std::process::id(), ports, node.as_slice()).map(f64::from).into()
-}
-
-#[derive(Default)]
-struct CpuMeter {
-    /// The cgroup, and its use at the last reading.
-    last: Option<(Cgroup, Duration)>,
-    window: CpuWindow,
-}
-
-impl CpuMeter {
-    fn read(&mut self, now: Moment, window: Duration, threshold: Millicores) -> Reading {
-        match self.used() {
-            Ok(used) => self.window.record(now, used, window, threshold),
-            Err(error) => {
-                *self = Self::default();
-                Reading::Failed(error.to_string())
-            }
-        }
-    }
-
-    fn used(&mut self) -> Result<Duration, CgroupError> {
-        let (cgroup, before) = match self.last.take() {
-            Some((cgroup, before)) => (cgroup, Some(before)),
-            None => (Cgroup::own(Path::new(CGROUP_ROOT), proc_root())?, None),
-        };
-        let total = cgroup.cpu_usage()?;
-        self.last = Some((cgroup, total));
-        Ok(total.saturating_sub(before.unwrap_or(total)))
-    }
+/// After a failure the cgroup is looked for again.
+fn cpu_used(known: &mut Option<(Cgroup, CpuUse)>) -> Result<Duration, CgroupError> {
+    let find = || Cgroup::own(Path::new(CGROUP_ROOT), proc_root()).map(|cgroup| (cgroup, CpuUse::default()));
+    let (cgroup, mut cpu) = known.take().map_or_else(find, Ok)?;
+    let used = cpu.take(&cgroup)?;
+    *known = Some((cgroup, cpu));
+    Ok(used)
 }

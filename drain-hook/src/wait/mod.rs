@@ -2,22 +2,22 @@
 
 mod actions;
 mod drain;
-mod journal;
-mod listen;
 mod measure;
+mod poll;
+mod state_file;
 mod stop;
-mod watch;
+mod work;
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use idlefirst_core::drain::record::Stamp;
-use idlefirst_core::injection::HookSpec;
+use idlefirst_core::drain::hook_state::Stamp;
+use idlefirst_core::objects::injection::HookSpec;
+use idlefirst_core::objects::time::{format_duration, millis};
 use idlefirst_core::policy::Policy;
-use idlefirst_core::time::{format_duration, millis};
-use idlefirst_core::wire::{Call, Deletion, Outcome, Release};
+use idlefirst_core::protocol::wire::{Call, Deletion, Outcome, Release};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use tokio::task::LocalSet;
 use tokio::time::sleep;
@@ -26,7 +26,7 @@ use crate::agent::{Agent, AgentError};
 use crate::settings::Settings;
 use crate::{container, log, sidecar};
 use drain::{Drain, TICK};
-use watch::Ending;
+use work::Ending;
 
 const RESTART_AFTER: Duration = Duration::from_millis(200);
 const RELEASE_TRIES: u32 = 3;
@@ -63,8 +63,8 @@ fn attempt(settings: &Settings, spec: &HookSpec) -> io::Result<()> {
         let ending = tokio::select! {
             biased;
             ending = steps(&drain) => ending,
-            () = listen::listen(&drain) => unreachable!(),
-            () = keep_record_alive(&drain) => unreachable!(),
+            () = poll::poll_agent(&drain) => unreachable!(),
+            () = keep_state_alive(&drain) => unreachable!(),
         };
         // Only now that the poll has ended: to the agent, a later call would withdraw the release.
         release(&drain, &ending).await;
@@ -77,7 +77,7 @@ async fn steps(drain: &Drain<'_>) -> Ending {
         Some(policy) if drain.spec.is_measured() => drain_work(drain, policy).await,
         Some(policy) => {
             wait_for_endpoints(drain, policy).await;
-            watch::follow(drain).await
+            work::wait_for_peers(drain).await
         }
         None => {
             drain.log("the pod is no longer managed, so there is no drain");
@@ -94,7 +94,7 @@ async fn steps(drain: &Drain<'_>) -> Ending {
 }
 
 async fn drain_work(drain: &Drain<'_>, policy: &Policy) -> Ending {
-    drain.log(&format!("draining, for {} at most", format_duration(drain.bound().after)));
+    drain.log(&format!("draining, for {} at most", format_duration(drain.deadline().after)));
     if let Some(error) = policy.errors.first() {
         drain.log(&error.to_string());
     }
@@ -102,22 +102,22 @@ async fn drain_work(drain: &Drain<'_>, policy: &Policy) -> Ending {
         wait_for_endpoints(drain, policy).await;
         run_own_pre_stop(drain).await;
         let now = Stamp(drain.now());
-        drain.journal.change(|record| record.gate_closed_at = record.gate_closed_at.or(Some(now)));
+        drain.state_file.change(|state| state.gate_closed_at = state.gate_closed_at.or(Some(now)));
         tokio::select! {
             biased;
             () = forever(stop::stop_intake(drain, policy)) => unreachable!(),
-            ending = watch::judge(drain, policy) => ending,
+            ending = work::wait_for_work(drain, policy) => ending,
         }
     };
-    let stand_in = async {
+    let holds = async {
         if policy.holds {
-            sidecar::stand_in(drain.settings).await;
+            sidecar::serve_for_sidecar(drain.settings).await;
         }
     };
     tokio::select! {
         biased;
         ending = in_order => ending,
-        () = forever(async { tokio::join!(measure::measure(drain, policy), stand_in).0 }) => unreachable!(),
+        () = forever(async { tokio::join!(measure::measure(drain, policy), holds).0 }) => unreachable!(),
     }
 }
 
@@ -128,19 +128,20 @@ async fn forever(first: impl Future<Output = ()>) {
 
 async fn wait_for_endpoints(drain: &Drain<'_>, policy: &Policy) {
     // A pod that is not deleted stays in its endpoints.
-    while drain.elapsed() < policy.endpoint_wait.min(drain.bound().after) && drain.deletion() != Deletion::NotDeleted {
+    while drain.elapsed() < policy.endpoint_wait.min(drain.deadline().after) && drain.deletion() != Deletion::NotDeleted
+    {
         sleep(TICK).await;
     }
 }
 
 async fn run_own_pre_stop(drain: &Drain<'_>) {
-    let Some(pre_stop) = drain.spec.pre_stop.as_ref().filter(|_| !drain.journal.get().pre_stop_done) else { return };
-    let _turn = drain.journal.take_turn().await;
-    if !drain.journal.get().pre_stop_done {
+    let Some(pre_stop) = drain.spec.pre_stop.as_ref().filter(|_| !drain.state_file.get().pre_stop_done) else { return };
+    let _turn = drain.state_file.take_turn().await;
+    if !drain.state_file.get().pre_stop_done {
         if let Err(why) = actions::pre_stop(drain.settings, pre_stop, drain.spec.own_grace).await {
             drain.log(&format!("the app's own preStop failed: {why}"));
         }
-        drain.journal.change(|record| record.pre_stop_done = true);
+        drain.state_file.change(|state| state.pre_stop_done = true);
     }
 }
 
@@ -155,7 +156,7 @@ async fn stay_through_own_grace(drain: &Drain<'_>) {
 
 async fn release(drain: &Drain<'_>, ending: &Ending) {
     let (now, elapsed) = (Stamp(drain.now()), drain.elapsed());
-    drain.journal.change(|record| (record.released_at, record.outcome) = (Some(now), Some(ending.outcome)));
+    drain.state_file.change(|state| (state.released_at, state.outcome) = (Some(now), Some(ending.outcome)));
     drain.log(&format!("after {}, {ending}", format_duration(elapsed)));
     let release = Release {
         uid: drain.pod.uid.clone(),
@@ -172,7 +173,7 @@ async fn release(drain: &Drain<'_>, ending: &Ending) {
             Err(AgentError::Refused(status)) if status.is_client_error() => return,
             Err(_) if tries < RELEASE_TRIES => sleep(RELEASE_RETRY).await,
             // Only the agent can end such an app, and only once it has heard this. Staying costs the app nothing.
-            Err(_) if drain.elapsed() < drain.bound().after && container::is_deaf_to_term() => {
+            Err(_) if drain.elapsed() < drain.deadline().after && container::is_deaf_to_term() => {
                 sleep(RELEASE_TIMEOUT).await;
             }
             Err(_) => return,
@@ -180,12 +181,12 @@ async fn release(drain: &Drain<'_>, ending: &Ending) {
     }
 }
 
-async fn keep_record_alive(drain: &Drain<'_>) {
+async fn keep_state_alive(drain: &Drain<'_>) {
     let mut logged = false;
     loop {
         let now = drain.now();
-        drain.journal.change(|record| record.renew(now, drain.spec.own_grace));
-        if !drain.journal.is_saved() && !std::mem::replace(&mut logged, true) {
+        drain.state_file.change(|state| state.renew(now, drain.spec.own_grace));
+        if !drain.state_file.is_saved() && !std::mem::replace(&mut logged, true) {
             drain.log("cannot write to the shared volume; draining without it");
         }
         sleep(Duration::from_secs(1)).await;

@@ -4,13 +4,13 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
-use idlefirst_core::drain::progress::Intake;
-use idlefirst_core::drain::record::{Stamp, StopDone, StopTarget};
+use idlefirst_core::drain::completion::Intake;
+use idlefirst_core::drain::hook_state::{Stamp, StopDone, StopTarget};
+use idlefirst_core::drain::stop_target::{self, Target};
 use idlefirst_core::policy::{Policy, Signal, Stop};
-use idlefirst_core::wire::{Deletion, StopTrouble, StopTroubleKind};
-use idlefirst_core::worker::{self, Target};
-use nix::sys::signal::kill;
-use nix::unistd::Pid;
+use idlefirst_core::protocol::wire::{Deletion, StopTrouble, StopTroubleKind};
+use rustix::io::Errno;
+use rustix::process::{self, Pid, kill_process};
 use tokio::time::sleep;
 
 use super::actions;
@@ -34,7 +34,7 @@ pub async fn stop_intake(drain: &Drain<'_>, policy: &Policy) {
             drain.log(&format!("the stop has not worked, and will be tried again: {}", trouble.reason));
             drain.hurry();
         }
-        drain.intake.set(Intake::Resisting);
+        drain.intake.set(Intake::Retrying);
         drain.news.notify_one();
         sleep(retry).await;
         retry = (retry * 2).min(LONGEST_RETRY);
@@ -56,8 +56,8 @@ async fn wait_for_deletion(drain: &Drain<'_>) {
 }
 
 async fn attempt(drain: &Drain<'_>, policy: &Policy, stop: &Stop) -> Result<(), StopTrouble> {
-    let _turn = drain.journal.take_turn().await;
-    if drain.journal.get().stop.is_some() {
+    let _turn = drain.state_file.take_turn().await;
+    if drain.state_file.get().stop.is_some() {
         return Ok(());
     }
     let done = match stop {
@@ -75,7 +75,7 @@ async fn attempt(drain: &Drain<'_>, policy: &Policy, stop: &Stop) -> Result<(), 
 
 fn send_signal(drain: &Drain<'_>, policy: &Policy, signal: Signal) -> Result<(), StopTrouble> {
     let processes = container::processes().map_err(|error| failed(format!("{signal}: {error}")))?;
-    let process = match worker::target(processes, signal.number, policy.preset) {
+    let process = match stop_target::target(processes, signal.number, policy.preset) {
         Target::Handles(process) => process,
         Target::Unhandled(process) => {
             let reason = format!("process {} neither catches nor blocks {signal}, so it was not sent", process.pid);
@@ -85,10 +85,10 @@ fn send_signal(drain: &Drain<'_>, policy: &Policy, signal: Signal) -> Result<(),
     };
     // Noted first. If the hook dies in between, no signal is far better than a second one, which cuts jobs.
     note(drain, Some(StopTarget { pid: process.pid, start_ticks: process.start_ticks }));
-    let number = nix::sys::signal::Signal::try_from(signal.number);
-    if let Err(errno) = number.and_then(|number| kill(Pid::from_raw(process.pid.cast_signed()), number)) {
-        drain.journal.change(|record| record.stop = None);
-        return Err(failed(format!("{signal} to process {}: {}", process.pid, errno.desc())));
+    let call = Pid::from_raw(process.pid.cast_signed()).zip(process::Signal::from_named_raw(signal.number));
+    if let Err(errno) = call.ok_or(Errno::INVAL).and_then(|(pid, number)| kill_process(pid, number)) {
+        drain.state_file.change(|state| state.stop = None);
+        return Err(failed(format!("{signal} to process {}: {errno}", process.pid)));
     }
     drain.log(&format!("stopped the intake with {signal} to process {} ({})", process.pid, process.name));
     Ok(())
@@ -96,7 +96,7 @@ fn send_signal(drain: &Drain<'_>, policy: &Policy, signal: Signal) -> Result<(),
 
 fn note(drain: &Drain<'_>, target: Option<StopTarget>) {
     let done = StopDone { at: Stamp(drain.now()), target };
-    drain.journal.change(|record| record.stop = Some(done));
+    drain.state_file.change(|state| state.stop = Some(done));
 }
 
 fn failed(reason: String) -> StopTrouble {

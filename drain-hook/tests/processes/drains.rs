@@ -1,11 +1,12 @@
-//! The wait: with the agent and without, its bounds, several containers, and the app's own preStop.
+//! The wait: with the agent and without, its deadlines, several containers, and the app's own preStop.
 
 use std::fs;
 use std::time::Duration;
 
-use idlefirst_core::injection::{HookSpec, PreStop};
-use idlefirst_core::verdict::{Activity, Source};
-use idlefirst_core::wire::{Deletion, DrainReply, DrainRequest, Outcome, Release};
+use idlefirst_core::objects::injection::{HookSpec, PreStop};
+use idlefirst_core::policy::Source;
+use idlefirst_core::protocol::wire::{Deletion, DrainReply, DrainRequest, Outcome, Release};
+use idlefirst_core::work::Activity;
 
 use crate::pod::{HOLDS, IDLE, Pod, app, spec, until};
 use crate::server::Server;
@@ -31,7 +32,7 @@ fn the_hook_waits_on_the_agent_and_reports_its_release() {
     pod.assert_waits(&mut hook, "app", "waiting: process: 2");
     agent.say(reply(Activity::Quiet));
     assert_eq!(pod.outcome(hook, "app"), Outcome::Idle);
-    let [release] = &agent.heard::<Release>("release")[..] else { panic!("not one release") };
+    let [release] = &agent.received::<Release>("release")[..] else { panic!("not one release") };
     assert_eq!((&*release.uid, &*release.container, release.outcome), ("uid-1", "app", Outcome::Idle));
 }
 
@@ -42,8 +43,8 @@ fn no_call_follows_a_release_that_the_agent_is_slow_to_take() {
     let container = pod.container(IDLE);
     agent.freeze_on("/release ");
     assert!(container.hook(&app()).exit().success());
-    let released_ms = agent.heard::<Release>("release")[0].elapsed_ms;
-    assert!(agent.heard::<DrainRequest>("drain").iter().all(|call| call.elapsed_ms <= released_ms));
+    let released_ms = agent.received::<Release>("release")[0].elapsed_ms;
+    assert!(agent.received::<DrainRequest>("drain").iter().all(|call| call.elapsed_ms <= released_ms));
 }
 
 #[test]
@@ -69,7 +70,7 @@ fn it_measures_for_itself_when_the_agent_is_frozen_starting_or_cannot_tell() {
         let container = pod.container("trap exit TERM; touch ready; sleep 86400 & wait");
         let mut hook = container.hook(&app());
         pod.assert_waits(&mut hook, "app", "waiting: gauge: 1");
-        until("it tries the agent again", || agent.heard::<DrainRequest>("drain").len() > 1);
+        until("it tries the agent again", || agent.received::<DrainRequest>("drain").len() > 1);
         gauge.say(0);
         assert_eq!(pod.outcome(hook, "app"), Outcome::Idle);
     }
@@ -82,7 +83,7 @@ fn beside_an_app_that_cannot_hear_term_it_stays_until_an_agent_has_its_release()
     let pod = Pod::new(&[HOLDS]).with_agent(&agent);
     let container = pod.container(IDLE);
     let hook = container.hook(&app());
-    until("it has tried beyond its usual three times", || agent.heard::<Release>("release").len() > 3);
+    until("it has tried beyond its usual three times", || agent.received::<Release>("release").len() > 3);
     agent.answer(200, "{}");
     assert_eq!(pod.outcome(hook, "app"), Outcome::Idle);
 }
@@ -99,7 +100,7 @@ fn with_no_agent_it_sees_a_job_that_only_waits_but_not_its_own_command_line() {
 }
 
 #[test]
-fn it_gives_way_at_each_bound_and_says_what_held_it() {
+fn it_stops_waiting_at_each_bound_and_says_what_held_it() {
     let deleted = |grace_seconds| DrainReply { deletion: Deletion::Deleted { grace_seconds }, ..reply(BUSY) };
     for (timeout, later, outcome) in [
         ("3s", deleted(33), Outcome::TimedOut),
@@ -114,7 +115,7 @@ fn it_gives_way_at_each_bound_and_says_what_held_it() {
         until("it waits", || pod.read("log").contains("waiting: process: 2"));
         agent.say(later);
         assert_eq!(pod.outcome(hook, "app"), outcome);
-        assert_eq!(agent.heard::<Release>("release")[0].held_by.as_deref(), Some("process: 2"));
+        assert_eq!(agent.received::<Release>("release")[0].held_by.as_deref(), Some("process: 2"));
     }
 }
 
@@ -128,7 +129,7 @@ fn a_proxy_leaves_after_every_measured_container_and_then_runs_its_own_pre_stop(
     until("the helper waits", || pod.read("log").contains("waiting: process"));
     let mut first = containers[0].hook(&with_pre_stop(spec("app", &measured), "echo app >>order"));
     let mut proxy = containers[2].hook(&with_pre_stop(spec("proxy", &measured), "echo proxy >>order"));
-    until("the app is clear", || pod.record("app").clear);
+    until("the app is clear", || pod.state("app").clear);
     pod.assert_waits(&mut first, "app", "");
     assert!(proxy.runs() && pod.read("order") == "app\n");
     pod.touch("go");
@@ -142,7 +143,7 @@ fn a_proxy_that_is_stopped_alone_leaves_the_gate_open() {
     let pod = Pod::new(&[HOLDS]);
     let container = pod.container(IDLE);
     let hook = container.hook(&spec("proxy", &["app"]));
-    until("the hook has started", || pod.record("proxy").version > 0);
+    until("the hook has started", || pod.state("proxy").version > 0);
     pod.job().unwrap().finish();
     assert_eq!(pod.outcome(hook, "proxy"), Outcome::Followed);
     pod.job().unwrap().finish();
@@ -192,5 +193,5 @@ fn with_neither_volume_the_hook_waits_as_for_an_unknown_pod() {
     fs::remove_dir_all(pod.path("shared/v1")).unwrap();
     let container = pod.container(IDLE);
     assert!(container.hook(&HookSpec { drain_timeout: Duration::from_secs(1), ..app() }).exit().success());
-    assert!(pod.read("log").contains("gave way at the drain timeout (the pod's settings: cannot read"));
+    assert!(pod.read("log").contains("stopped waiting at the drain timeout (the pod's settings: cannot read"));
 }

@@ -3,10 +3,10 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 
-use idlefirst_core::drain::hold::{MAX_HOLDS, MAX_NAME_BYTES};
-use idlefirst_core::verdict::Reading;
-use idlefirst_core::wire::{Deletion, DrainReply, Outcome, Report, ReportReply};
-use nix::sys::signal::Signal;
+use idlefirst_core::protocol::hold::{MAX_HOLDS, MAX_NAME_BYTES};
+use idlefirst_core::protocol::wire::{Deletion, DrainReply, Outcome, Report, ReportReply};
+use idlefirst_core::work::Reading;
+use rustix::process::Signal;
 
 use crate::pod::{HOLDS, IDLE, PROGRAM, Pod, Running, app, is_root, until};
 use crate::server::Server;
@@ -14,7 +14,7 @@ use crate::server::Server;
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/examples/holds");
 
 fn last_report(agent: &Server) -> Option<Report> {
-    agent.heard("report").pop()
+    agent.received("report").pop()
 }
 
 #[track_caller]
@@ -48,7 +48,7 @@ fn run_passes_signals_on_and_leaves_ignored_ones_ignored() {
     let pod = Pod::new(&[HOLDS]);
     let job = "trap 'exit 9' TERM; kill -HUP $$; echo; while :; do sleep 0.05; done";
     let mut job = Running::job(pod.command("nohup").args([PROGRAM, "run", "--", "sh", "-c", job])).unwrap();
-    job.signal(Signal::SIGTERM);
+    job.signal(Signal::TERM);
     assert_eq!(job.exit().code(), Some(9));
 }
 
@@ -149,7 +149,7 @@ fn a_hold_that_is_not_renewed_expires() {
     assert_eq!(pod.http("PUT /v1/holds/lost?ttl=200ms").0, 200);
     until("the hold expires", || pod.read("log").contains("hold \"lost\" expired"));
     assert_eq!(pod.holds(), 1);
-    sidecar.signal(Signal::SIGTERM);
+    sidecar.signal(Signal::TERM);
     assert!(sidecar.exit().success());
 }
 
@@ -209,7 +209,8 @@ fn the_gate_opens_in_the_next_life_unless_the_pod_is_deleted() {
         let pod = Pod::new(&[HOLDS]).with_agent(&agent);
         let (_sidecar, first) = (pod.sidecar(), pod.container(IDLE));
         until_reported(&agent, 0);
-        let spec = idlefirst_core::injection::HookSpec { own_grace: std::time::Duration::from_secs(600), ..app() };
+        let spec =
+            idlefirst_core::objects::injection::HookSpec { own_grace: std::time::Duration::from_secs(600), ..app() };
         assert_eq!(pod.outcome(first.hook(&spec), "app"), Outcome::Idle);
         let run = [PROGRAM, "run", "true"];
         assert_eq!(first.exec().args(run).status().unwrap().code(), Some(75));

@@ -9,13 +9,12 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
-use idlefirst_core::drain::record::Record;
-use idlefirst_core::injection::{HOST_IP_ENV, HookSpec};
-use idlefirst_core::keys::{MODE, SETTING_PREFIX};
-use idlefirst_core::wire::Outcome;
+use idlefirst_core::drain::hook_state::HookState;
+use idlefirst_core::objects::injection::{HOST_IP_ENV, HookSpec};
+use idlefirst_core::objects::keys::{MODE, SETTING_PREFIX};
+use idlefirst_core::protocol::wire::Outcome;
 use idlefirst_sources::holds::{Expiry, Volume};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -80,13 +79,13 @@ impl Running {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.0.id().cast_signed()), signal).unwrap();
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
     }
 
     /// A hook is the child of `nsenter`.
     pub fn signal_child(&self, signal: Signal) {
         let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.0.id())).unwrap();
-        kill(Pid::from_raw(children.trim().parse().unwrap()), signal).unwrap();
+        kill_process(Pid::from_raw(children.trim().parse().unwrap()).unwrap(), signal).unwrap();
     }
 }
 
@@ -200,8 +199,8 @@ impl Pod {
         Volume::new(&self.path("shared")).holds().count(Expiry::Suspended).unwrap().total()
     }
 
-    pub fn record(&self, container: &str) -> Record {
-        Volume::new(&self.path("shared")).records().read(container).unwrap_or_default()
+    pub fn state(&self, container: &str) -> HookState {
+        Volume::new(&self.path("shared")).states().read(container).unwrap_or_default()
     }
 
     /// Starts a shell as PID 1 of a namespace of its own, and waits until it has made the file `ready`.
@@ -221,15 +220,15 @@ impl Pod {
     #[track_caller]
     pub fn outcome(&self, mut hook: Running, container: &str) -> Outcome {
         assert!(hook.exit().success());
-        self.record(container).outcome.unwrap()
+        self.state(container).outcome.unwrap()
     }
 
     /// Waits for a line, and then for the hook's next heartbeat, by which it would have left if it meant to.
     #[track_caller]
     pub fn assert_waits(&self, hook: &mut Running, container: &str, line: &str) {
         until(line, || self.read("log").contains(line));
-        let before = self.record(container).expires_at;
-        until("a heartbeat", || !hook.runs() || self.record(container).expires_at != before);
+        let before = self.state(container).expires_at;
+        until("a heartbeat", || !hook.runs() || self.state(container).expires_at != before);
         assert!(hook.runs(), "the hook of {container} has left");
     }
 }

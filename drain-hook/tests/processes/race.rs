@@ -20,8 +20,8 @@ fn race(take_hold: fn(&Pod) -> Option<Finish<'_>>) {
         let mut hook = container.hook(&app());
         std::thread::sleep(gap);
         if let Some(finish) = take_hold(&pod) {
-            until("the hook sees the hold, or leaves", || pod.record("app").seen_busy || !hook.runs());
-            assert!(hook.runs() && pod.record("app").outcome.is_none(), "a job started, and was not waited for");
+            until("the hook sees the hold, or leaves", || pod.state("app").seen_busy || !hook.runs());
+            assert!(hook.runs() && pod.state("app").outcome.is_none(), "a job started, and was not waited for");
             finish();
             (waited_for, gap) = (waited_for + 1, gap.mul_f32(1.05) + Duration::from_micros(100));
         } else {

@@ -59,7 +59,7 @@ impl Server {
     }
 
     /// What the test pod has sent to one of the agent's routes.
-    pub fn heard<T: DeserializeOwned>(&self, verb: &str) -> Vec<T> {
+    pub fn received<T: DeserializeOwned>(&self, verb: &str) -> Vec<T> {
         let start = format!("POST /v1/pods/test/worker/{verb} ");
         let calls = self.calls().into_iter().filter(|(head, _)| head.starts_with(&start));
         calls.map(|(_, body)| serde_json::from_str(&body).unwrap()).collect()

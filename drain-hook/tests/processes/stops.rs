@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use idlefirst_core::injection::HookSpec;
-use idlefirst_core::wire::{Deletion, DrainReply, DrainRequest, Outcome, Release, StopTroubleKind};
-use nix::sys::signal::Signal;
+use idlefirst_core::objects::injection::HookSpec;
+use idlefirst_core::protocol::wire::{Deletion, DrainReply, DrainRequest, Outcome, Release, StopTroubleKind};
+use rustix::process::Signal;
 
 use crate::pod::{HOLDS, IDLE, Pod, app, spec, until};
 use crate::server::Server;
@@ -21,19 +21,19 @@ fn two_copies_and_a_restarted_hook_send_one_signal_and_wait_for_the_exit() {
     let container = pod.container(WORKER);
     let (mut first, mut second) = (container.hook(&app()), container.hook(&app()));
     pod.assert_waits(&mut first, "app", "waiting: the stopped worker has not exited");
-    let started_at = pod.record("app").started_at;
-    first.signal_child(Signal::SIGKILL);
+    let started_at = pod.state("app").started_at;
+    first.signal_child(Signal::KILL);
     first.exit();
 
     let mut third = container.hook(&app());
     until("all three have waited", || pod.read("log").matches("waiting: the stopped worker").count() == 3);
     // As an app's own `pkill -f` might.
-    third.signal_child(Signal::SIGTERM);
+    third.signal_child(Signal::TERM);
     pod.assert_waits(&mut third, "app", "with SIGTERM");
     assert!(second.runs());
     pod.touch("go");
     assert_eq!((pod.outcome(second, "app"), pod.outcome(third, "app")), (Outcome::Exited, Outcome::Exited));
-    assert_eq!((pod.read("signals").as_str(), pod.record("app").started_at), ("TERM\n", started_at));
+    assert_eq!((pod.read("signals").as_str(), pod.state("app").started_at), ("TERM\n", started_at));
 }
 
 #[test]
@@ -60,8 +60,8 @@ fn the_next_life_of_a_deleted_pod_gets_a_signal_of_its_own() {
     for signals in ["TERM\n", "TERM\nTERM\n"] {
         let container = pod.container(WORKER);
         let mut hook = container.hook(&app());
-        until("the worker has the signal", || pod.read("signals") == signals && pod.record("app").deleted);
-        starts.push(pod.record("app").started_at);
+        until("the worker has the signal", || pod.read("signals") == signals && pod.state("app").deleted);
+        starts.push(pod.state("app").started_at);
         drop(container);
         hook.exit();
     }
@@ -74,9 +74,9 @@ fn a_signal_that_the_worker_would_not_handle_is_reported_and_not_sent() {
     let pod = Pod::new(&[TERM, HOLDS, AT_ONCE]).with_agent(&agent);
     let mut container = pod.container("sh -c 'touch ready; exec sleep 600'; true");
     assert_eq!(pod.outcome(container.hook(&app()), "app"), Outcome::Idle);
-    let trouble = agent.heard::<Release>("release").remove(0).stop_trouble.unwrap();
+    let trouble = agent.received::<Release>("release").remove(0).stop_trouble.unwrap();
     assert_eq!(trouble.kind, StopTroubleKind::Unhandled);
-    assert!(container.init.runs() && pod.record("app").stop.is_none());
+    assert!(container.init.runs() && pod.state("app").stop.is_none());
 }
 
 #[test]
@@ -88,13 +88,13 @@ fn after_giving_way_the_hooks_spare_a_stopped_worker_the_second_term() {
     let mut hook = container.hook(&brief(app()));
     until("the signal is noted", || !pod.read("signals").is_empty());
     let mut follower = proxy.hook(&brief(spec("proxy", &["app"])));
-    until("both report", || agent.heard::<Release>("release").len() == 2);
-    pod.assert_waits(&mut hook, "app", "gave way at the drain timeout (the stopped worker has not exited)");
+    until("both report", || agent.received::<Release>("release").len() == 2);
+    pod.assert_waits(&mut hook, "app", "stopped waiting at the drain timeout (the stopped worker has not exited)");
     assert!(follower.runs());
     pod.touch("go");
     assert_eq!((pod.outcome(hook, "app"), pod.outcome(follower, "proxy")), (Outcome::TimedOut, Outcome::Followed));
     // To the agent a hook that still calls is still draining, so its last word must be a release.
-    assert_eq!(agent.heard::<Release>("release").len(), 4);
+    assert_eq!(agent.received::<Release>("release").len(), 4);
 }
 
 #[test]
@@ -106,10 +106,10 @@ fn an_http_stop_is_retried_until_it_works_and_keeps_its_secret() {
     let pod = Pod::new(&[&settings[..], &[HOLDS, AT_ONCE]].concat()).with_agent(&agent);
     let (container, job) = (pod.container(IDLE), pod.job().unwrap());
     let hook = crate::pod::Running::start(container.hook_command(&app()).env("KEY", "hunter2\n"));
-    let trouble = || agent.heard::<DrainRequest>("drain").pop().and_then(|request| request.stop_trouble);
+    let trouble = || agent.received::<DrainRequest>("drain").pop().and_then(|request| request.stop_trouble);
     until("the failure is reported", || trouble().is_some_and(|trouble| trouble.reason.ends_with("HTTP status 503")));
     worker.say("ok");
-    until("the stop works", || pod.record("app").stop.is_some());
+    until("the stop works", || pod.state("app").stop.is_some());
     let calls = worker.calls();
     job.finish();
     assert_eq!(pod.outcome(hook, "app"), Outcome::Idle);

@@ -6,8 +6,8 @@ mod refusals;
 mod resources;
 mod result;
 
-use idlefirst_core::injection::HookSpec;
-use idlefirst_core::keys;
+use idlefirst_core::objects::injection::HookSpec;
+use idlefirst_core::objects::keys;
 use idlefirst_inject::{Options, inject};
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use idlefirst_core::injection::PreStop;
+use idlefirst_core::objects::injection::PreStop;
 use idlefirst_inject::{Defaults, Outcome};
 
 use super::*;

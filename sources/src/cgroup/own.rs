@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Cgroup, CgroupError, Hierarchy, container_id_in, name_of, pids_in};
+use procfs_core::{FromBufRead, ProcessCGroups};
+
+use super::files::{Cgroup, CgroupError, Hierarchy, container_id_in, name_of, pids_in};
 
 impl Cgroup {
     /// The cgroup of the container that the caller runs in.
@@ -14,7 +16,8 @@ impl Cgroup {
         let hierarchy = Hierarchy::under(cgroup_root);
         let listing =
             fs::read_to_string(proc_root.join("self/cgroup")).map_err(|e| CgroupError::Unreadable(e.kind()))?;
-        let steps: Vec<&str> = membership(&listing).ok_or(CgroupError::Garbled)?.split('/').collect();
+        let path = membership(&listing).ok_or(CgroupError::Garbled)?;
+        let steps: Vec<&str> = path.split('/').collect();
         let link = fs::read_link(proc_root.join("self")).ok();
         let pid = link.and_then(|link| name_of(&link).parse().ok()).unwrap_or_else(std::process::id);
 
@@ -42,8 +45,8 @@ impl Hierarchy {
 }
 
 /// The path in a `/proc/PID/cgroup` listing, in the hierarchy that accounts for CPU.
-pub(crate) fn membership(listing: &str) -> Option<&str> {
-    let entries = || listing.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-    let v1 = entries().find(|(controllers, _)| controllers.split(',').any(|name| name == "cpuacct"));
-    v1.or_else(|| entries().find(|(controllers, _)| controllers.is_empty())).map(|(_, path)| path)
+pub(crate) fn membership(listing: &str) -> Option<String> {
+    let ProcessCGroups(entries) = ProcessCGroups::from_buf_read(listing.as_bytes()).ok()?;
+    let v1 = entries.iter().find(|entry| entry.controllers.iter().any(|name| name == "cpuacct"));
+    v1.or_else(|| entries.iter().find(|entry| entry.controllers.is_empty())).map(|entry| entry.pathname.clone())
 }

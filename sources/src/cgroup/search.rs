@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{Cgroup, CgroupError, Hierarchy, children, container_id_in, is_container_id, name_of, pids_under};
+use super::files::{Cgroup, CgroupError, Hierarchy, children, container_id_in, is_container_id, name_of, pids_under};
 
 /// A pod may make cgroups of its own without end. The deepest known layout, on a nested node, has seven levels.
 const MAX_DEPTH: usize = 10;
@@ -12,12 +12,12 @@ const MAX_DEPTH: usize = 10;
 #[derive(Debug)]
 pub struct Cgroups {
     hierarchy: Hierarchy,
-    habits: Mutex<BTreeSet<Habit>>,
+    layouts: Mutex<BTreeSet<Layout>>,
 }
 
 /// Where an earlier container was found, at `pods/POD/{prefix}ID{suffix}`. There is about one for each QoS class.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Habit {
+struct Layout {
     pods: PathBuf,
     prefix: String,
     suffix: String,
@@ -26,7 +26,7 @@ struct Habit {
 impl Cgroups {
     /// `root` is where the node's `/sys/fs/cgroup` is mounted: v1, hybrid or v2.
     pub fn new(root: &Path) -> Self {
-        Self { hierarchy: Hierarchy::under(root), habits: Mutex::default() }
+        Self { hierarchy: Hierarchy::under(root), layouts: Mutex::default() }
     }
 
     /// `container_id` is the 64 hex digits after `://` in the container's status.
@@ -34,12 +34,12 @@ impl Cgroups {
         if !is_container_id(container_id) {
             return Err(CgroupError::BadId);
         }
-        let dir = match self.find_by_habit(container_id) {
+        let dir = match self.find_in_known_layouts(container_id) {
             Some(dir) => dir,
             None => {
                 let mut found = self.hierarchy.search(|dir| container_id_in(name_of(dir)) == Some(container_id));
                 let dir = found.next().ok_or(CgroupError::Missing)?;
-                self.habits().extend(Habit::of(&dir, container_id));
+                self.layouts().extend(Layout::of(&dir, container_id));
                 dir
             }
         };
@@ -53,8 +53,8 @@ impl Cgroups {
         }
         let spellings = [pod_uid.replace('_', "-"), pod_uid.replace('-', "_")];
         let is_pod = |dir: &Path| pod_uid_in(name_of(dir)).is_some_and(|uid| spellings.iter().any(|s| s == uid));
-        let habits = self.habits().clone();
-        let usual = habits.iter().flat_map(Habit::pod_dirs).find(|dir| is_pod(dir));
+        let layouts = self.layouts().clone();
+        let usual = layouts.iter().flat_map(Layout::pod_dirs).find(|dir| is_pod(dir));
         let pids = pids_under(usual.into_iter().collect())?;
         if !pids.is_empty() {
             return Ok(pids);
@@ -64,20 +64,20 @@ impl Cgroups {
         if dirs.is_empty() { Err(CgroupError::Missing) } else { pids_under(dirs) }
     }
 
-    fn find_by_habit(&self, id: &str) -> Option<PathBuf> {
-        let habits = self.habits().clone();
-        habits.iter().find_map(|habit| {
-            let name = format!("{}{id}{}", habit.prefix, habit.suffix);
-            habit.pod_dirs().into_iter().map(|pod| pod.join(&name)).find(|dir| dir.is_dir())
+    fn find_in_known_layouts(&self, id: &str) -> Option<PathBuf> {
+        let layouts = self.layouts().clone();
+        layouts.iter().find_map(|layout| {
+            let name = format!("{}{id}{}", layout.prefix, layout.suffix);
+            layout.pod_dirs().into_iter().map(|pod| pod.join(&name)).find(|dir| dir.is_dir())
         })
     }
 
-    fn habits(&self) -> MutexGuard<'_, BTreeSet<Habit>> {
-        self.habits.lock().unwrap_or_else(PoisonError::into_inner)
+    fn layouts(&self) -> MutexGuard<'_, BTreeSet<Layout>> {
+        self.layouts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Habit {
+impl Layout {
     fn of(dir: &Path, id: &str) -> Option<Self> {
         let (prefix, suffix) = name_of(dir).split_once(id)?;
         let pod = dir.parent().filter(|pod| pod_uid_in(name_of(pod)).is_some())?;

@@ -2,13 +2,12 @@
 //!
 //! serde_json pulls its input, so it would need a thread or the whole reply in memory, for each pod at once.
 
-use idlefirst_core::gauge::{MAX_LENGTH, MAX_TERMS, Operand, Term};
+use idlefirst_core::policy::gauge::{MAX_LENGTH, MAX_TERMS, Operand, Term};
 use memchr::memchr2;
 
-use super::GaugeError;
-use super::scanner::{Tally, number};
+use super::error::{GaugeError, MAX_DEPTH};
+use super::tally::{Tally, number};
 
-pub(super) const MAX_DEPTH: usize = 128;
 /// Enough for the longest pointer with every byte written as `\u00XX`. A longer token matches nothing.
 const MAX_TOKEN_BYTES: usize = 6 * MAX_LENGTH;
 

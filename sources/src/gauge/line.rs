@@ -1,10 +1,10 @@
 //! One line of text: a Prometheus or OpenMetrics sample, or a status page's `name: number` fields.
 
-use idlefirst_core::gauge::Matcher;
+use idlefirst_core::policy::gauge::Matcher;
 use memchr::{memchr, memchr2};
 
 use super::GaugeError;
-use super::scanner::{Tally, number};
+use super::tally::{Tally, number};
 
 pub(super) struct Selector<'a> {
     name: &'a [u8],

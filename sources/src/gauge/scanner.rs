@@ -1,8 +1,9 @@
 //! Turns a reply, pushed in chunks, into the gauge's value.
 
-use idlefirst_core::gauge::{Gauge, Operand};
+use idlefirst_core::policy::gauge::{Gauge, Operand};
 
 use super::json::JsonScanner;
+use super::tally::{Tally, number};
 use super::text::TextScanner;
 use super::{GaugeError, MAX_REPLY_BYTES};
 
@@ -20,16 +21,6 @@ enum Format<'a> {
     Bare(Vec<u8>),
     Json(JsonScanner<'a>),
     Text(TextScanner<'a>),
-}
-
-/// The sum of one term's matches so far, or the first fault among them.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Tally(Option<Result<f64, GaugeError>>);
-
-impl Tally {
-    pub(super) fn add(&mut self, value: Result<f64, GaugeError>) {
-        self.0 = Some(self.0.unwrap_or(Ok(0.0)).and_then(|sum| Ok(sum + value?)));
-    }
 }
 
 impl<'a> Scanner<'a> {
@@ -89,9 +80,4 @@ impl<'a> Scanner<'a> {
             _ => Ok(total),
         }
     }
-}
-
-/// Reads `NaN` and `+Inf` too; they spoil the total, which is checked once.
-pub(super) fn number(text: &[u8]) -> Option<f64> {
-    str::from_utf8(text).ok()?.parse().ok()
 }

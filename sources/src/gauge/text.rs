@@ -1,14 +1,14 @@
-//! Finds the lines of a text reply that name a term. The others are never parsed.
+//! Finds the lines of a text reply that name a term. The others are never parsed, which is why this is not a
+//! library's parser: `make bench ONLY=scrape` compares the two ways.
 
-use idlefirst_core::gauge::{Operand, Term};
+use idlefirst_core::policy::gauge::{Operand, Term};
 use memchr::memmem::Finder;
 use memchr::{memchr, memrchr};
 
-use super::GaugeError;
+use super::error::{GaugeError, MAX_LINE_BYTES};
 use super::line::{self, Selector};
-use super::scanner::Tally;
+use super::tally::Tally;
 
-pub(super) const MAX_LINE_BYTES: usize = 64 * 1024;
 /// A status page may open with a few lines that hold no number.
 const OPENING_LINES: usize = 5;
 

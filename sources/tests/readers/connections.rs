@@ -3,7 +3,7 @@
 use std::net::{IpAddr, TcpListener, TcpStream};
 use std::path::Path;
 
-use idlefirst_sources::connections::{ConnectionsError, Counter, count, node_addresses};
+use idlefirst_sources::connections::{ConnectionsError, ConnectionsProbe, count, node_addresses};
 
 use crate::fixtures::{Tree, sample};
 
@@ -46,8 +46,8 @@ fn only_the_ipv6_table_may_be_missing() {
 
 #[test]
 fn closed_ports_mean_no_work_only_once_they_have_been_open() {
-    let (proc, counter) = (Tree::new(), Counter::default());
-    let count_in = |table: &[u8]| counter.count(proc.write("7/net/tcp", table).root(), 7, &[8080], &[]);
+    let (proc, counter) = (Tree::new(), ConnectionsProbe::new(&[8080]).unwrap());
+    let count_in = |table: &[u8]| counter.count(proc.write("7/net/tcp", table).root(), 7, &[]);
     let empty = b"sl local_address\n";
     assert_eq!([count_in(empty), count_in(empty)], [Err(ConnectionsError::NotListening); 2]);
     assert_eq!([count_in(&sample("proc-net-tcp.txt")), count_in(empty)], [Ok(3), Ok(0)]);
@@ -71,8 +71,9 @@ fn the_nodes_addresses_are_the_pods_gateways() {
     let proc = Tree::new();
     assert_eq!(node_addresses(proc.root(), 7), addresses(&[]));
     let any = "0".repeat(32);
-    let routes = "Iface\tDestination\tGateway \tFlags\n\
-                  eth0\t00000000\t0101F40A\t0003\neth0\t0000F40A\t0101F40A\t0003\neth0\t0001F40A\t00000000\t0001\n";
+    let route = |to, by| format!("eth0\t{to}\t{by}\t0003\t0\t0\t0\t00000000\t0\t0\t0\n");
+    let routes = [route("00000000", "0101F40A"), route("0000F40A", "0101F40A"), route("0001F40A", "00000000")].concat();
+    let routes = format!("Iface\tDestination\tGateway \tFlags\n{routes}");
     let routes6 = format!("{any} 00 {any} 00 fd000000000000000000000000000001 0 eth0\n{any} 00 {any} 00 {any} 0 lo\n");
     proc.write("7/net/route", routes).write("7/net/ipv6_route", routes6);
     assert_eq!(node_addresses(proc.root(), 7), addresses(&["10.244.1.1", "fd00::1"]));

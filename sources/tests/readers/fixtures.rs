@@ -29,8 +29,9 @@ impl Tree {
 
     /// A process, in a tree that stands for `/proc`.
     pub fn process(&self, pid: u32, name: &str, state: &str, command: impl AsRef<[u8]>) -> &Self {
-        self.write(&format!("{pid}/stat"), format!("{pid} ({name}) {state} 1 {}1 0 4242 0 0\n", "0 ".repeat(15)))
-            .write(&format!("{pid}/status"), "Name:\tx\nSigBlk:\t0000000000000002\nSigCgt:\t0000000000004000\n")
-            .write(&format!("{pid}/cmdline"), command)
+        let zeros = |count| "0 ".repeat(count);
+        // Its parent, its threads, its start, and the signals that it blocks, ignores and catches.
+        let stat = format!("{pid} ({name}) {state} 1 {}1 0 4242 {}2 4 16384 {}\n", zeros(15), zeros(9), zeros(18));
+        self.write(&format!("{pid}/stat"), stat).write(&format!("{pid}/cmdline"), command)
     }
 }

@@ -1,7 +1,7 @@
 //! Seeded mutation fuzzers for the parsers. `PROPTEST_CASES` makes a longer run.
 
 use idlefirst_sources::gauge::GaugeError;
-use idlefirst_sources::{connections, process};
+use idlefirst_sources::{connections, proc};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
@@ -93,6 +93,6 @@ proptest! {
         proc.write("7/net/tcp6", mutate(sample("proc-net-tcp6.txt"), &edits));
         proc.write("7/stat", mutate(std::fs::read(proc.root().join("7/stat")).unwrap(), &edits));
         prop_assert!(connections::count(proc.root(), 7, &[8080], &[]).iter().all(|count| *count >= 3));
-        prop_assert!(process::read(proc.root(), &[7]).iter().flatten().all(|process| process.command == "job"));
+        prop_assert!(proc::read(proc.root(), &[7]).iter().flatten().all(|process| process.command == "job"));
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::Request;
 use http_body_util::{BodyExt, Full};
-use idlefirst_core::gauge::Gauge;
+use idlefirst_core::policy::gauge::Gauge;
 use idlefirst_sources::gauge::{self, GaugeError};
 use idlefirst_sources::http::{Connection, HttpError};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

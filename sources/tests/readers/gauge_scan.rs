@@ -1,6 +1,6 @@
 //! Replies give the right count, or the right reason.
 
-use idlefirst_core::gauge::Gauge;
+use idlefirst_core::policy::gauge::Gauge;
 use idlefirst_sources::gauge::GaugeError::{self, *};
 use idlefirst_sources::gauge::Scanner;
 

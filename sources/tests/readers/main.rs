@@ -7,5 +7,6 @@ mod fuzz;
 mod gauge_http;
 mod gauge_scan;
 mod presets;
+mod probes;
 mod process;
 mod threads;

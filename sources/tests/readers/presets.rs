@@ -1,10 +1,9 @@
 //! Captured command lines and pages, through the presets.
 
-use idlefirst_core::pod::Pod;
+use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::policy::Policy;
-use idlefirst_core::verdict::Reading;
 use idlefirst_sources::gauge::Scanner;
-use idlefirst_sources::process::read;
+use idlefirst_sources::proc::read;
 use serde_json::json;
 
 use crate::fixtures::{Tree, sample};
@@ -29,10 +28,7 @@ fn command(name: &str) -> String {
 /// `None` is unknown.
 fn count(policy: &Policy, names: &[&str]) -> Option<f64> {
     let commands: Vec<String> = names.iter().map(|name| command(name)).collect();
-    match policy.process.as_ref().unwrap().count(&commands.iter().map(String::as_str).collect::<Vec<_>>()) {
-        Reading::Count(count) => Some(count),
-        Reading::Failed(_) | Reading::Pending => None,
-    }
+    policy.process.as_ref().unwrap().count(&commands.iter().map(String::as_str).collect::<Vec<_>>()).ok()
 }
 
 #[test]

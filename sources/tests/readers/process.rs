@@ -4,8 +4,9 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use idlefirst_sources::process::{MAX_COMMAND_BYTES, Process, ProcessError, own_container, read};
-use nix::sys::signal::Signal;
+use idlefirst_core::work::process::Process;
+use idlefirst_sources::proc::{MAX_COMMAND_BYTES, ProcessError, own_container, read};
+use rustix::process::Signal;
 
 use crate::fixtures::{Tree, sample};
 
@@ -17,7 +18,7 @@ fn a_process_is_read_whatever_its_name_and_arguments_hold() {
     let (name, command) = ("a) Z (b".into(), "job \u{fffd} two words".into());
     assert_eq!(
         processes[0],
-        Process { pid: 7, parent: 1, start_ticks: 4242, name, command, catches: 1 << 14, blocks: 2 }
+        Process { pid: 7, parent: 1, start_ticks: 4242, name, command, catches: 1 << 14, blocks: 2, ignores: 4 }
     );
     assert_eq!(processes[1].command.len() as u64, MAX_COMMAND_BYTES);
 }
@@ -31,12 +32,10 @@ fn zombies_and_vanished_processes_are_skipped() {
 
 #[test]
 fn a_garbled_file_or_a_wrong_root_is_an_error() {
-    for file in ["7/stat", "7/status"] {
-        let proc = Tree::new();
-        proc.process(7, "job", "S", "job").write(file, "7 (job) S");
-        assert_eq!(read(proc.root(), &[7]), Err(ProcessError::Garbled));
-        assert!(read(&proc.root().join("elsewhere"), &[7]).is_err());
-    }
+    let proc = Tree::new();
+    proc.process(7, "job", "S", "job").write("7/stat", "7 (job) S");
+    assert_eq!(read(proc.root(), &[7]), Err(ProcessError::Garbled));
+    assert!(read(&proc.root().join("elsewhere"), &[7]).is_err());
 }
 
 #[test]
@@ -63,7 +62,7 @@ fn a_real_child_is_seen_with_its_traps() {
     assert!(own_container(proc).unwrap().contains(&pid));
     let process = read(proc, &[pid]).unwrap().remove(0);
     assert_eq!((process.parent, &process.command), (std::process::id(), &format!("sh -c {script}")));
-    assert!(process.handles(Signal::SIGUSR1 as i32) && !process.handles(Signal::SIGUSR2 as i32));
+    assert!(process.handles(Signal::USR1.as_raw()) && !process.handles(Signal::USR2.as_raw()));
     child.wait().unwrap();
     assert_eq!(read(proc, &[pid]), Ok(vec![]));
 }

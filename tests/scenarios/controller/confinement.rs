@@ -21,7 +21,7 @@ fn an_agent_may_change_only_its_own_keys_on_its_own_nodes_pods() {
     let unbound = t.pods_as("idlefirst-agent", None);
     let controller = t.pods_as("idlefirst-controller", None);
 
-    for key in idlefirst_core::keys::PUBLISHED {
+    for key in idlefirst_core::objects::keys::PUBLISHED {
         assert_eq!(write(&agent, &near, &annotation(key, "1".into())), Ok(()), "{key}");
     }
     assert_eq!(write(&agent, &near, &release), Ok(()));

@@ -2,8 +2,8 @@
 
 use std::process::Stdio;
 
-use idlefirst_core::detail::Detail;
-use idlefirst_core::time::Moment;
+use idlefirst_core::objects::time::Moment;
+use idlefirst_core::status::detail::Detail;
 use kube::api::{Patch, PatchParams};
 
 use super::guard::wait_guarded;
@@ -88,7 +88,7 @@ fn upgrade_and_rollback_leave_a_drain_alone(t: &Test) {
 }
 
 fn published(pod: &Pod) -> Vec<&'static str> {
-    idlefirst_core::keys::PUBLISHED.into_iter().filter(|key| pod.annotation(key).is_some()).collect()
+    idlefirst_core::objects::keys::PUBLISHED.into_iter().filter(|key| pod.annotation(key).is_some()).collect()
 }
 
 fn a_dead_agents_protection_is_swept(t: &Test) {

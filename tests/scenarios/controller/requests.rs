@@ -7,11 +7,7 @@ fn a_malformed_oversized_or_unknown_request_gets_a_clear_answer() {
     let t = Test::shared();
     let (webhooks, restarts) = (t.webhooks(), || t.controllers().iter().map(Pod::restarts).sum::<i32>());
     let restarts_before = restarts();
-    let review = |request: Value| {
-        let pod = json!({"uid": "7", "kind": {"kind": "Pod"}, "operation": "CREATE", "namespace": t.namespace, "dryRun": true});
-        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": patched(pod, request)})
-            .to_string()
-    };
+    let review = |request| t.review(request);
 
     for (body, status, says) in [
         (String::new(), 400, "not an AdmissionReview"),

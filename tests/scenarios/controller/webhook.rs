@@ -1,11 +1,10 @@
 //! Injection at pod creation.
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use axum::{Json, Router, routing::post};
 use idlefirst_controller::server::serve;
-use idlefirst_controller::tls::{Identity, Served};
+use idlefirst_controller::tls::Served;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::core::v1::ResourceQuota;
@@ -121,8 +120,8 @@ fn a_pod_from_an_injected_template_is_admitted_as_it_is() {
 #[test]
 fn a_wrong_setting_is_a_warning_and_a_pod_that_cannot_be_injected_is_admitted_unchanged() {
     let t = Test::shared();
-    let slip = t.worker("slip").set("drain-timout", "1h").patch(json!({"spec": {"schedulerName": "none"}}));
-    let admitted = t.admit(&slip.template()).unwrap();
+    let mistake = t.worker("mistake").set("drain-timout", "1h").patch(json!({"spec": {"schedulerName": "none"}}));
+    let admitted = t.admit(&mistake.template()).unwrap();
     assert!(admitted.has_hook());
     assert!(admitted.warnings[0].contains("did you mean idlefirst.io/drain-timeout?"), "{:?}", admitted.warnings);
 
@@ -135,18 +134,18 @@ fn a_wrong_setting_is_a_warning_and_a_pod_that_cannot_be_injected_is_admitted_un
 
     let bare = stuck("bare").uninjected().create_pod();
     t.apply_object(json!({
-        "apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "slip"},
-        "spec": {"replicas": 1, "selector": {"matchLabels": {"app": "slip"}}, "template": slip.template()},
+        "apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "mistake"},
+        "spec": {"replicas": 1, "selector": {"matchLabels": {"app": "mistake"}}, "template": mistake.template()},
     }));
     t.wait_event(&bare, "InjectionFailed: the pod was admitted unchanged");
-    t.wait_event("slip", "SettingNotApplied: idlefirst.io/drain-timout");
+    t.wait_event("mistake", "SettingNotApplied: idlefirst.io/drain-timout");
     assert_eq!(t.events("dry"), [""; 0], "a dry run leaves no Event");
 }
 
 #[test]
 fn a_container_that_a_later_webhook_adds_gets_the_hook_and_grace_is_added_once() {
     let t = Test::shared();
-    let _stop = add_proxies(&t);
+    let (configuration, _stop) = add_proxies(&t);
     let pod = eventually("the other webhook runs", || {
         Some(t.admit(&labelled()).unwrap().pod).filter(|pod| pod["spec"]["containers"][1]["name"] == "istio-proxy")
     });
@@ -155,14 +154,12 @@ fn a_container_that_a_later_webhook_adds_gets_the_hook_and_grace_is_added_once()
     assert_eq!(pod["spec"][GRACE], 4 * 3600 + 30);
     assert_eq!(pod["spec"]["initContainers"].as_array().unwrap().len(), 1);
     let configurations = kube::Api::<MutatingWebhookConfiguration>::all(t.client.clone());
-    t.block_on(configurations.delete(&format!("z-{}", t.namespace), &Default::default())).unwrap();
+    t.block_on(configurations.delete(&configuration, &Default::default())).unwrap();
 }
 
-/// A mesh's injector for the test's namespace. Webhooks run in the order of their names, so it comes after ours.
-fn add_proxies(t: &Test) -> tokio::sync::watch::Sender<()> {
-    let address = t.ledger_address().ip();
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
-    let identity = Identity::issue(&address.to_string(), now, secs(3600)).unwrap();
+/// A mesh's injector. It runs until the sender is dropped.
+fn add_proxies(t: &Test) -> (String, tokio::sync::watch::Sender<()>) {
+    let identity = t.webhook_identity();
     let served = Arc::new(Served::default());
     served.set(identity.certificate.as_bytes(), identity.key.as_bytes()).unwrap();
     let add = async |Json(review): Json<Value>| {
@@ -173,19 +170,8 @@ fn add_proxies(t: &Test) -> tokio::sync::watch::Sender<()> {
             json!({"uid": review["request"]["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
         Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
     };
-    let listener = t.block_on(tokio::net::TcpListener::bind((address, 0))).unwrap();
-    let url = format!("https://{}/", listener.local_addr().unwrap());
-    let (stop, stopped) = tokio::sync::watch::channel(());
+    let listener = t.block_on(tokio::net::TcpListener::bind((t.ledger_address().ip(), 0))).unwrap();
+    let (address, (stop, stopped)) = (listener.local_addr().unwrap(), tokio::sync::watch::channel(()));
     t.spawn(serve(listener, Some(served.acceptor().unwrap()), Router::new().route("/", post(add)), stopped));
-    t.apply_object(json!({
-        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration",
-        "metadata": {"name": format!("z-{}", t.namespace)},
-        "webhooks": [{
-            "name": "mesh.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
-            "clientConfig": {"url": url, "caBundle": ByteString(identity.authority.into())},
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": t.namespace}},
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],
-        }],
-    }));
-    stop
+    (t.add_webhook(&address.to_string(), &identity, "idlefirst.io/mode"), stop)
 }

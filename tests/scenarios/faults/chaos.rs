@@ -9,23 +9,24 @@ use fastrand::Rng;
 use idlefirst_tests::*;
 use k8s_openapi::api::apps::v1::Deployment;
 
-/// Faults strike the second. The first one's agent lives on, so that its memory can be watched.
+/// Faults happen to the second. The first one's agent lives on, so that its memory can be watched.
 const NODES: [&str; 2] = ["node1", "node2"];
 const MANAGED: [&str; 3] = ["held", "quieted", "leaving"];
 const STOCK: &str = "stock";
 /// A StatefulSet, whose pods come back under the same names.
 const NAMED: &str = "named";
-const BLOWS: [Blow; 4] = [Blow::OutOfMemory, Blow::FailedLiveness, Blow::ForceDelete, Blow::ShortGrace];
+const POD_FAULTS: [PodFault; 4] =
+    [PodFault::OutOfMemory, PodFault::FailedLiveness, PodFault::ForceDelete, PodFault::ShortGrace];
 /// How long a fault can keep a kubelet from reporting a pod's end.
 const REPORTING: Duration = secs(60);
-/// A struck worker dies within this time, and takes one job with it.
-const BLOW_LASTS: Duration = secs(90);
+/// A broken worker dies within this time, and takes one job with it.
+const POD_FAULT_LASTS: Duration = secs(90);
 const MEMORY_GROWTH_MB: f64 = 1.0;
 
 #[derive(Clone, Copy, Debug)]
-enum Mishap {
+enum AnyFault {
     Around(Fault),
-    Within(Blow),
+    Within(PodFault),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,16 +38,16 @@ enum Change {
 
 #[derive(Debug)]
 struct Step {
-    /// Sets off drains for the mishap to meet.
+    /// Sets off drains for the fault to meet.
     before: Change,
-    mishap: Mishap,
+    fault: AnyFault,
     meanwhile: Change,
     length: Duration,
-    /// Picks the pod that a blow strikes.
+    /// Picks the pod for a `PodFault`.
     dice: usize,
 }
 
-/// Every kind of mishap comes once before any comes again.
+/// Every kind of fault comes once before any comes again.
 fn plan(seed: u64) -> impl Iterator<Item = Step> {
     let (mut random, mut deck, mut deals) = (Rng::with_seed(seed), Vec::new(), 0);
     let change = |random: &mut Rng| match (random.u8(..8), MANAGED[random.usize(..MANAGED.len())]) {
@@ -57,15 +58,15 @@ fn plan(seed: u64) -> impl Iterator<Item = Step> {
     std::iter::repeat_with(move || {
         if deck.is_empty() {
             deals += 1;
-            deck.extend(Fault::ALL.into_iter().filter(|f| *f != Fault::AgentRolledOut).map(Mishap::Around));
-            deck.extend(BLOWS.map(Mishap::Within));
+            deck.extend(Fault::ALL.into_iter().filter(|f| *f != Fault::AgentRolledOut).map(AnyFault::Around));
+            deck.extend(POD_FAULTS.map(AnyFault::Within));
             random.shuffle(&mut deck);
             // It replaces the agent whose memory is watched, so it comes first and only then.
-            deck.extend((deals == 1).then_some(Mishap::Around(Fault::AgentRolledOut)));
+            deck.extend((deals == 1).then_some(AnyFault::Around(Fault::AgentRolledOut)));
         }
         let (before, meanwhile) = (change(&mut random), change(&mut random));
         let length = millis(random.u64(2000..12_000));
-        Step { before, mishap: deck.pop().unwrap(), meanwhile, length, dice: random.usize(..) }
+        Step { before, fault: deck.pop().unwrap(), meanwhile, length, dice: random.usize(..) }
     })
 }
 
@@ -106,13 +107,13 @@ fn make(t: &Test, change: Change) {
     }
 }
 
-/// Returns the pod that it struck, if any.
+/// Returns the pod that it broke, if any.
 fn play(t: &Test, step: &Step) -> Option<(String, SystemTime)> {
     let mut victims = t.pods("idlefirst.io/mode");
     victims.retain(Pod::is_ready);
     make(t, step.before);
-    let struck = match step.mishap {
-        Mishap::Around(fault) => {
+    let broken = match step.fault {
+        AnyFault::Around(fault) => {
             t.during(fault, NODES[1], || {
                 if fault.leaves_the_api() {
                     make(t, step.meanwhile);
@@ -121,16 +122,16 @@ fn play(t: &Test, step: &Step) -> Option<(String, SystemTime)> {
             });
             None
         }
-        Mishap::Within(blow) => {
+        AnyFault::Within(fault) => {
             let victim = &victims[step.dice % victims.len()];
-            let struck = (victim.name_any(), SystemTime::now());
-            t.strike(victim, blow);
+            let broken = (victim.name_any(), SystemTime::now());
+            t.break_pod(victim, fault);
             make(t, step.meanwhile);
-            Some(struck)
+            Some(broken)
         }
     };
     MANAGED.into_iter().chain([STOCK]).for_each(|workload| drop(t.settled(workload)));
-    struck
+    broken
 }
 
 fn lull(t: &Test) {
@@ -190,25 +191,25 @@ impl Drop for Seed {
 
 #[test]
 fn chaos_cuts_no_job_that_the_promises_cover() {
-    let (jobs_wanted, ends_wanted, mishaps_wanted, most_steps) = count((20, 4, 3, 10), (2000, 300, 50, 200));
+    let (jobs_wanted, ends_wanted, faults_wanted, most_steps) = count((20, 4, 3, 10), (2000, 300, 50, 200));
     let seed = Seed(seed());
     let t = Setup::private(NODES.len()).faults().weight(count(5, usize::MAX)).start();
     let history = t.history();
     let is_stock = |pod: &str| pod.starts_with(STOCK);
-    let jobs = |stock| t.book().runs.iter().filter(|run| is_stock(run.pod()) == stock).count();
+    let jobs = |stock| t.records().runs.iter().filter(|run| is_stock(run.pod()) == stock).count();
     let ends = |stock| terminations(&history).iter().filter(|end| is_stock(&end.pod) == stock).count();
     deploy(&t, count(1, 3));
 
-    let (mut struck, mut memory, mut mishaps) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut broken, mut memory, mut faults) = (Vec::new(), Vec::new(), Vec::new());
     for (number, step) in (1..).zip(plan(seed.0)) {
         assert!(number <= most_steps, "the counts were not reached");
         println!("{number}: {step:?}");
         t.endless_queue(Some(Job::sleep().lasting(secs(5))));
         let began = SystemTime::now();
-        struck.extend(play(&t, &step));
-        mishaps.push((step.mishap, began..SystemTime::now()));
+        broken.extend(play(&t, &step));
+        faults.push((step.fault, began..SystemTime::now()));
         memory.push(t.process(NODES[0], "/idlefirst-agent").anonymous_mb());
-        if number >= mishaps_wanted && jobs(false) >= jobs_wanted && ends(false) >= ends_wanted && ends(true) > 0 {
+        if number >= faults_wanted && jobs(false) >= jobs_wanted && ends(false) >= ends_wanted && ends(true) > 0 {
             break;
         }
         if number % 15 == 0 {
@@ -220,22 +221,22 @@ fn chaos_cuts_no_job_that_the_promises_cover() {
 
     let (stock_cut, mut cut): (Vec<_>, Vec<_>) = t.cut_runs().into_iter().partition(|run| is_stock(run.pod()));
     let all_cut = cut.len();
-    for (pod, at) in &struck {
-        let is_its_job = |run: &Run| run.pod() == pod && (*at - secs(10)..*at + BLOW_LASTS).contains(&run.started);
+    for (pod, at) in &broken {
+        let is_its_job = |run: &Run| run.pod() == pod && (*at - secs(10)..*at + POD_FAULT_LASTS).contains(&run.started);
         cut.iter().position(is_its_job).map(|index| cut.remove(index));
     }
     let ended = terminations(&history);
     let at_deadline: Vec<_> =
         ended.iter().filter(|end| end.lasted_until_its_deadline() && !is_stock(&end.pod)).collect();
     for end in &at_deadline {
-        let met: Vec<_> = mishaps.iter().filter(|(_, span)| end.overlaps(span)).map(|(mishap, _)| mishap).collect();
+        let met: Vec<_> = faults.iter().filter(|(_, span)| end.overlaps(span)).map(|(fault, _)| fault).collect();
         announce(&format!("{} stayed {:.0?} of its {:?}, and met {met:?}", end.pod, end.took, end.allowed));
     }
     // From the end of the first third, when the allocator has met every kind of work.
     let (settled, last) = (memory[memory.len() / 3], memory[memory.len() - 1]);
     announce(&format!(
         "chaos, seed {}: {} faults; {} jobs, {} terminations ({} stayed until their deadline), {} jobs cut, and {} \
-         more by the {} blows to a pod; stock: {} jobs, {} terminations, {} jobs cut; agent's heap: {settled:.1} -> {last:.1} MB",
+         more by the {} faults to a pod; stock: {} jobs, {} terminations, {} jobs cut; agent's heap: {settled:.1} -> {last:.1} MB",
         seed.0,
         memory.len(),
         jobs(false),
@@ -243,7 +244,7 @@ fn chaos_cuts_no_job_that_the_promises_cover() {
         at_deadline.len(),
         cut.len(),
         all_cut - cut.len(),
-        struck.len(),
+        broken.len(),
         jobs(true),
         ends(true),
         stock_cut.len(),

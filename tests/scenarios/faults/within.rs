@@ -1,4 +1,4 @@
-//! What strikes one pod. Its job may be lost, as without idlefirst, but nothing is left behind.
+//! Faults of one pod. Its job may be lost, as without idlefirst, but nothing is left behind.
 
 use idlefirst_tests::*;
 
@@ -23,7 +23,7 @@ fn a_worker_that_runs_out_of_memory_is_released_and_its_next_life_drains() {
     let t = Test::shared();
     let [working, draining] = working_and_draining(&t);
     for pod in [&working, &draining] {
-        t.strike(&t.pod(pod), Blow::OutOfMemory);
+        t.break_pod(&t.pod(pod), PodFault::OutOfMemory);
     }
     t.wait_gone(&draining);
     let restarted = t.wait_pod(&working, "has restarted, and is released", |pod| {
@@ -39,12 +39,12 @@ fn a_worker_that_runs_out_of_memory_is_released_and_its_next_life_drains() {
     assert_eq!(t.workers_cut(), [working, draining]);
 }
 
-/// A failure in mid-job is in `giving_way`.
+/// A failure in mid-job is in `deadlines`.
 #[test]
 fn a_liveness_probe_that_fails_in_mid_drain_cuts_no_job() {
     let t = Test::shared();
     let [working, draining] = working_and_draining(&t);
-    t.strike(&t.pod(&draining), Blow::FailedLiveness);
+    t.break_pod(&t.pod(&draining), PodFault::FailedLiveness);
     assert_eq!(t.http(&draining, WORKER_PORT, "GET", "/healthz").unwrap().status, 500);
     holds_for(secs(8), "the job runs on", || t.is_working(&draining));
     t.end_jobs(&draining);
@@ -58,7 +58,7 @@ fn a_short_grace_is_kept_to() {
     let t = Test::shared();
     let pods = working_and_draining(&t);
     for pod in &pods {
-        t.strike(&t.pod(pod), Blow::ShortGrace);
+        t.break_pod(&t.pod(pod), PodFault::ShortGrace);
     }
     for pod in &pods {
         t.wait_gone(pod);
@@ -73,7 +73,7 @@ fn a_pod_that_takes_a_force_deleted_ones_name_inherits_nothing() {
     let pods = working_and_draining(&t);
     for pod in &pods {
         let old = t.pod(pod);
-        t.strike(&old, Blow::ForceDelete);
+        t.break_pod(&old, PodFault::ForceDelete);
         fragile(&t, pod).on_node(old.node()).create_pod();
     }
     let history = t.history();

@@ -1,4 +1,4 @@
-//! `doctor` on a cluster, and the slips and stalls that it explains.
+//! `doctor` on a cluster, and the mistakes and stalls that it explains.
 
 use idlefirst_tests::*;
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
@@ -14,7 +14,7 @@ fn object(kind: &str, name: &str, template: Value, spec: Value) -> Value {
 }
 
 #[test]
-fn a_healthy_install_has_no_findings_and_each_slip_is_then_named() {
+fn a_healthy_install_has_no_findings_and_each_mistake_is_then_named() {
     let t = Setup::shared().weight(2).start();
     let sound = |name| t.worker(name).gauge().set("stop", "signal:TSTP").uninjected();
     let token = json!({"spec": {"automountServiceAccountToken": true}});

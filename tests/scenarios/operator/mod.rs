@@ -43,7 +43,7 @@ fn assert_refused(t: &Test, words: &str, cause: &str) {
     assert_has(&stderr, &[cause]);
 }
 
-/// Waits until `doctor` has this finding on an object whose name ends so, and returns its cause and mend.
+/// Waits until `doctor` has this finding on an object whose name ends so, and returns its cause and fix.
 #[track_caller]
 fn finding(t: &Test, flags: &str, check: &str, object: &str) -> String {
     eventually(&format!("doctor finds {check} on {object}"), || {

@@ -62,9 +62,8 @@ fn promtool_accepts_the_metrics_and_every_dashboard_query_has_data() {
     }
 
     let agent = t.agent_get(t.pod(&busy).node(), "/metrics").body;
-    let controller = std::net::SocketAddr::new(t.controllers()[0].ip().unwrap(), 9479);
     let reference = read("docs/reference.md");
-    for page in [agent, t.block_on(request(controller, "GET", "/metrics", "")).unwrap().body] {
+    for page in [agent, t.controller_metrics(&t.controllers()[0])] {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, &page).unwrap();
         assert_passes(promtool().args(["check", "metrics"]).stdin(file.reopen().unwrap()));

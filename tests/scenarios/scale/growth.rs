@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use idlefirst_core::pod::Pod as PodPart;
+use idlefirst_core::objects::pod::Pod as PodPart;
 use idlefirst_k8s::slim::Slim;
 use k8s_openapi::api::apps::v1::Deployment;
 
@@ -34,7 +34,7 @@ fn a_scale_up_costs_four_writes_a_pod_at_most_and_a_cluster_at_rest_none() {
     let (grown_in, pods) = (start.elapsed(), (nodes * pods_each) as usize);
     eventually("every pod is idle, on a node that ranks as full", || {
         let all = t.block_on(t.api::<Slim<PodPart>>().list(&Default::default())).unwrap();
-        let details = all.iter().filter_map(|pod| idlefirst_core::detail::Detail::of(&pod.object));
+        let details = all.iter().filter_map(|pod| idlefirst_core::status::detail::Detail::of(&pod.object));
         let details: Vec<_> = details.map(|detail| json!(detail)).collect();
         let done = details.iter().filter(|detail| detail["state"] == "idle" && detail["node"]["fullness"] == 3);
         let worked = details.iter().filter(|detail| detail["seenBusy"] == true).count();

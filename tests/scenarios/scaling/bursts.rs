@@ -18,7 +18,7 @@ fn a_loaded_service_rises_admits_new_pods_at_its_burst_and_falls_back() {
 
     t.wait_request(&starting, "90m");
     let started = json!(t.pod(&starting).status)["containerStatuses"][0]["state"]["running"]["startedAt"].take();
-    let started: idlefirst_core::time::Moment = serde_json::from_value(started).unwrap();
+    let started: idlefirst_core::objects::time::Moment = serde_json::from_value(started).unwrap();
     let raised = history.when(&starting, SystemTime::UNIX_EPOCH, |change| cpu_request(&change.pod) == "90m");
     assert!(raised >= SystemTime::UNIX_EPOCH + millis(started.millis()) + secs(30), "start-up CPU is not load");
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures::StreamExt;
-use idlefirst_core::quantity::Quantity;
+use idlefirst_core::objects::quantity::Quantity;
 use k8s_openapi::api::core::v1::{PodSpec, Taint};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::api::resource;

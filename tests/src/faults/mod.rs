@@ -2,7 +2,7 @@
 
 mod agent;
 mod api_server;
-mod blows;
+mod pod;
 
 use std::time::{Duration, SystemTime};
 
@@ -11,7 +11,7 @@ use kube::Api;
 use serde_json::json;
 
 use crate::{PodExt, SYSTEM_NAMESPACE, Setup, Test, eventually, secs};
-pub use blows::Blow;
+pub use pod::PodFault;
 
 /// Keeps the agent off one node, where a change to the DaemonSet would restart it on all.
 const NO_AGENT: &str = "no-agent";

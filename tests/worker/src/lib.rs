@@ -1,10 +1,10 @@
 //! A worker for scenarios, and the queue and ledger that outlive its pod.
 
-pub mod book;
 pub mod client;
-pub mod door;
 pub mod job;
 pub mod ledger;
+pub mod listener;
+pub mod records;
 pub mod routes;
 pub mod worker;
 

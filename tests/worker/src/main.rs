@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use idlefirst_test_worker::door::{Door, Outsiders};
+use idlefirst_test_worker::listener::{FilteredListener, Outsiders};
 use idlefirst_test_worker::worker::{Options, Worker};
 use idlefirst_test_worker::{WORKER_PORT, job, ledger};
 
@@ -37,7 +37,11 @@ async fn main() -> Result<()> {
         Some(Instead::Note { text }) => worker.note(&text).await,
         Some(Instead::Spin { millis }) => job::spin(Duration::from_millis(millis)),
         Some(Instead::Ledger) => {
-            axum::serve(Door::open(WORKER_PORT, Outsiders::Served).await?, ledger::router(Default::default())).await?
+            axum::serve(
+                FilteredListener::open(WORKER_PORT, Outsiders::Served).await?,
+                ledger::router(Default::default()),
+            )
+            .await?
         }
     }
     Ok(())

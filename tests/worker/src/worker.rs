@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use futures::FutureExt;
-use nix::sys::signal::Signal;
+use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::client::request;
-use crate::door::{Door, Outsiders};
 use crate::job::Job;
+use crate::listener::{FilteredListener, Outsiders};
 use crate::{WORKER_PORT, routes};
 
 const SIDECAR: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 9478);
@@ -70,24 +70,33 @@ pub struct Worker {
     pub status: watch::Sender<Status>,
 }
 
+const NOTED: [(Signal, &str); 7] = [
+    (Signal::TERM, "TERM"),
+    (Signal::TSTP, "TSTP"),
+    (Signal::INT, "INT"),
+    (Signal::QUIT, "QUIT"),
+    (Signal::HUP, "HUP"),
+    (Signal::USR1, "USR1"),
+    (Signal::USR2, "USR2"),
+];
+
 impl Worker {
     pub fn new(options: Options) -> Arc<Self> {
         Arc::new(Self { options, status: watch::Sender::default() })
     }
 
     pub async fn serve(self: Arc<Self>) -> Result<()> {
-        use Signal::*;
-        for kind in [SIGTERM, SIGTSTP, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2] {
-            let (worker, mut received) = (self.clone(), signal(SignalKind::from_raw(kind as i32))?);
+        for (kind, name) in NOTED {
+            let (worker, mut received) = (self.clone(), signal(SignalKind::from_raw(kind.as_raw()))?);
             tokio::spawn(async move {
                 let mut count = 0;
                 while received.recv().await.is_some() {
                     count += 1;
-                    tokio::spawn(worker.clone().on_signal(kind, count));
+                    tokio::spawn(worker.clone().on_signal(kind, name, count));
                 }
             });
         }
-        let listener = Door::open(self.options.port, self.options.outsiders).await?;
+        let listener = FilteredListener::open(self.options.port, self.options.outsiders).await?;
         self.note("up").await;
         for slot in 0..self.options.slots {
             tokio::spawn(self.clone().fill_slot(slot));
@@ -96,17 +105,17 @@ impl Worker {
         Ok(axum::serve(listener, routes::router(self)).await?)
     }
 
-    async fn on_signal(self: Arc<Self>, kind: Signal, count: u32) {
-        let finishes = kind == Signal::SIGTERM && matches!(self.options.on_term, OnTerm::Finish) && count == 1;
-        let noted = format!("signal {}", &kind.as_str()[3..]);
-        if finishes || kind == Signal::SIGTSTP {
+    async fn on_signal(self: Arc<Self>, kind: Signal, name: &str, count: u32) {
+        let finishes = kind == Signal::TERM && matches!(self.options.on_term, OnTerm::Finish) && count == 1;
+        let noted = format!("signal {name}");
+        if finishes || kind == Signal::TSTP {
             self.status.send_modify(|status| status.stopped = true);
         }
         self.note(&noted).await;
         if finishes {
             let _ = self.status.subscribe().wait_for(|status| status.running == 0).await;
             exit(0);
-        } else if kind == Signal::SIGTERM && !matches!(self.options.on_term, OnTerm::Ignore) {
+        } else if kind == Signal::TERM && !matches!(self.options.on_term, OnTerm::Ignore) {
             exit(143);
         }
     }

@@ -1,0 +1,54 @@
+//! `/metrics`. Gauges are read from the index at each scrape, so a pod's series go when it does.
+
+use crate::index::{Index, add_metric as add};
+use idlefirst_core::objects::burst_record::BurstRecord;
+use idlefirst_core::work::State;
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::{family::Family, gauge::Gauge};
+use prometheus_client::registry::Registry;
+use std::sync::atomic::AtomicU64;
+
+type PodGauges = Family<[(&'static str, String); 2], Gauge<f64, AtomicU64>>;
+
+pub fn page(index: &Index) -> Result<String, std::fmt::Error> {
+    let mut page = String::new();
+    prometheus_text::encode(&mut page, &index.counters.registry)?;
+    prometheus_text::encode(&mut page, &gauges(index))?;
+    Ok(page)
+}
+
+fn gauges(index: &Index) -> Registry {
+    let mut registry = Registry::with_prefix("idlefirst");
+    let all = &mut registry;
+    let pods = add(all, "pods", "Managed pods", Family::<[(&str, &str); 1], Gauge>::default());
+    let draining: Gauge = add(all, "draining_pods", "Pods whose hook is waiting", Gauge::default());
+    let protected: Gauge = add(all, "protected_pods", "Pods that hold this node", Gauge::default());
+    let help = "Since when one pod or another has held this node, or 0";
+    let held_since: Gauge = add(all, "node_held_since_timestamp_seconds", help, Gauge::default());
+    held_since.set(index.held_since().map_or(0, |since| (since.millis() / 1000).cast_signed()));
+    let busy = add(all, "busy", "1 while the pod works, 0 while it is idle, absent if unknown", PodGauges::default());
+    let in_flight = add(all, "in_flight", "The pod's work count, absent if it has none", PodGauges::default());
+    let demand = add(all, "cpu_demand_cores", "The pod's CPU use plus its wait for a core", PodGauges::default());
+    let bursting: Gauge = add(all, "bursting_pods", "Pods whose CPU request is raised", Gauge::default());
+
+    State::ALL.into_iter().for_each(|state| drop(pods.get_or_create(&[("state", state.name())])));
+    for entry in index.entries() {
+        let Some(state) = entry.state() else { continue };
+        pods.get_or_create(&[("state", state.name())]).inc();
+        draining.inc_by(entry.is_draining().into());
+        protected.inc_by(entry.holds_node_since().is_some().into());
+        bursting.inc_by(BurstRecord::in_force(&entry.pod).is_some().into());
+        if let Some(load) = entry.load() {
+            let labels =
+                [("namespace", entry.pod.metadata.namespace.clone()), ("pod", entry.pod.metadata.name.clone())];
+            busy.get_or_create(&labels).set(f64::from(u8::from(load.busy)));
+            if let Some(count) = load.in_flight {
+                in_flight.get_or_create(&labels).set(count);
+            }
+            if let Some(cores) = load.cpu_demand_cores {
+                demand.get_or_create(&labels).set(cores);
+            }
+        }
+    }
+    registry
+}

@@ -1,0 +1,87 @@
+//! What the index gives each pod's entry, and what the entry may ask for in return.
+
+use super::counters::Counters;
+use crate::Config;
+use idlefirst_core::drain::grace_kill::{Ending, Overdue};
+use idlefirst_core::objects::node::Node;
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::objects::time::Moment;
+use idlefirst_core::policy::Source;
+use idlefirst_core::ranking::node_rank::NodeRank;
+use idlefirst_k8s::events::{Event, ObjectReference, reference};
+use idlefirst_sources::cgroup::Cgroup;
+use idlefirst_sources::probe::{Probe, Target};
+use std::net::IpAddr;
+use std::sync::Arc;
+use tokio::sync::watch;
+
+/// Work for `tasks`. Where there is a result, it comes back through the method of `Entry` that is named.
+#[derive(Debug)]
+pub enum Effect {
+    Record(Box<ObjectReference>, Event),
+    /// `Index::next_write` may have one.
+    Write,
+    /// Some pod's `next_burst_step` has one.
+    Resize,
+    /// `note_cgroup`.
+    FindCgroup {
+        uid: String,
+        container_id: String,
+    },
+    /// Which of these containers, by ID, have no process left: `note_ended`.
+    FindEnded {
+        uid: String,
+        cgroups: Vec<(String, Cgroup)>,
+    },
+    /// `note_measurement`, again and again.
+    Probe(Probing),
+    /// `note_live_read`, or `Index::remove`.
+    LiveRead {
+        namespace: String,
+        name: String,
+        uid: String,
+    },
+    /// `note_kill`.
+    Kill(Kill),
+}
+
+#[derive(Debug)]
+pub struct Probing {
+    pub uid: String,
+    pub source: Source,
+    pub probe: Arc<dyn Probe>,
+    pub target: Arc<Target>,
+    /// It changes when a hook waits for a reading, and closes when the readings are no longer wanted.
+    pub wanted: watch::Receiver<()>,
+}
+
+#[derive(Debug)]
+pub struct Kill {
+    pub uid: String,
+    /// Every long-lived container, with its cgroup if that is known.
+    pub containers: Vec<(Ending, Option<Cgroup>)>,
+    pub overdue: Overdue,
+}
+
+pub struct Context<'a> {
+    pub config: &'a Config,
+    pub counters: &'a Counters,
+    pub effects: &'a mut Vec<Effect>,
+    pub agent_started: Moment,
+    pub now: Moment,
+    pub node: Option<&'a Node>,
+    pub rank: Option<NodeRank>,
+    /// False until both lists are in: a cost without its rank would have to be written twice.
+    pub synced: bool,
+}
+
+impl Context<'_> {
+    pub fn node_addresses(&self) -> Vec<IpAddr> {
+        let listed = self.node.into_iter().flat_map(|node| &node.status.addresses);
+        listed.filter_map(|listed| listed.address.parse().ok()).chain([self.config.node_ip]).collect()
+    }
+
+    pub fn record(&mut self, pod: &Pod, events: impl IntoIterator<Item = Event>) {
+        self.effects.extend(events.into_iter().map(|event| Effect::Record(reference(pod).into(), event)));
+    }
+}

@@ -1,0 +1,263 @@
+//! One pod of the node, managed or not.
+
+use super::burst::{self, Burst, Done};
+use super::containers::Containers;
+use super::managed::Managed;
+use super::{Context, Effect, Kill, notices};
+use idlefirst_core::burst::{Failure, Step};
+use idlefirst_core::drain::agent_session::AgentSession;
+use idlefirst_core::drain::grace_kill::{Attempt, Overdue, Schedule};
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::pod::{Pod, Strings};
+use idlefirst_core::objects::time::Moment;
+use idlefirst_core::policy::{Policy, Source};
+use idlefirst_core::protocol::wire::Report;
+use idlefirst_core::status::pacing::WriteQueue;
+use idlefirst_core::status::publish;
+use idlefirst_core::work::{Measurement, State};
+use idlefirst_sources::cgroup::{Cgroup, CgroupError};
+use std::time::Duration;
+use tokio::sync::watch;
+
+pub struct Entry {
+    pub pod: Pod,
+    /// The object is gone. After a forced deletion its containers run on, and their hooks still need answers.
+    pub(super) gone: bool,
+    pub(super) containers: Containers,
+    pub(super) managed: Option<Box<Managed>>,
+    pub(super) drain: Option<Box<AgentSession>>,
+    pub(super) burst: Option<Box<Burst>>,
+    pub(super) writes: WriteQueue,
+    kills: Schedule,
+    /// Wakes the calls that wait on this pod.
+    pub changed: watch::Sender<()>,
+}
+
+/// A write's answer can overtake the watch, whose older copy must not then replace it.
+fn is_older(pod: &Pod, than: &Pod) -> bool {
+    let version = |pod: &Pod| pod.metadata.resource_version.parse::<u64>().ok();
+    version(pod).zip(version(than)).is_some_and(|(version, than)| version <= than)
+}
+
+impl Entry {
+    pub(super) fn new(pod: Pod, context: &mut Context) -> Self {
+        let mut entry = Self {
+            containers: Containers::resume(&pod),
+            pod,
+            gone: false,
+            managed: None,
+            drain: None,
+            burst: None,
+            writes: WriteQueue::default(),
+            kills: Schedule::default(),
+            changed: watch::Sender::new(()),
+        };
+        entry.reconcile(true, context);
+        entry
+    }
+
+    pub(super) fn update(&mut self, pod: Pod, context: &mut Context) {
+        if self.gone || is_older(&pod, &self.pod) {
+            return;
+        }
+        let old = std::mem::replace(&mut self.pod, pod);
+        if self.pod.is_deleted() && !old.is_deleted() {
+            self.note_deletion(context);
+        }
+        self.reconcile(!Policy::is_same_for(&old, &self.pod), context);
+    }
+
+    pub(super) fn note_gone(&mut self, context: &mut Context) {
+        if !std::mem::replace(&mut self.gone, true) && !self.pod.is_deleted() {
+            self.note_deletion(context);
+        }
+        self.writes = WriteQueue::default();
+        self.changed.send_replace(());
+    }
+
+    fn note_deletion(&self, context: &mut Context) {
+        if let Some(managed) = self.managed.as_ref().filter(|managed| managed.state() == State::Busy) {
+            context.counters.note_busy_deletion(self.pod.hook().is_some());
+            if self.pod.hook().is_none() {
+                context.record(&self.pod, [notices::deleted_while_busy(&managed.tracker.reason())]);
+            }
+        }
+    }
+
+    fn reconcile(&mut self, policy_changed: bool, context: &mut Context) {
+        if policy_changed {
+            match (Policy::of(&self.pod), &mut self.managed) {
+                (Some(policy), Some(managed)) => managed.set_policy(policy),
+                (Some(policy), None) => self.managed = Some(Box::new(Managed::new(policy, &self.pod, context.now))),
+                (None, _) => self.managed = None,
+            }
+            if self.managed.is_none() || context.config.dry_run {
+                self.writes.want(&self.pod, Strings::new(), true);
+            }
+        }
+        // A hook that outlives its label has still lengthened the grace period, which is still to be enforced.
+        if self.managed.is_some() || self.pod.hook().is_some() {
+            let restarted = self.containers.follow(&self.pod, context);
+            if let Some(managed) = &mut self.managed
+                && (restarted || policy_changed || managed.has_moved(&self.pod))
+            {
+                managed.start_probes(&self.pod, &self.containers, context);
+            }
+        }
+        let inputs = burst::inputs(&self.pod, self.managed.as_deref(), context);
+        Burst::follow(&mut self.burst, &inputs, context.now);
+        self.writes.note_pod_changed(&self.pod);
+        self.evaluate(context);
+        if self.writes.due().is_some() {
+            context.effects.push(Effect::Write);
+        }
+    }
+
+    /// At each tick.
+    pub(super) fn sample(&mut self, context: &mut Context) {
+        self.containers.find_missing(&self.pod, context);
+        if self.is_deleted() {
+            self.containers.follow_endings(&self.pod, context);
+            self.consider_kill(context);
+        }
+        if let Some(managed) = &mut self.managed {
+            managed.sample(&mut self.containers, context);
+        }
+    }
+
+    fn consider_kill(&mut self, context: &mut Context) {
+        let Some(hook) = self.pod.hook().filter(|_| context.config.enforce_grace && !context.config.dry_run) else {
+            return;
+        };
+        let containers = self.containers.endings(&self.pod);
+        let endings: Vec<_> = containers.iter().map(|(ending, _)| *ending).collect();
+        if let Some(overdue) = self.kills.take(hook.own_grace, &endings, context.now) {
+            context.effects.push(Effect::Kill(Kill { uid: self.pod.metadata.uid.clone(), containers, overdue }));
+        }
+    }
+
+    pub fn note_kill(&mut self, overdue: Overdue, attempt: &Attempt, context: &mut Context) {
+        self.kills.note(attempt, context.now);
+        context.counters.grace_kills.inc_by((*attempt == Attempt::Killed).into());
+        let event = self.pod.hook().and_then(|hook| notices::kill(attempt, hook.own_grace, overdue.sidecars));
+        context.record(&self.pod, event);
+    }
+
+    pub fn note_cgroup(&mut self, container_id: &str, cgroup: Result<Cgroup, CgroupError>, context: &mut Context) {
+        if self.containers.note_cgroup(container_id, cgroup, context.now)
+            && let Some(managed) = &mut self.managed
+        {
+            managed.start_probes(&self.pod, &self.containers, context);
+        }
+    }
+
+    pub fn note_ended(&mut self, container_ids: &[String], context: &mut Context) {
+        self.containers.note_ended(container_ids, context.now);
+    }
+
+    /// `started` is when the read began.
+    pub fn note_measurement(&mut self, source: Source, result: Measurement, started: Moment, context: &mut Context) {
+        if let Some(managed) = &mut self.managed {
+            context.counters.note_failed_read(managed.measurements.note_probe(source, result, started, context.now));
+        }
+        self.evaluate(context);
+    }
+
+    pub fn note_report(&mut self, report: &Report, context: &mut Context) {
+        if let Some(Managed { measurements, .. }) = self.managed.as_deref_mut() {
+            measurements.note_holds(report.holds, context.now);
+            let failed = report.gauge.clone().and_then(|gauge| measurements.note_relayed_gauge(gauge, context.now));
+            context.counters.note_failed_read(failed);
+        }
+        self.evaluate(context);
+    }
+
+    /// Most pods are idle most of the time, so for them a tick skips working out what to publish.
+    pub(super) fn rests(&mut self, now: Moment) -> bool {
+        self.drain.is_none()
+            && self.managed.as_mut().is_some_and(|managed| managed.rests(&self.pod, &self.containers, now))
+    }
+
+    /// Takes the latest readings into the verdict, and queues what is to be published.
+    pub(super) fn evaluate(&mut self, context: &mut Context) {
+        if let Some(managed) = &mut self.managed {
+            managed.update_verdict(&self.pod, &self.containers, context.now);
+            if context.synced
+                && !self.gone
+                && let Some((annotations, news)) =
+                    managed.publish(&self.pod, self.containers.stored_releases(), context)
+                && !context.config.dry_run
+            {
+                self.writes.want(&self.pod, annotations, news);
+                context.effects.push(Effect::Write);
+            }
+        }
+        if self.changed.receiver_count() > 0 {
+            self.changed.send_replace(());
+        }
+    }
+
+    /// The cgroups whose threads are to be read. With none, the sample has been closed.
+    pub(super) fn sample_demand(&mut self, context: &mut Context) -> Option<Vec<Cgroup>> {
+        let cgroups =
+            self.managed.as_mut().and_then(|managed| managed.sample_demand(&mut self.containers, context.now));
+        if cgroups.is_none() {
+            self.close_demand_sample(Duration::ZERO, context.now, context);
+        }
+        cgroups
+    }
+
+    /// `waited` is how long the pod's threads waited for a core, in the second up to `at`.
+    pub fn close_demand_sample(&mut self, waited: Duration, at: Moment, context: &mut Context) {
+        let sample = self.managed.as_mut().and_then(|managed| managed.demand.close(waited, at));
+        if let Some(burst) = self.burst.as_mut().filter(|_| !self.gone) {
+            burst.observe(&burst::inputs(&self.pod, self.managed.as_deref(), context), sample, context);
+        }
+    }
+
+    pub fn has_burst(&self) -> bool {
+        self.burst.is_some()
+    }
+
+    pub fn next_burst_step(&mut self, context: &mut Context) -> Option<(Pod, Step)> {
+        let step =
+            self.burst.as_ref()?.next(&burst::inputs(&self.pod, self.managed.as_deref(), context), context.now)?;
+        Some((self.pod.clone(), step))
+    }
+
+    pub fn note_burst_step(&mut self, step: &Step, result: Result<Done, Failure>, context: &mut Context) {
+        let inputs = burst::inputs(&self.pod, self.managed.as_deref(), context);
+        if let Some(written) = self.burst.as_mut().and_then(|burst| burst.note_step(&inputs, step, result, context)) {
+            self.update(written, context);
+        }
+    }
+
+    pub(super) fn is_deleted(&self) -> bool {
+        self.gone || self.pod.is_deleted()
+    }
+
+    /// Nothing more can happen to it.
+    pub(super) fn is_over(&self) -> bool {
+        self.gone && (self.pod.hook().is_none() || !self.containers.any_may_have_processes())
+    }
+
+    /// Whether the API server holds a protection key for it, whoever set it.
+    pub(super) fn is_protected(&self) -> bool {
+        keys::PROTECTION.iter().any(|(key, value)| self.pod.annotation(key) == Some(value))
+    }
+
+    /// Since when the agent's own protection has kept the node.
+    pub fn holds_node_since(&self) -> Option<Moment> {
+        let detail = self.managed.as_ref()?.publisher.detail().filter(|detail| detail.is_protected() && !self.gone)?;
+        Some(detail.protection?.since)
+    }
+
+    /// Whether its cost holds the node's rank.
+    pub(super) fn holds_rank(&self) -> bool {
+        let Some(managed) = self.managed.as_ref().filter(|_| !self.is_deleted()) else { return false };
+        match managed.publisher.detail() {
+            Some(detail) => detail.node.is_some(),
+            None => publish::published(&self.pod).is_some_and(|detail| detail.node.is_some()),
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! A managed pod's readings, verdict and published state.
+
+use super::containers::Containers;
+use super::{Context, Effect, Probing, notices};
+use idlefirst_core::objects::node::Node;
+use idlefirst_core::objects::pod::{Pod, Strings};
+use idlefirst_core::objects::time::Moment;
+use idlefirst_core::policy::Policy;
+use idlefirst_core::status::detail::Detail;
+use idlefirst_core::status::publish::{self, Inputs, Publisher};
+use idlefirst_core::work::demand::Meter;
+use idlefirst_core::work::{Activity, Measurements, Reading, State, Tracker};
+use idlefirst_sources::cgroup::Cgroup;
+use idlefirst_sources::probe::{self, Target};
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::watch;
+
+/// How late an idle pod may take up a new node rank. A change to the pod or the Node shows at once.
+const REST: Duration = Duration::from_millis(1500);
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Managed {
+    pub policy: Policy,
+    pub measurements: Measurements,
+    pub tracker: Tracker,
+    pub publisher: Publisher,
+    pub demand: Meter,
+    /// What the probes were pointed at.
+    address: Option<IpAddr>,
+    /// See `Probing::wanted`.
+    probes_wanted: Option<watch::Sender<()>>,
+    /// When what to publish was last worked out.
+    evaluated_at: Moment,
+    policy_is_new: bool,
+}
+
+impl Managed {
+    pub fn new(policy: Policy, pod: &Pod, now: Moment) -> Self {
+        let detail = publish::published(pod);
+        Self {
+            measurements: Measurements::new(&policy, now),
+            tracker: detail.as_ref().map_or_else(|| Tracker::new(now), |detail| detail.resume(now)),
+            publisher: Publisher::new(detail, now),
+            demand: Meter::default(),
+            address: None,
+            probes_wanted: None,
+            evaluated_at: now,
+            policy_is_new: false,
+            policy,
+        }
+    }
+
+    pub fn state(&self) -> State {
+        self.tracker.verdict().state
+    }
+
+    pub fn set_policy(&mut self, policy: Policy) {
+        self.measurements.change_policy(&self.policy, &policy);
+        (self.policy, self.policy_is_new) = (policy, true);
+    }
+
+    pub fn has_moved(&self, pod: &Pod) -> bool {
+        self.address != pod.addresses().next()
+    }
+
+    /// Replaces the probes by ones that point at the pod as it now is.
+    pub fn start_probes(&mut self, pod: &Pod, containers: &Containers, context: &mut Context) {
+        let can_measure = self.policy.errors.is_empty() && containers.any_runs(&self.policy.containers);
+        let probes = if can_measure { idlefirst_sources::probes(&self.policy) } else { Vec::new() };
+        self.measurements.start_probes(probes.iter().map(|(source, _)| *source));
+        (self.address, self.probes_wanted) = (pod.addresses().next(), None);
+        // While a cgroup is being looked for they are only awaited: the answer brings us back here.
+        let Some(cgroups) = containers.cgroups(&self.policy.containers).filter(|_| !probes.is_empty()) else { return };
+        let target = Arc::new(Target {
+            proc_root: context.config.proc_root.clone(),
+            containers: probe::Containers::Measured(cgroups),
+            addresses: self.address.into_iter().collect(),
+            node_addresses: context.node_addresses(),
+            timeout: READ_TIMEOUT,
+        });
+        let wanted = self.probes_wanted.insert(watch::Sender::new(()));
+        context.effects.extend(probes.into_iter().map(|(source, probe)| {
+            let (uid, target) = (pod.metadata.uid.clone(), target.clone());
+            Effect::Probe(Probing { uid, source, probe, target, wanted: wanted.subscribe() })
+        }));
+    }
+
+    pub fn hurry_probes(&self) {
+        if let Some(wanted) = &self.probes_wanted {
+            wanted.send_replace(());
+        }
+    }
+
+    /// Reads what is cheap enough to read at every tick.
+    pub fn sample(&mut self, containers: &mut Containers, context: &Context) {
+        if self.policy.cpu.is_some() {
+            let used = self.take_cpu(containers, context.now);
+            let used = used
+                .and_then(|used| containers.any_runs(&self.policy.containers).then_some(used).ok_or(Reading::Pending));
+            context.counters.note_failed_read(self.measurements.note_cpu(used, &self.policy, context.now));
+        }
+        context.counters.note_failed_read(self.measurements.expire_holds(context.now));
+    }
+
+    /// It counts towards the demand. A failed read leaves the pod with no value for that.
+    fn take_cpu(&mut self, containers: &mut Containers, now: Moment) -> Result<Duration, Reading> {
+        let used = containers.take_cpu(&self.policy.containers, now);
+        match used {
+            Ok(used) => self.demand.add_use(used),
+            Err(_) => self.demand = Meter::default(),
+        }
+        used
+    }
+
+    /// The cgroups whose threads are to be read, if the pod uses CPU.
+    pub fn sample_demand(&mut self, containers: &mut Containers, now: Moment) -> Option<Vec<Cgroup>> {
+        // With `cpu` as a source it has been read at each tick.
+        if self.policy.cpu.is_none() {
+            let _ = self.take_cpu(containers, now);
+        }
+        let cgroups = || containers.cgroups(&self.policy.containers).and_then(Result::ok).unwrap_or_default();
+        self.demand.wants_threads(now).then(cgroups)
+    }
+
+    pub fn update_verdict(&mut self, pod: &Pod, containers: &Containers, now: Moment) {
+        let runs = match self.policy.busy_until_exit {
+            true => containers.running().next().is_some(),
+            false => containers.any_runs(&self.policy.containers),
+        };
+        let activity = match runs && !pod.is_finished() {
+            true => self.measurements.readings().activity(&self.policy),
+            false => Activity::Stopped,
+        };
+        let before = self.state();
+        self.tracker.observe(activity, &self.policy, now);
+        if self.state() != before {
+            let (namespace, pod) = (&pod.metadata.namespace, &pod.metadata.name);
+            tracing::debug!(namespace, pod, state = self.state().name(), reason = self.tracker.reason(), "verdict");
+        }
+    }
+
+    /// Whether it is idle, is published as idle, and has had that checked lately.
+    pub fn rests(&mut self, pod: &Pod, containers: &Containers, now: Moment) -> bool {
+        let published_idle = self.publisher.detail().is_some_and(|detail| detail.state == State::Idle);
+        // A probe can fail, and how long that has lasted counts from the last verdict.
+        published_idle && !self.measurements.has_probes() && now.since(self.evaluated_at) < REST && {
+            self.update_verdict(pod, containers, now);
+            self.state() == State::Idle
+        }
+    }
+
+    /// The annotations, if they have changed, and whether that is more than an answer to another writer.
+    pub fn publish(
+        &mut self,
+        pod: &Pod,
+        released: &BTreeMap<String, Moment>,
+        context: &mut Context,
+    ) -> Option<(Strings, bool)> {
+        let inputs = Inputs {
+            pod,
+            policy: &self.policy,
+            tracker: &self.tracker,
+            in_flight: self.measurements.readings().in_flight(),
+            rank: context.rank,
+            disrupted: context.node.is_some_and(Node::is_disrupted),
+            released,
+            rules: context.config.rules(),
+        };
+        self.evaluated_at = context.now;
+        let change = self.publisher.advance(&inputs, context.now);
+        let detail = self.publisher.detail()?;
+        let mut news = std::mem::take(&mut self.policy_is_new);
+        match change.map(|change| change.before) {
+            Some(before) => {
+                if before.as_ref().is_none_or(|before| before.state != detail.state) {
+                    let (namespace, pod, protected) =
+                        (&pod.metadata.namespace, &pod.metadata.name, detail.is_protected());
+                    tracing::info!(
+                        namespace,
+                        pod,
+                        state = detail.state.name(),
+                        reason = detail.why,
+                        protected,
+                        "state"
+                    );
+                }
+                context
+                    .record(pod, notices::change(pod, &self.policy, before.as_ref(), detail, context.config.dry_run));
+                news |= before.is_none_or(|before| Detail { left: detail.left.clone(), ..before } != *detail);
+            }
+            None if news => {}
+            None => return None,
+        }
+        Some((publish::annotations(detail, &self.policy, inputs.rules), news))
+    }
+}

@@ -1,0 +1,25 @@
+//! All that the agent knows of its node. Pods, readings and calls go in as values, and `Effect`s come out.
+//!
+//! It has no client and no clock. Its one I/O is the read of each container's CPU counter, from a file that is open
+//! already. None of it is stored: a restart rebuilds it from the pods.
+
+mod burst;
+mod containers;
+mod context;
+mod counters;
+mod drain;
+mod entry;
+mod managed;
+mod node;
+mod notices;
+#[cfg(test)]
+mod tests;
+mod views;
+mod writes;
+
+pub use burst::Done;
+pub use context::{Context, Effect, Kill, Probing};
+pub use counters::add as add_metric;
+pub use entry::Entry;
+pub use node::Index;
+pub use writes::{NextWrite, PodWrite};

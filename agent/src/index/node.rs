@@ -1,0 +1,180 @@
+//! The node, and every pod on it.
+
+use super::counters::Counters;
+use super::{Context, Effect, Entry};
+use crate::Config;
+use idlefirst_core::objects::node::Node;
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::objects::time::Moment;
+use idlefirst_core::ranking::node_rank::{self, RankInputs, RankTracker};
+use idlefirst_core::status::pacing::WriteBudget;
+use idlefirst_core::status::publish;
+use idlefirst_sources::cgroup::Cgroup;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+pub struct Index {
+    config: Arc<Config>,
+    started: Moment,
+    pub counters: Counters,
+    effects: Vec<Effect>,
+    /// By UID. Those that are not managed count towards the node's fullness.
+    pub(super) pods: BTreeMap<String, Box<Entry>>,
+    pub(super) budget: WriteBudget,
+    node: Option<Node>,
+    pods_listed: bool,
+    node_listed: bool,
+    ranks: RankTracker,
+    /// None once pods have changed.
+    fullness: Option<f64>,
+    last_tick: Option<Moment>,
+    held_since: Option<Moment>,
+}
+
+impl Index {
+    pub fn new(config: Arc<Config>, started: Moment) -> Self {
+        Self {
+            config,
+            started,
+            counters: Counters::new(),
+            effects: Vec::new(),
+            pods: BTreeMap::new(),
+            budget: WriteBudget::default(),
+            node: None,
+            pods_listed: false,
+            node_listed: false,
+            ranks: RankTracker::default(),
+            fullness: None,
+            last_tick: None,
+            held_since: None,
+        }
+    }
+
+    /// What has been asked for since the last call.
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.pods_listed && self.node_listed
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.pods.values().map(|entry| &**entry)
+    }
+
+    /// Since when one pod or another has held the node. A restart goes back only to the oldest present holder.
+    pub fn held_since(&self) -> Option<Moment> {
+        self.held_since
+    }
+
+    fn split(&mut self, now: Moment) -> (&mut BTreeMap<String, Box<Entry>>, Context<'_>) {
+        let context = Context {
+            synced: self.is_synced() && self.last_tick.is_some(),
+            config: &self.config,
+            counters: &self.counters,
+            effects: &mut self.effects,
+            agent_started: self.started,
+            now,
+            node: self.node.as_ref(),
+            rank: self.ranks.rank(),
+        };
+        (&mut self.pods, context)
+    }
+
+    /// None if the pod is not known.
+    pub fn with<T>(&mut self, uid: &str, now: Moment, act: impl FnOnce(&mut Entry, &mut Context) -> T) -> Option<T> {
+        let (pods, mut context) = self.split(now);
+        pods.get_mut(uid).map(|entry| act(entry, &mut context))
+    }
+
+    pub fn apply(&mut self, pod: Pod, now: Moment) {
+        self.fullness = None;
+        if self.pods_listed && !self.pods.contains_key(&pod.metadata.uid) {
+            self.ranks.note_pod_arrived();
+        }
+        let (pods, mut context) = self.split(now);
+        match pods.get_mut(&pod.metadata.uid) {
+            Some(entry) => entry.update(pod, &mut context),
+            None => drop(pods.insert(pod.metadata.uid.clone(), Box::new(Entry::new(pod, &mut context)))),
+        }
+    }
+
+    pub fn remove(&mut self, uid: &str, now: Moment) {
+        self.fullness = None;
+        self.with(uid, now, Entry::note_gone);
+    }
+
+    /// After a list: what it lacks was deleted while the watch was down.
+    pub fn note_pods_listed(&mut self, listed: &HashSet<String>, now: Moment) {
+        for uid in self.pods.keys().filter(|uid| !listed.contains(*uid)).cloned().collect::<Vec<_>>() {
+            self.remove(&uid, now);
+        }
+        if !std::mem::replace(&mut self.pods_listed, true) {
+            let live = self.entries().filter(|entry| !entry.pod.is_deleted());
+            let published = live.filter_map(|entry| publish::published(&entry.pod)?.node).next();
+            self.ranks = RankTracker::resume(published, now);
+            tracing::info!(pods = self.pods.len(), "synced");
+        }
+    }
+
+    pub fn set_node(&mut self, node: Node, now: Moment) {
+        (self.node, self.fullness) = (Some(node), None);
+        if self.last_tick.is_some() {
+            self.rank_node(now);
+            let (pods, mut context) = self.split(now);
+            pods.values_mut().for_each(|entry| entry.evaluate(&mut context));
+        }
+    }
+
+    pub fn note_node_listed(&mut self) {
+        self.node_listed = true;
+    }
+
+    fn rank_node(&mut self, now: Moment) {
+        let Some(node) = &self.node else { return };
+        let present = self.pods.values().filter(|entry| !entry.gone).map(|entry| &entry.pod);
+        let inputs = RankInputs {
+            node,
+            autoscaled_labels: &self.config.autoscaled_labels,
+            fullness: *self.fullness.get_or_insert_with(|| node_rank::fullness(node, present)),
+            in_use: self.pods.values().any(|entry| entry.holds_rank()),
+        };
+        self.ranks.update(&inputs, now);
+    }
+
+    /// Four times a second.
+    pub fn tick(&mut self, now: Moment) {
+        if !self.is_synced() {
+            return;
+        }
+        self.rank_node(now);
+        let last_tick = self.last_tick.replace(now).unwrap_or(now);
+        let (pods, mut context) = self.split(now);
+        pods.retain(|_, entry| {
+            entry.sample(&mut context);
+            entry.check_drain(&mut context);
+            if !entry.rests(now) {
+                entry.evaluate(&mut context);
+            }
+            !entry.is_over()
+        });
+        let oldest = self.entries().filter_map(Entry::holds_node_since).min();
+        self.held_since = oldest.map(|oldest| self.held_since.map_or(oldest, |since| since.min(oldest)));
+        if oldest.is_some() {
+            self.counters.node_held_seconds.inc_by(now.since(last_tick).as_secs_f64());
+        }
+    }
+
+    /// Once a second. Ends the demand sample of each pod that uses no CPU, and gives the others' UIDs and cgroups:
+    /// their threads have to be read first, and then `Entry::close_demand_sample` ends theirs.
+    pub fn sample_demand(&mut self, now: Moment) -> Vec<(String, Vec<Cgroup>)> {
+        let (pods, mut context) = self.split(now);
+        if !context.synced {
+            return Vec::new();
+        }
+        pods.iter_mut()
+            .filter_map(|(uid, entry)| entry.sample_demand(&mut context).map(|cgroups| (uid.clone(), cgroups)))
+            .collect()
+    }
+}

@@ -1,0 +1,177 @@
+//! What a workload's owner must know: the text of each Event.
+
+use idlefirst_core::burst::Change;
+use idlefirst_core::drain::agent_session::{Ended, Notice};
+use idlefirst_core::drain::grace_kill::Attempt;
+use idlefirst_core::objects::burst_record::BurstRecord;
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::objects::time::format_duration;
+use idlefirst_core::policy::Policy;
+use idlefirst_core::protocol::wire::{Outcome, StopTrouble, StopTroubleKind};
+use idlefirst_core::status::detail::{Detail, ProtectionStatus};
+use idlefirst_core::status::ownership::{Ownership, ownership};
+use idlefirst_core::text::{plain, quoted};
+use idlefirst_core::work::State;
+use idlefirst_k8s::events::Event;
+use std::time::Duration;
+
+fn seconds(duration: Duration) -> String {
+    format_duration(Duration::from_secs(duration.as_secs()))
+}
+
+/// These follow changes to the published detail, so a restart repeats none.
+pub fn change(pod: &Pod, policy: &Policy, before: Option<&Detail>, after: &Detail, dry_run: bool) -> Vec<Event> {
+    let mut events = Vec::new();
+    if after.state == State::Unknown && before.is_none_or(|before| before.why != after.why) && !pod.is_deleted() {
+        if !policy.errors.is_empty() {
+            events.extend(policy.errors.iter().map(|error| Event::warning("InvalidPolicy", error.to_string())));
+        } else if before.is_none_or(|before| before.state != State::Unknown) {
+            events
+                .push(Event::warning("WorkUnknown", format!("Cannot tell whether the pod is working. {}", after.why)));
+        }
+    }
+    if dry_run {
+        return events;
+    }
+    if before.is_none() {
+        events.extend(missing_hook(pod, policy).map(|note| Event::warning("HookMissing", note)));
+    }
+    let newly_left = after.left.iter().filter(|key| before.is_none_or(|before| !before.left.contains(key)));
+    events.extend(newly_left.map(|key| Event::warning("KeySetByOthers", left(pod, key))));
+
+    let was = before.and_then(|before| before.protection).map(|protection| protection.status);
+    if let Some(protection) = after.protection.filter(|protection| was != Some(protection.status)) {
+        let held_for = seconds(protection.until.since(protection.since));
+        events.extend(match protection.status {
+            ProtectionStatus::Spent => Some(Event::warning(
+                "ProtectionExpired",
+                format!(
+                    "Protection has run out after {held_for} (protect-for). None comes until the pod has been idle."
+                ),
+            )),
+            ProtectionStatus::HandedOver => Some(Event::normal(
+                "ProtectionHandedOver",
+                "Karpenter is taking the node. The pod may now be evicted, and its hook will let the work finish."
+                    .into(),
+            )),
+            ProtectionStatus::Held => None,
+        });
+    }
+    events
+}
+
+pub fn missing_hook(pod: &Pod, policy: &Policy) -> Option<String> {
+    (policy.wants_hook && pod.hook().is_none()).then(|| {
+        "The pod has no drain hook, so deleting it cuts its work. \
+         Recreate it with the controller running, or use kubectl idlefirst inject."
+            .into()
+    })
+}
+
+pub fn left(pod: &Pod, key: &str) -> String {
+    let by = match ownership(pod, key) {
+        Ownership::Theirs(Some(manager)) => quoted(manager),
+        _ => "someone else".into(),
+    };
+    let fix = match key {
+        keys::DELETION_COST => "Remove it to let idlefirst rank the pod, or set idlefirst.io/rank to \"false\".",
+        keys::STATE | keys::DETAIL => "Remove it from the pod and its template.",
+        _ => "Remove it to hold the node only while the pod works.",
+    };
+    format!("{key} was set by {by}, and is left as it is. {fix}")
+}
+
+pub fn deleted_while_busy(reason: &str) -> Event {
+    Event::warning(
+        "DeletedWhileBusy",
+        format!("Deleted while working ({reason}), with no drain hook to wait for the work."),
+    )
+}
+
+pub fn drain(notice: &Notice) -> Option<Event> {
+    match notice {
+        Notice::Waiting { reason } => {
+            Some(Event::normal("Draining", format!("Waiting for the work to end ({reason}).")))
+        }
+        Notice::StopTrouble(trouble) => Some(stop_trouble(trouble)),
+        Notice::Ended(ended) => drain_ended(ended),
+    }
+}
+
+fn stop_trouble(trouble: &StopTrouble) -> Event {
+    let reason = plain(&trouble.reason, 300);
+    match trouble.kind {
+        StopTroubleKind::Unhandled => Event::warning(
+            "StopNotHandled",
+            format!("No stop signal was sent: {reason}. Waiting for idleness instead."),
+        ),
+        StopTroubleKind::Failed => {
+            Event::warning("StopFailed", format!("The stop action failed, and is being retried: {reason}"))
+        }
+    }
+}
+
+/// An idle pod's drain, which was never announced, ends with no Event.
+fn drain_ended(ended: &Ended) -> Option<Event> {
+    let took = seconds(ended.took);
+    let held =
+        ended.held_by.as_ref().map(|held_by| format!(" It was held by: {}.", plain(held_by, 300))).unwrap_or_default();
+    let note = |when: &str| format!("The drain stopped waiting after {took}, {when}.{held}");
+    Some(match ended.outcome {
+        Outcome::Idle if ended.announced => Event::normal("Drained", format!("The work ended after {took}.")),
+        Outcome::Exited => Event::normal(
+            "Drained",
+            format!("The worker left after {took}. A FailedPreStopHook at this point is harmless."),
+        ),
+        Outcome::TimedOut => Event::warning("DrainTimedOut", note("at the drain timeout")),
+        Outcome::NeverKnown => {
+            Event::warning("DrainTimedOut", note("since the pod was never seen working and its state is unknown"))
+        }
+        Outcome::Deadline => Event::warning("DrainCutShort", note("since the deletion's grace period allows no more")),
+        Outcome::Forced => Event::warning("DrainCutShort", note("since the pod was force-deleted")),
+        Outcome::NotDeleted => {
+            Event::warning("DrainCutShort", note("since the container is being stopped with no deletion"))
+        }
+        Outcome::Idle | Outcome::Followed | Outcome::Other => return None,
+    })
+}
+
+pub fn kill(attempt: &Attempt, own_grace: Duration, sidecars: bool) -> Option<Event> {
+    let (who, after) = if sidecars { ("A sidecar", "the app had gone") } else { ("The app", "the drain") };
+    match attempt {
+        Attempt::Killed => Some(Event::normal(
+            "GraceEnforced",
+            format!("{who} was killed: it still ran its own grace period ({}) after {after}.", seconds(own_grace)),
+        )),
+        Attempt::Failed(why) => Some(Event::warning(
+            "GraceNotEnforced",
+            format!("The app has run past its own grace period, and lingers because the agent cannot kill it: {why}"),
+        )),
+        Attempt::NothingLeft | Attempt::CalledOff => None,
+    }
+}
+
+pub fn burst_refused(note: String) -> Event {
+    Event::warning("BurstRefused", note)
+}
+
+pub fn burst_deferred(BurstRecord { to, .. }: &BurstRecord) -> Event {
+    Event::normal(
+        "BurstDeferred",
+        format!("The node has no room for {to} yet. The request already keeps new pods off it."),
+    )
+}
+
+pub fn burst_change(change: &Change) -> Option<Event> {
+    match change {
+        Change::Raise(BurstRecord { container, from, to, .. }) => Some(Event::normal(
+            "BurstStarted",
+            format!("Under load: raised the CPU request of {container} from {from} to {to}."),
+        )),
+        Change::Lower(BurstRecord { container, from, .. }) => {
+            Some(Event::normal("BurstEnded", format!("Put the CPU request of {container} back to {from}.")))
+        }
+        Change::Note(_) | Change::Forget => None,
+    }
+}

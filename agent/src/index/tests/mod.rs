@@ -1,0 +1,7 @@
+//! The index with no cluster: `FakeNode` plays the API server, the clock and the tasks.
+
+mod drain;
+mod fake_node;
+mod grace;
+mod pods;
+mod publishing;

@@ -1,0 +1,49 @@
+//! Walks the node's cgroups, off the runtime's thread and without the index's lock.
+
+use crate::shared::Agent;
+use idlefirst_sources::cgroup::{Cgroup, Cgroups};
+use std::sync::Arc;
+use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::task::spawn_blocking;
+
+type Walk = Box<dyn FnOnce(&Agent, &Cgroups) + Send>;
+
+/// One walk at a time: an agent that starts on a full node would otherwise start a thread for each container.
+pub struct Walker {
+    cgroups: Arc<Cgroups>,
+    queue: UnboundedSender<Walk>,
+}
+
+impl Walker {
+    pub fn start(agent: Arc<Agent>) -> Self {
+        let (queue, mut waiting) = mpsc::unbounded_channel::<Walk>();
+        let walker = Self { cgroups: Arc::new(Cgroups::new(&agent.config.cgroup_root)), queue };
+        let cgroups = walker.cgroups();
+        tokio::spawn(async move {
+            while let Some(walk) = waiting.recv().await {
+                let (agent, cgroups) = (agent.clone(), cgroups.clone());
+                let _ = spawn_blocking(move || walk(&agent, &cgroups)).await;
+            }
+        });
+        walker
+    }
+
+    pub fn cgroups(&self) -> Arc<Cgroups> {
+        self.cgroups.clone()
+    }
+
+    pub fn find_cgroup(&self, uid: String, container_id: String) {
+        let _ = self.queue.send(Box::new(move |agent, cgroups| {
+            let found = cgroups.find(&container_id);
+            agent.with_pod(&uid, |entry, context| entry.note_cgroup(&container_id, found, context));
+        }));
+    }
+
+    pub fn find_ended(&self, uid: String, containers: Vec<(String, Cgroup)>) {
+        let _ = self.queue.send(Box::new(move |agent, _| {
+            let empty = containers.into_iter().filter(|(_, cgroup)| cgroup.pids().is_ok_and(|pids| pids.is_empty()));
+            let ended: Vec<_> = empty.map(|(id, _)| id).collect();
+            agent.with_pod(&uid, |entry, context| entry.note_ended(&ended, context));
+        }));
+    }
+}

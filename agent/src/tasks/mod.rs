@@ -1,0 +1,42 @@
+//! The agent's I/O. Each task feeds the index, or carries out its effects.
+
+mod cgroups;
+mod demand;
+mod effects;
+mod kill;
+mod probe;
+mod resize;
+mod watch;
+mod write;
+
+use crate::index::{Effect, Index};
+use crate::shared::Agent;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::Notify;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::JoinSet;
+use tokio::time::MissedTickBehavior;
+
+const TICK: Duration = Duration::from_millis(250);
+
+/// None of them ever ends.
+pub fn start(agent: &Arc<Agent>, asked: UnboundedReceiver<Effect>, running: &mut JoinSet<()>) {
+    let (writes, resizes) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
+    running.spawn(watch::pods(agent.clone()));
+    running.spawn(watch::node(agent.clone()));
+    running.spawn(tick(agent.clone()));
+    running.spawn(demand::run(agent.clone()));
+    running.spawn(write::run(agent.clone(), writes.clone()));
+    running.spawn(resize::run(agent.clone(), resizes.clone()));
+    running.spawn(effects::run(agent.clone(), asked, writes, resizes));
+}
+
+async fn tick(agent: Arc<Agent>) {
+    let mut ticks = tokio::time::interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        agent.with(Index::tick);
+    }
+}

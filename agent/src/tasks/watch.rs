@@ -1,0 +1,51 @@
+//! Follows this node's pods and its Node.
+
+use crate::index::Index;
+use crate::shared::Agent;
+use futures::StreamExt;
+use idlefirst_core::objects::node::Node;
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::objects::time::Moment;
+use idlefirst_k8s::slim::{Part, Slim};
+use idlefirst_k8s::watch::{Change, watch};
+use kube::Api;
+use kube::runtime::watcher::Config;
+use serde::de::DeserializeOwned;
+use std::sync::Arc;
+
+/// A dead connection is noticed only when the watch should have ended.
+const WATCH_SECONDS: u32 = 120;
+/// Whole pods are large, so a list comes in small pages.
+const PAGE: u32 = 40;
+
+async fn follow<T>(agent: &Agent, field: &str, handle: fn(&mut Index, Change<Slim<T>, String>, Moment))
+where
+    T: Part + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
+{
+    let selector = format!("{field}={}", agent.config.node_name);
+    let config = Config::default().fields(&selector).timeout(WATCH_SECONDS).page_size(PAGE);
+    let mut changes = watch(Api::all(agent.client.clone()), config, Slim::uid);
+    while let Some(change) = changes.next().await {
+        agent.with(|index, now| handle(index, change, now));
+    }
+}
+
+pub async fn pods(agent: Arc<Agent>) {
+    follow::<Pod>(&agent, "spec.nodeName", |index, change, now| match change {
+        Change::Applied(pod) => index.apply(pod.object, now),
+        Change::Deleted(pod) => index.remove(&pod.object.metadata.uid, now),
+        Change::Listed(uids) => index.note_pods_listed(&uids, now),
+        Change::Failed(_) => _ = index.counters.watch_errors.inc(),
+    })
+    .await;
+}
+
+pub async fn node(agent: Arc<Agent>) {
+    follow::<Node>(&agent, "metadata.name", |index, change, now| match change {
+        Change::Applied(node) => index.set_node(node.object, now),
+        Change::Deleted(_) => {}
+        Change::Listed(_) => index.note_node_listed(),
+        Change::Failed(_) => _ = index.counters.watch_errors.inc(),
+    })
+    .await;
+}

@@ -1,0 +1,231 @@
+//! What `doctor` looks at. Files and a cluster fill the same types; a cluster adds pods and the install.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use idlefirst_core::objects::injection::DEFAULT_GRACE;
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::node::Node;
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::objects::time::Moment;
+use idlefirst_core::policy::{Mode, Policy, Shape};
+use idlefirst_inject::{Defaults, Options, Outcome, inject, parse_pod};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Check;
+use crate::cluster::Presence;
+use crate::manifest::pod_path;
+
+#[derive(Default)]
+pub struct Snapshot {
+    /// By namespace, kind and name.
+    pub(super) workloads: BTreeMap<(String, String, String), Workload>,
+    pub(super) namespaces: BTreeMap<String, Defaults>,
+    pub(super) autoscalers: Vec<Placed>,
+    pub(super) quotas: Vec<Placed>,
+    pub(super) node_pools: Vec<Value>,
+    /// The CronJob that a Job belongs to.
+    parents: BTreeMap<(String, String, String), (String, String)>,
+    pub(super) live: Option<Live>,
+}
+
+pub(super) struct Placed {
+    pub namespace: String,
+    pub object: Value,
+}
+
+/// What only a cluster can tell.
+pub(super) struct Live {
+    pub presence: Presence,
+    /// None if the agents cannot be listed.
+    pub nodes_with_agent: Option<BTreeSet<String>>,
+    pub nodes: Vec<Node>,
+    pub controller: Option<Value>,
+    /// Since when, for each node that has been held without a break for longer than by any one pod.
+    pub held_in_turns: BTreeMap<String, Moment>,
+}
+
+#[derive(Default)]
+pub(super) struct Workload {
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+    pub file: Option<String>,
+    /// Null where only its pods are known, as for a custom kind.
+    pub object: Value,
+    path: &'static [&'static str],
+    /// Those that have not finished.
+    pub pods: Vec<Pod>,
+    /// The newest of them whole, with whatever webhooks have added.
+    pub newest: Value,
+}
+
+/// A workload's pods as they are or will be.
+pub(super) struct Managed {
+    pub policy: Policy,
+    /// The template, before injection.
+    pub pod: Pod,
+    /// The longest drain. Zero without a hook.
+    pub drain: Duration,
+    pub grace: Duration,
+    pub notes: Vec<String>,
+}
+
+/// One managed workload, and what surrounds it.
+pub(super) struct Subject<'a> {
+    pub snapshot: &'a Snapshot,
+    pub workload: &'a Workload,
+    pub managed: &'a Managed,
+    pub held_for: Duration,
+    pub now: Moment,
+}
+
+pub(super) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(super) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn entries(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    value.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value))
+}
+
+impl Snapshot {
+    /// `namespace` is for an object that names none. Kinds that no check reads are dropped.
+    pub fn add(&mut self, group: &str, kind: &str, object: Value, namespace: &str, file: Option<&str>) {
+        let metadata = &object["metadata"];
+        let namespace = metadata["namespace"].as_str().unwrap_or(namespace).to_owned();
+        let name = text(metadata.get("name").unwrap_or(&metadata["generateName"])).to_owned();
+        let owner = items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
+        let has_ended = items(&object["status"]["conditions"]).iter().any(|condition| {
+            matches!(text(&condition["type"]), "Complete" | "Failed") && condition["status"] == "True"
+        });
+        // A custom kind, such as an Argo Rollout, keeps its template where a Deployment does.
+        let has_template = object["spec"]["template"]["spec"]["containers"].is_array();
+        match (group, kind, pod_path(group, kind).or(pod_path("apps", "Deployment").filter(|_| has_template))) {
+            ("", "Namespace", _) => drop(self.namespaces.insert(name, Defaults::of(&object))),
+            ("", "ResourceQuota", _) => self.quotas.push(Placed { namespace, object }),
+            ("autoscaling", "HorizontalPodAutoscaler", _) => self.autoscalers.push(Placed { namespace, object }),
+            ("karpenter.sh", "NodePool", _) => self.node_pools.push(object),
+            (_, "Job", Some(_)) if has_ended => {}
+            (_, "Job", Some(_)) if owner.is_some_and(|owner| owner["kind"] == "CronJob") => {
+                let parent = owner.map(|owner| ("CronJob".into(), text(&owner["name"]).into()));
+                self.parents.extend(parent.map(|parent| ((namespace, kind.into(), name), parent)));
+            }
+            (_, _, Some(path)) => {
+                // Overlays repeat a name, and each copy is checked.
+                let mut key = (namespace.clone(), kind.to_owned(), name.clone());
+                if self.workloads.contains_key(&key) {
+                    key.2 = format!("{name} {}", self.workloads.len());
+                }
+                let file = file.map(str::to_owned);
+                self.workloads.insert(
+                    key,
+                    Workload { namespace, kind: kind.into(), name, file, object, path, ..Workload::default() },
+                );
+            }
+            _ => {}
+        }
+    }
+
+    /// A running pod, after the workloads.
+    pub(super) fn add_pod(&mut self, whole: Value) {
+        let Some(pod) = Pod::deserialize(&whole).ok().filter(|pod| !pod.is_finished()) else { return };
+        let (kind, name) = pod.workload();
+        let mut key = (pod.metadata.namespace.clone(), kind.to_owned(), name.to_owned());
+        if let Some(parent) = self.parents.get(&key) {
+            (key.1, key.2) = parent.clone();
+        }
+        let (namespace, kind, name) = key.clone();
+        let workload = self.workloads.entry(key).or_insert(Workload { namespace, kind, name, ..Workload::default() });
+        let created = |pod: &Value| text(&pod["metadata"]["creationTimestamp"]).to_owned();
+        if created(&whole) >= created(&workload.newest) {
+            workload.newest = whole;
+        }
+        workload.pods.push(pod);
+    }
+
+    pub(super) fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.workloads.values().flat_map(|workload| &workload.pods)
+    }
+
+    pub(super) fn is_dry_run(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| live.presence.is_dry_run())
+    }
+}
+
+impl Workload {
+    pub fn title(&self) -> String {
+        let scope = if self.namespace.is_empty() { String::new() } else { format!("{}/", self.namespace) };
+        format!("{} {scope}{}", self.kind, self.name)
+    }
+
+    pub fn template(&self) -> &Value {
+        if self.object.is_null() { &self.newest } else { self.path.iter().fold(&self.object, |value, key| &value[key]) }
+    }
+
+    /// The full name of a field of the template.
+    pub fn in_template(&self, field: &str) -> String {
+        [self.path, &[field]].concat().join(".")
+    }
+
+    /// The `metadata` of each level above the template.
+    pub fn outer_metadata(&self) -> Vec<&Value> {
+        let of_job = &self.object["spec"]["jobTemplate"]["metadata"];
+        if self.path.is_empty() { Vec::new() } else { vec![&self.object["metadata"], of_job] }
+    }
+
+    /// A pod's spec, with what webhooks add where that is known.
+    pub fn spec(&self) -> &Value {
+        self.newest.get("spec").unwrap_or(&self.template()["spec"])
+    }
+
+    pub fn ignores(&self, check: Check) -> bool {
+        let lists =
+            [&self.object, self.template()].map(|level| text(&level["metadata"]["annotations"][keys::DOCTOR_IGNORE]));
+        lists.iter().flat_map(|list| list.split([',', ' ', '\n'])).any(|name| name.eq_ignore_ascii_case(&check.name()))
+    }
+
+    /// The label that its pods get, from their template or their namespace.
+    pub fn label<'a>(&'a self, snapshot: &'a Snapshot) -> Option<&'a str> {
+        let own = self.template()["metadata"]["labels"][keys::MODE].as_str();
+        own.or_else(|| snapshot.namespaces.get(&self.namespace)?.mode.as_deref())
+    }
+
+    /// None if it is not managed.
+    pub fn resolve(&self, snapshot: &Snapshot) -> Result<Option<Managed>, idlefirst_inject::Error> {
+        let namespace = snapshot.namespaces.get(&self.namespace);
+        // Where the namespace cannot be read, a running pod shows what its defaults are.
+        let admitted =
+            Pod::deserialize(&self.newest).ok().filter(|pod| namespace.is_none() && Policy::of(pod).is_some());
+        if admitted.is_none() && self.label(snapshot).is_none_or(|label| Mode::parse(label) == Ok(None)) {
+            return Ok(None);
+        }
+        let install = snapshot.live.as_ref().and_then(|live| live.presence.install());
+        let mut options =
+            Options { batch: matches!(self.kind.as_str(), "Job" | "CronJob"), namespace, ..Options::new("idlefirst") };
+        options.max_drain_timeout =
+            install.and_then(|install| install.max_drain_timeout).unwrap_or(options.max_drain_timeout);
+        let injection = inject(self.template(), &options)?;
+        if injection.outcome == Outcome::Windows {
+            return Ok(None);
+        }
+        let running = admitted.map_or_else(|| parse_pod(&injection.pod), Ok)?;
+        let mut shape = Shape::of(&running);
+        shape.batch |= options.batch;
+        shape.bound_to_node |= self.kind == "DaemonSet";
+        let Some(policy) = Policy::resolve(&running.metadata.labels, &running.metadata.annotations, &shape) else {
+            return Ok(None);
+        };
+        Ok(Some(Managed {
+            drain: options.drain_timeout(&policy),
+            grace: running.spec.termination_grace_period_seconds.map_or(DEFAULT_GRACE, Duration::from_secs),
+            pod: parse_pod(self.template())?,
+            notes: injection.notes,
+            policy,
+        }))
+    }
+}

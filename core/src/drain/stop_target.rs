@@ -1,0 +1,178 @@
+//! Which process of a container a stop signal is for.
+
+use regex_lite::Regex;
+
+use crate::policy::Preset;
+use crate::work::process::{Process, with_descendants, without_hook};
+
+/// Programs that only start the worker. Some pass a signal on to the whole group, which cuts jobs.
+const INITS: [&str; 5] = ["tini", "tini-static", "dumb-init", "docker-init", "catatonit"];
+const SHELLS: [&str; 7] = ["sh", "ash", "dash", "bash", "ksh", "mksh", "zsh"];
+const SIGINT: i32 = 2;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Target {
+    Handles(Process),
+    /// The signal would kill or freeze this process, or be lost on it.
+    Unhandled(Process),
+    Missing,
+}
+
+/// The container's first process. Its start time tells one life of the container from the next.
+pub fn oldest(processes: &[Process]) -> Option<&Process> {
+    processes.iter().min_by_key(|process| age_order(process))
+}
+
+/// Picks the topmost process of the preset's program or, failing that, the topmost that is not a wrapper. Among
+/// several, one that handles the signal comes first, and then the oldest.
+pub fn target(container: Vec<Process>, signal: i32, preset: Option<&Preset>) -> Target {
+    let pattern = preset.and_then(|preset| Regex::new(preset.program).ok());
+    let is_program = |command: &str| pattern.as_ref().is_some_and(|pattern| pattern.is_match(command));
+    let tree = without_hook(main_tree(container));
+    let of_program = topmost(&tree, |process| !is_init(process) && !is_shell(process) && is_program(&process.command));
+    let candidates =
+        if of_program.is_empty() { topmost(&tree, |process| !is_wrapper(process, signal)) } else { of_program };
+    match candidates.into_iter().min_by_key(|process| (!process.handles(signal), age_order(process))) {
+        Some(process) if process.handles(signal) => Target::Handles(process.clone()),
+        Some(process) => Target::Unhandled(process.clone()),
+        None => oldest(&tree).cloned().map_or(Target::Missing, Target::Unhandled),
+    }
+}
+
+fn age_order(process: &Process) -> (u64, u32) {
+    (process.start_ticks, process.pid)
+}
+
+/// The first process and its descendants, which leaves out probes and `kubectl exec`.
+fn main_tree(mut container: Vec<Process>) -> Vec<Process> {
+    let kept = with_descendants(&container, oldest(&container));
+    container.retain(|process| kept.contains(&process.pid));
+    container
+}
+
+/// The wanted processes that have no wanted ancestor.
+fn topmost(tree: &[Process], wanted: impl Fn(&Process) -> bool) -> Vec<&Process> {
+    let parent = |child: &Process| tree.iter().find(|process| process.pid == child.parent);
+    // Bounded, since a pid reused in mid-read can make a cycle.
+    let below_another = |process| std::iter::successors(parent(process), |p| parent(p)).take(tree.len()).any(&wanted);
+    tree.iter().filter(|process| wanted(process) && !below_another(process)).collect()
+}
+
+fn is_wrapper(process: &Process, signal: i32) -> bool {
+    if is_shell(process) { !has_trap(process, signal) } else { is_init(process) }
+}
+
+fn has_trap(shell: &Process, signal: i32) -> bool {
+    // A shell blocks every signal while it forks, so only a handler counts.
+    let catches = Process { catches: shell.catches, ..Process::default() }.handles(signal);
+    // Shells catch INT of their own accord. Where the script is on the command line, that tells.
+    let inline_without_trap = shell.command.contains(" -c ") && !shell.command.contains("trap ");
+    catches && !(signal == SIGINT && inline_without_trap)
+}
+
+fn is_init(process: &Process) -> bool {
+    INITS.contains(&program(process))
+}
+
+fn is_shell(process: &Process) -> bool {
+    SHELLS.contains(&program(process))
+}
+
+fn program(process: &Process) -> &str {
+    let mut words = process.command.split(' ').map(|word| word.rsplit('/').next().unwrap_or(word));
+    match words.next() {
+        Some("busybox") => words.next().unwrap_or_default(),
+        Some("") | None => &process.name,
+        Some(word) => word.trim_start_matches('-'),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const TERM: i32 = 15;
+    const HOOK: &str = "/idlefirst/drain-hook wait";
+
+    /// A pid, its parent, its command, and whether it catches the signal. Higher pids are younger.
+    type Row = (u32, u32, &'static str, bool);
+    /// The pid that is signalled, or else the one that would not handle it.
+    type Picked = Result<u32, Option<u32>>;
+
+    fn processes(rows: &[Row], signal: i32) -> Vec<Process> {
+        let process = |&(pid, parent, command, catches): &Row| Process {
+            pid,
+            parent,
+            start_ticks: pid.into(),
+            command: command.into(),
+            catches: u64::from(catches) << (signal - 1),
+            ..Process::default()
+        };
+        rows.iter().map(process).collect()
+    }
+
+    fn pick(container: Vec<Process>, signal: i32) -> Picked {
+        match target(container, signal, Preset::named("celery")) {
+            Target::Handles(process) => Ok(process.pid),
+            Target::Unhandled(process) => Err(Some(process.pid)),
+            Target::Missing => Err(None),
+        }
+    }
+
+    #[test]
+    fn the_signal_goes_to_the_worker_and_not_to_its_wrappers_or_children() {
+        let cases: &[(&[Row], Picked)] = &[
+            (&[(1, 0, "worker", true), (2, 1, "worker", true), (9, 0, HOOK, true)], Ok(1)),
+            (&[(1, 0, "/bin/sh -c worker; true", false), (2, 1, "worker", true)], Ok(2)),
+            (&[(1, 0, "/sbin/tini -- sh -c w", true), (2, 1, "sh -c w", false), (3, 2, "w", true)], Ok(3)),
+            (&[(1, 0, "dumb-init worker", true), (2, 1, "worker", true)], Ok(2)),
+            (&[(1, 0, "/bin/busybox sh run.sh", false), (2, 1, "worker", true)], Ok(2)),
+            (&[(1, 0, "/idlefirst/drain-hook run -- worker", true), (2, 1, "worker", true)], Ok(2)),
+            (&[(1, 0, "/bin/bash loop.sh", true), (2, 1, "job", true)], Ok(1)),
+            (&[(1, 0, "sh start.sh", false), (2, 1, "tail -f log", false), (3, 1, "worker", true)], Ok(3)),
+            (&[(1, 0, "sh start.sh", false), (2, 1, "a", true), (3, 1, "b", true)], Ok(2)),
+            (&[(1, 0, "sh start.sh", false), (2, 1, "exporter", true), (3, 1, "celery worker", true)], Ok(3)),
+            (&[(1, 0, "bash -c trap x TERM; celery", true), (2, 1, "celery", true), (3, 2, "celery", true)], Ok(2)),
+            (&[(1, 0, "worker", false), (2, 1, "job", true)], Err(Some(1))),
+            (&[(1, 0, "worker", false), (7, 0, "celery inspect ping", true), (8, 0, "bash", true)], Err(Some(1))),
+            (&[(1, 0, "sh loop.sh", false)], Err(Some(1))),
+            (&[(9, 0, HOOK, true)], Err(None)),
+            (&[], Err(None)),
+        ];
+        for (rows, expected) in cases {
+            assert_eq!(pick(processes(rows, TERM), TERM), *expected, "{rows:?}");
+        }
+    }
+
+    #[test]
+    fn a_shell_is_not_taken_to_trap_what_it_only_blocks_or_always_catches() {
+        let mut forking = processes(&[(1, 0, "sh start.sh", false), (2, 1, "worker", true)], TERM);
+        forking[0].blocks = u64::MAX;
+        assert_eq!(pick(forking, TERM), Ok(2));
+        let inline = processes(&[(1, 0, "sh -c worker; true", true), (2, 1, "worker", true)], SIGINT);
+        assert_eq!(pick(inline, SIGINT), Ok(2));
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn no_init_hook_or_unprepared_process_is_ever_signalled(
+            rows in prop::collection::vec(
+                (0..8u32, prop::sample::select(vec!["tini -- celery", "sh x", HOOK, "celery", "job"]), any::<bool>()),
+                0..8,
+            )
+        ) {
+            let rows: Vec<Row> = (1..).zip(rows).map(|(pid, (parent, command, catches))| (pid, parent, command, catches)).collect();
+            let picked = pick(processes(&rows, TERM), TERM);
+            if let Ok(pid) = picked {
+                let (_, _, command, catches) = rows[pid as usize - 1];
+                prop_assert!(catches && command != HOOK && !command.starts_with("tini"));
+            }
+            let reversed = processes(&rows, TERM).into_iter().rev().collect();
+            prop_assert_eq!(pick(reversed, TERM), picked);
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! What injection puts in a pod, as the hook and the agent read it back. Pods outlive releases: these names only grow.
+
+use crate::objects::quantity::{Millicores, Quantity};
+use crate::objects::time::{format_duration, parse_duration};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// The memory-backed volume that every container shares, and where it is mounted.
+pub const SHARED_VOLUME: &str = "idlefirst";
+pub const SHARED_DIR: &str = "/idlefirst";
+pub const HOOK_PATH: &str = "/idlefirst/drain-hook";
+/// The hook's place in the image.
+pub const IMAGE_HOOK_PATH: &str = "/drain-hook";
+
+/// The downward API volume, and where it is mounted.
+pub const POD_INFO_VOLUME: &str = "idlefirst-pod";
+pub const POD_INFO_DIR: &str = "/idlefirst-pod";
+/// Its files. Each holds the field of `metadata` that has its name.
+pub const POD_INFO_FILES: [&str; 5] = ["name", "namespace", "uid", "labels", "annotations"];
+
+/// `status.hostIP` and `status.podIP`, which a volume cannot carry.
+pub const HOST_IP_ENV: &str = "IDLEFIRST_HOST_IP";
+pub const POD_IP_ENV: &str = "IDLEFIRST_POD_IP";
+
+pub const INSTALL_CONTAINER: &str = "idlefirst-install";
+pub const SIDECAR_CONTAINER: &str = "idlefirst-sidecar";
+
+/// Kubernetes' default for `terminationGracePeriodSeconds`.
+pub const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+/// The default `drain-timeout` in job mode.
+pub const JOB_DRAIN_TIMEOUT: Duration = Duration::from_secs(4 * 3600);
+/// The longest drain of a container that is stopped with no deletion, as after a failed liveness probe.
+pub const UNDELETED_DRAIN: Duration = Duration::from_secs(30);
+
+/// The app's own preStop, which the hook runs in its place.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PreStop {
+    Exec {
+        command: Vec<String>,
+    },
+    HttpGet {
+        /// Empty for the pod's own address.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        host: String,
+        port: u16,
+        path: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        headers: Vec<(String, String)>,
+    },
+    Sleep {
+        seconds: u64,
+    },
+}
+
+/// The command line of one container's hook: what it must know of the pod's spec, which cannot change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HookSpec {
+    pub container: String,
+    /// The containers whose work counts. The first runs the stop action.
+    pub measured: Vec<String>,
+    /// The pod's grace period before injection.
+    pub own_grace: Duration,
+    /// What injection added to the grace period.
+    pub drain_timeout: Duration,
+    /// What a percentage in `cpu` refers to.
+    pub cpu_basis: Option<Millicores>,
+    /// The pod is a batch Job's.
+    pub batch: bool,
+    pub pre_stop: Option<PreStop>,
+}
+
+impl HookSpec {
+    pub fn is_measured(&self) -> bool {
+        self.measured.contains(&self.container)
+    }
+
+    pub fn to_command(&self) -> Vec<String> {
+        let mut command = vec![
+            HOOK_PATH.to_owned(),
+            "wait".to_owned(),
+            format!("--container={}", self.container),
+            format!("--measured={}", self.measured.join(",")),
+            format!("--own-grace={}", format_duration(self.own_grace)),
+            format!("--drain-timeout={}", format_duration(self.drain_timeout)),
+        ];
+        command.extend(self.cpu_basis.map(|basis| format!("--cpu-basis={basis}")));
+        command.extend(self.batch.then(|| "--batch=true".to_owned()));
+        command.extend(self.pre_stop.as_ref().map(|own| format!("--pre-stop={}", serde_json::json!(own))));
+        command
+    }
+
+    /// None if the command is not our hook.
+    pub fn from_command(command: &[String]) -> Option<Self> {
+        match command {
+            [program, verb, flags @ ..] if program == HOOK_PATH && verb == "wait" => Some(Self::from_flags(flags)),
+            _ => None,
+        }
+    }
+
+    /// Never fails, since a hook that exits releases its pod. A later release's flags are ignored.
+    pub fn from_flags(flags: &[String]) -> Self {
+        let flag = |name: &str| flags.iter().find_map(|flag| flag.strip_prefix(name)?.strip_prefix('='));
+        let duration = |name| flag(name).and_then(|text| parse_duration(text).ok());
+        let container = flag("--container").unwrap_or("app");
+        Self {
+            container: container.to_owned(),
+            measured: flag("--measured").unwrap_or(container).split(',').map(str::to_owned).collect(),
+            own_grace: duration("--own-grace").unwrap_or(DEFAULT_GRACE),
+            drain_timeout: duration("--drain-timeout").unwrap_or(JOB_DRAIN_TIMEOUT),
+            cpu_basis: flag("--cpu-basis").and_then(Quantity::parse).map(|basis| basis.millicores()),
+            batch: flag("--batch") == Some("true"),
+            pre_stop: flag("--pre-stop").and_then(|json| serde_json::from_str(json).ok()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Running pods hold this text, so every later release must read it.
+    #[test]
+    fn the_stored_command_line_is_read_whole() {
+        let stored = [
+            "/idlefirst/drain-hook",
+            "wait",
+            "--container=proxy",
+            "--measured=app,helper",
+            "--own-grace=3s",
+            "--drain-timeout=1h30m",
+            "--cpu-basis=500m",
+            "--batch=true",
+            r#"--pre-stop={"exec":{"command":["sh","-c","a=b"]}}"#,
+        ]
+        .map(String::from);
+        let spec = HookSpec {
+            container: "proxy".into(),
+            measured: vec!["app".into(), "helper".into()],
+            own_grace: Duration::from_secs(3),
+            drain_timeout: Duration::from_secs(5400),
+            cpu_basis: Some(Millicores(500)),
+            batch: true,
+            pre_stop: Some(PreStop::Exec { command: vec!["sh".into(), "-c".into(), "a=b".into()] }),
+        };
+        assert_eq!(HookSpec::from_command(&stored), Some(spec.clone()));
+        assert_eq!(spec.to_command(), stored);
+        assert_eq!(HookSpec::from_command(&[&stored[..], &["--later=1".into()]].concat()), Some(spec));
+        assert_eq!(HookSpec::from_command(&["sleep".into(), "5".into()]), None);
+    }
+}

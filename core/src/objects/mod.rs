@@ -1,0 +1,11 @@
+//! Kubernetes objects and their values, cut down to what idlefirst reads.
+
+pub mod burst_record;
+pub mod downward_api;
+pub mod injection;
+pub mod keys;
+pub mod managed_fields;
+pub mod node;
+pub mod pod;
+pub mod quantity;
+pub mod time;

@@ -1,0 +1,308 @@
+//! The few fields of a Pod that idlefirst reads. The rest is skipped while parsing, which keeps caches small.
+
+use crate::objects::injection::HookSpec;
+use crate::objects::keys;
+use crate::objects::managed_fields::Owners;
+use crate::objects::quantity::Quantity;
+use crate::objects::time::Moment;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+pub type Strings = BTreeMap<String, String>;
+
+/// Manifests often hold `annotations:` with nothing under it.
+fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    #[serde(deserialize_with = "or_empty")]
+    pub metadata: Metadata,
+    pub spec: Spec,
+    #[serde(deserialize_with = "or_empty")]
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub creation_timestamp: Option<Moment>,
+    pub deletion_timestamp: Option<Moment>,
+    pub deletion_grace_period_seconds: Option<u64>,
+    #[serde(deserialize_with = "or_empty")]
+    pub labels: Strings,
+    /// Only those that pass `keys::is_relevant`.
+    #[serde(deserialize_with = "relevant_annotations")]
+    pub annotations: Strings,
+    #[serde(deserialize_with = "or_empty")]
+    pub owner_references: Vec<Owner>,
+    #[serde(rename = "managedFields")]
+    pub owners: Owners,
+}
+
+fn relevant_annotations<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Strings, D::Error> {
+    let mut annotations: Strings = or_empty(deserializer)?;
+    annotations.retain(|key, _| keys::is_relevant(key));
+    Ok(annotations)
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Owner {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub controller: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub node_name: String,
+    pub host_network: bool,
+    pub termination_grace_period_seconds: Option<u64>,
+    pub containers: Vec<Container>,
+    #[serde(deserialize_with = "or_empty")]
+    pub init_containers: Vec<Container>,
+    #[serde(deserialize_with = "or_empty")]
+    topology_spread_constraints: Vec<IgnoredAny>,
+    #[serde(deserialize_with = "or_empty")]
+    affinity: Affinity,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Affinity {
+    #[serde(deserialize_with = "or_empty")]
+    pod_anti_affinity: BTreeMap<String, Option<Vec<IgnoredAny>>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub image: String,
+    #[serde(deserialize_with = "or_empty")]
+    pub resources: Resources,
+    restart_policy: Option<String>,
+    /// Our hook, if that is this container's preStop.
+    #[serde(rename = "lifecycle", deserialize_with = "our_hook")]
+    pub hook: Option<Box<HookSpec>>,
+    #[serde(rename = "resizePolicy", deserialize_with = "restarts_on_cpu_resize")]
+    pub restarts_on_cpu_resize: bool,
+}
+
+fn restarts_on_cpu_resize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    let rules: Vec<serde_json::Value> = or_empty(deserializer)?;
+    Ok(rules.iter().any(|rule| rule["resourceName"] == "cpu" && rule["restartPolicy"] == "RestartContainer"))
+}
+
+fn our_hook<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<HookSpec>>, D::Error> {
+    let lifecycle = serde_json::Value::deserialize(deserializer)?;
+    let command = lifecycle.pointer("/preStop/exec/command").and_then(|words| Vec::<String>::deserialize(words).ok());
+    Ok(command.as_deref().and_then(HookSpec::from_command).map(Box::new))
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    #[serde(deserialize_with = "or_empty")]
+    pub requests: Amounts,
+    #[serde(deserialize_with = "or_empty")]
+    pub limits: Amounts,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Amounts {
+    pub cpu: Option<Quantity>,
+    pub memory: Option<Quantity>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "SentStatus")]
+pub struct Status {
+    pub phase: Phase,
+    pod_ips: Vec<Address>,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+    pub host_ip: String,
+    /// None unless the pod is Ready. The epoch if the condition gives no time.
+    pub ready_since: Option<Moment>,
+    pub pending_resize: Option<PendingResize>,
+}
+
+/// Why the kubelet has not applied a resize.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PendingResize {
+    Deferred,
+    Infeasible,
+}
+
+/// As it is sent, with the list of conditions that `Status` reduces.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SentStatus {
+    phase: Phase,
+    #[serde(rename = "podIPs")]
+    pod_ips: Vec<Address>,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+    #[serde(rename = "hostIP")]
+    host_ip: String,
+    conditions: Option<Vec<Condition>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    r#type: String,
+    status: String,
+    reason: Option<String>,
+    last_transition_time: serde_json::Value,
+}
+
+impl From<SentStatus> for Status {
+    fn from(sent: SentStatus) -> Self {
+        let SentStatus { phase, pod_ips, container_statuses, init_container_statuses, host_ip, conditions } = sent;
+        let holding = |name: &str| conditions.iter().flatten().find(|one| one.r#type == name && one.status == "True");
+        let ready_since =
+            holding("Ready").map(|ready| Moment::deserialize(&ready.last_transition_time).unwrap_or_default());
+        let pending_resize = holding("PodResizePending").map(|pending| match pending.reason.as_deref() {
+            Some("Infeasible") => PendingResize::Infeasible,
+            _ => PendingResize::Deferred,
+        });
+        Self { phase, pod_ips, container_statuses, init_container_statuses, host_ip, ready_since, pending_resize }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Address {
+    ip: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerStatus {
+    pub name: String,
+    #[serde(rename = "containerID")]
+    container_id: String,
+    state: ContainerState,
+    #[serde(rename = "restartCount")]
+    pub restarts: u32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    running: Option<Running>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Running {
+    started_at: Option<Moment>,
+}
+
+impl ContainerStatus {
+    /// While the container runs.
+    pub fn started_at(&self) -> Option<Moment> {
+        self.state.running?.started_at
+    }
+
+    /// The runtime's ID without its scheme, while the container runs.
+    pub fn running_id(&self) -> Option<&str> {
+        self.state.running?;
+        self.container_id.split_once("://").map(|(_, id)| id)
+    }
+}
+
+impl Container {
+    /// Only meaningful for an init container.
+    pub fn is_native_sidecar(&self) -> bool {
+        self.restart_policy.as_deref() == Some("Always")
+    }
+}
+
+impl Pod {
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotations.get(key).map(String::as_str)
+    }
+
+    pub fn controller(&self) -> Option<&Owner> {
+        self.metadata.owner_references.iter().find(|owner| owner.controller)
+    }
+
+    pub fn is_batch(&self) -> bool {
+        self.controller().is_some_and(|owner| owner.kind == "Job" && owner.api_version.starts_with("batch/"))
+    }
+
+    /// The kind and name that people know its workload by: a Deployment, not its ReplicaSet.
+    pub fn workload(&self) -> (&str, &str) {
+        // The label whose value ends a ReplicaSet's name, and the kind of that ReplicaSet's owner.
+        let hashes = [("pod-template-hash", "Deployment"), ("rollouts-pod-template-hash", "Rollout")];
+        let Some(owner) = self.controller() else { return ("Pod", &self.metadata.name) };
+        let above = hashes.into_iter().filter(|_| owner.kind == "ReplicaSet").find_map(|(label, kind)| {
+            Some((kind, owner.name.strip_suffix(self.metadata.labels.get(label)?)?.strip_suffix('-')?))
+        });
+        above.unwrap_or((&owner.kind, &owner.name))
+    }
+
+    /// A DaemonSet's pod or a static one: it goes only when its node does.
+    pub fn is_bound_to_node(&self) -> bool {
+        self.controller().is_some_and(|owner| matches!(owner.kind.as_str(), "DaemonSet" | "Node"))
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.status.phase, Phase::Succeeded | Phase::Failed)
+    }
+
+    /// Whether it has spread or anti-affinity rules.
+    pub fn spreads(&self) -> bool {
+        !self.spec.topology_spread_constraints.is_empty()
+            || self.spec.affinity.pod_anti_affinity.values().flatten().any(|rules| !rules.is_empty())
+    }
+
+    /// The first container's hook. What is not about one container is the same in all.
+    pub fn hook(&self) -> Option<&HookSpec> {
+        self.spec.containers.iter().find_map(|container| container.hook.as_deref())
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.status.pod_ips.iter().filter_map(|address| address.ip.parse().ok())
+    }
+
+    /// The name and ID of each running container, init containers included.
+    pub fn running(&self) -> impl Iterator<Item = (&str, &str)> {
+        let statuses = self.status.container_statuses.iter().chain(&self.status.init_container_statuses);
+        statuses.filter_map(|status| Some((status.name.as_str(), status.running_id()?)))
+    }
+
+    /// The containers that run side by side: regular ones and native sidecars.
+    pub fn long_lived(&self) -> impl Iterator<Item = &Container> {
+        self.spec.containers.iter().chain(self.spec.init_containers.iter().filter(|init| init.is_native_sidecar()))
+    }
+}

@@ -1,0 +1,100 @@
+//! The settings in force for a pod, and what follows from them.
+
+use super::gauge::Gauge;
+use super::{DrainUntil, Mode, Origin, PolicyError, Preset, ProcessRule, Setting, Shape, Source, Stop, Value};
+use crate::objects::keys;
+use crate::objects::pod::Pod;
+use crate::objects::quantity::Millicores;
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub mode: Mode,
+    pub preset: Option<&'static Preset>,
+    /// Whose CPU and processes count. The first runs the stop action.
+    pub containers: Vec<String>,
+    /// Busy above this, summed over `containers`.
+    pub cpu: Option<Millicores>,
+    /// What a percentage in `cpu` refers to.
+    pub cpu_basis: Option<Millicores>,
+    pub gauge: Option<Gauge>,
+    pub connections: Vec<u16>,
+    pub process: Option<ProcessRule>,
+    pub holds: bool,
+    /// A batch Job's pod with no work count.
+    pub busy_until_exit: bool,
+    pub stop: Option<Stop>,
+    pub drain_until: DrainUntil,
+    pub idle_after: Duration,
+    pub endpoint_wait: Duration,
+    pub drain_timeout: Duration,
+    pub protect_for: Duration,
+    pub pack: bool,
+    pub rank: bool,
+    pub burst_cpu: Option<Millicores>,
+    pub wants_hook: bool,
+    pub batch: bool,
+    pub bound_to_node: bool,
+    /// Each setting in force, and where it came from.
+    pub values: Vec<Value>,
+    /// Any error makes the pod `unknown`. The wrong setting has its default meanwhile.
+    pub errors: Vec<PolicyError>,
+}
+
+impl Policy {
+    /// Whether two versions of a pod have one policy, without resolving it.
+    pub fn is_same_for(old: &Pod, new: &Pod) -> bool {
+        fn settings(pod: &Pod) -> impl Iterator<Item = (&String, &String)> {
+            let all = pod.metadata.labels.iter().chain(&pod.metadata.annotations);
+            all.filter(|(key, _)| key.starts_with(keys::SETTING_PREFIX))
+        }
+        settings(old).eq(settings(new)) && Shape::of(old) == Shape::of(new)
+    }
+
+    /// The sources that are measured for it.
+    pub fn sources(&self) -> impl Iterator<Item = Source> {
+        Source::MEASURED.into_iter().filter(|source| match source {
+            Source::Holds => self.holds,
+            Source::Gauge => self.gauge.is_some(),
+            Source::Process => self.process.is_some(),
+            Source::Connections => !self.connections.is_empty(),
+            Source::Cpu => self.cpu.is_some(),
+            Source::Job | Source::Other => false,
+        })
+    }
+
+    /// Whether some source counts work, rather than guessing at it from CPU.
+    pub fn counts_work(&self) -> bool {
+        self.sources().any(|source| source != Source::Cpu)
+    }
+
+    /// How long CPU is averaged, so that a probe or a garbage collection is not work.
+    pub fn cpu_window(&self) -> Duration {
+        self.idle_after.clamp(Duration::from_secs(1), Duration::from_secs(10))
+    }
+
+    /// Whether a hook can keep new work away, so that a drain ends even on an endless queue.
+    pub fn can_stop_intake(&self) -> bool {
+        self.holds || self.stop.is_some()
+    }
+
+    /// Whether its work holds its node.
+    pub fn protects(&self) -> bool {
+        self.mode == Mode::Job && !self.bound_to_node && !self.protect_for.is_zero()
+    }
+
+    /// The preset's values and the defaults that a drain depends on. Injection writes them into the pod, so that its
+    /// hook and an agent of another release agree.
+    pub fn written_out(&self) -> impl Iterator<Item = &Value> {
+        use Setting::{Containers, Cpu, DrainTimeout, DrainUntil, EndpointWait, IdleAfter};
+        self.values.iter().filter(|value| match value.origin {
+            Origin::Annotation => false,
+            // A wrong annotation stays as it is, for its owner to fix.
+            _ if self.errors.iter().any(|error| error.key == value.setting.key()) => false,
+            Origin::Preset => true,
+            Origin::Default => {
+                matches!(value.setting, Containers | Cpu | DrainUntil | IdleAfter | EndpointWait | DrainTimeout)
+            }
+        })
+    }
+}

@@ -1,0 +1,10 @@
+//! The `gauge` setting: where on a pod its work count is, and how to add it up.
+//!
+//! `:9090/metrics#jobs_running{queue="a"}` is an address, then after `#` a sum of terms.
+
+mod address;
+mod setting;
+mod terms;
+
+pub use setting::{Gauge, MAX_LENGTH};
+pub use terms::{MAX_MATCHERS, MAX_TERMS, Matcher, Operand, Term};

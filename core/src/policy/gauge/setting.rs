@@ -1,0 +1,61 @@
+//! The whole setting: an address and a sum of terms.
+
+use super::address;
+use super::terms::{self, Operand, Term};
+use crate::invalid::Invalid;
+use std::fmt;
+use std::str::FromStr;
+
+/// Longest setting that is read. It also bounds every name that a scanner has to remember.
+pub const MAX_LENGTH: usize = 1024;
+/// A number that a pod serves over HTTP. It names no host: it is always read from the pod itself.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gauge {
+    pub port: u16,
+    /// Path and query: starts with `/`, and holds printable ASCII only.
+    pub path: String,
+    /// Empty when the reply is a bare number. Pointers and names are never mixed.
+    pub terms: Vec<Term>,
+}
+
+impl Gauge {
+    pub fn reads_json(&self) -> bool {
+        self.terms.iter().any(|term| matches!(term.operand, Operand::Pointer(_)))
+    }
+}
+
+impl FromStr for Gauge {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let too_long = || Invalid::new(format!("it is over {MAX_LENGTH} bytes long"), "shorten it");
+        let text = text.trim();
+        if text.len() > MAX_LENGTH {
+            return Err(too_long());
+        }
+        let (address, sum) = text.split_once('#').unwrap_or((text, ""));
+        let (port, path) = address::parse(address.trim())?;
+        let gauge = Gauge { port, path, terms: terms::parse(sum)? };
+        // Injection writes the setting out, and that form must be readable in turn.
+        if gauge.to_string().len() > MAX_LENGTH {
+            return Err(too_long());
+        }
+        Ok(gauge)
+    }
+}
+
+impl fmt::Display for Gauge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, ":{}{}", self.port, self.path)?;
+        for (index, term) in self.terms.iter().enumerate() {
+            let lead = match (index, term.subtract) {
+                (0, false) => "#",
+                (0, true) => "#-",
+                (_, false) => " + ",
+                (_, true) => " - ",
+            };
+            write!(f, "{lead}{}{}", term.operand, if term.or_zero { " or 0" } else { "" })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,4 @@
+//! The HTTP APIs of the agent and the sidecar.
+
+pub mod hold;
+pub mod wire;

@@ -1,0 +1,262 @@
+//! The agent's API. Hooks outlive upgrades, so these only grow, and unknown fields and variants are ignored.
+
+use crate::objects::time::Moment;
+use crate::policy::Mode;
+use crate::status::detail::Protection;
+use crate::work::{Activity, Reading, Readings, State};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// The longest that the agent holds a drain or report call before it answers.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+/// A sidecar reports at each change, and at least this often.
+pub const REPORT_EVERY: Duration = Duration::from_secs(5);
+
+/// The calls that a pod makes about itself: a POST of JSON, from its own address.
+#[derive(Clone, Copy, Debug)]
+pub enum Call {
+    /// `DrainRequest` → `DrainReply`.
+    Drain,
+    /// `Release` → 204.
+    Release,
+    /// `Report` → `ReportReply`.
+    Report,
+}
+
+impl Call {
+    pub fn path(self, namespace: &str, name: &str) -> String {
+        let verb = match self {
+            Self::Drain => "drain",
+            Self::Release => "release",
+            Self::Report => "report",
+        };
+        format!("/v1/pods/{namespace}/{name}/{verb}")
+    }
+}
+
+/// The answer comes once a reading taken after the call shows no work, once `deletion` differs from the caller's,
+/// or after `HEARTBEAT`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DrainRequest {
+    pub uid: String,
+    pub container: String,
+    /// Since the first hook's start.
+    pub elapsed_ms: u64,
+    /// What the hook last heard.
+    pub deletion: Deletion,
+    /// A sidecar that dies in a drain stays down, so the hook counts for it.
+    pub holds: Option<u32>,
+    pub stop_trouble: Option<StopTrouble>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DrainReply {
+    pub deletion: Deletion,
+    /// From every source but holds, which the hook reads itself. `Quiet` if there is no other, and `Measuring` if no
+    /// reading since the call is in yet.
+    pub activity: Activity,
+    pub seen_busy: bool,
+    /// Since work was last seen. The answer comes at the first gap, so it is all that tells of jobs within the call.
+    pub quiet_ms: Option<u64>,
+    /// See `ProcessRule::awaits_stop`.
+    pub awaits_stop: bool,
+    /// The chart's cap.
+    pub max_drain_timeout_seconds: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Deletion {
+    /// A live read showed none: a probe failed, or the pod's deadline passed.
+    NotDeleted,
+    /// The grace counts from the first delete, which is when the first hook started. No two clocks are compared.
+    Deleted { grace_seconds: u64 },
+    /// The pod object is gone.
+    Forced,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StopTrouble {
+    pub kind: StopTroubleKind,
+    /// Goes into an Event, so it holds no secret, command line or reply.
+    #[serde(default)]
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum StopTroubleKind {
+    /// The worker neither catches nor blocks the signal, so none was sent.
+    Unhandled,
+    /// It is being retried.
+    #[serde(other)]
+    Failed,
+}
+
+/// One container's hook is about to exit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Release {
+    pub uid: String,
+    pub container: String,
+    pub elapsed_ms: u64,
+    pub outcome: Outcome,
+    /// What the hook was still waiting for, if it stopped waiting.
+    pub held_by: Option<String>,
+    pub stop_trouble: Option<StopTrouble>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    /// No work was left.
+    Idle,
+    /// The stopped worker has gone.
+    Exited,
+    /// It only waited for other hooks: its container is not measured, or the pod is no longer managed.
+    Followed,
+    /// It reached the drain timeout.
+    TimedOut,
+    /// It reached the deletion's deadline, less the app's own grace.
+    Deadline,
+    Forced,
+    /// It reached the limit for a container that is stopped with no deletion.
+    NotDeleted,
+    /// It reached the limit for a pod that is `unknown` and was never seen busy.
+    NeverKnown,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+/// From the sidecar.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Report {
+    pub uid: String,
+    pub holds: u32,
+    /// Only while the agent asks for it.
+    pub gauge: Option<Reading>,
+    /// Hold the answer until protection is published or cannot come, for `HEARTBEAT` at most.
+    pub await_protection: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReportReply {
+    /// The API server holds a protection key for the pod.
+    pub protected: bool,
+    /// Not protected yet, but waiting will help.
+    pub protection_pending: bool,
+    /// The agent cannot reach the gauge.
+    pub wants_gauge: bool,
+    pub deleted: bool,
+    /// The measured containers' IDs. It changes when one of them restarts, which voids a gate unless `deleted`.
+    pub life: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodList {
+    pub pods: Vec<PodStatus>,
+    /// Since when one pod or another has held the node without a break.
+    #[serde(default)]
+    pub held_since: Option<Moment>,
+}
+
+/// The live verdict on one pod. It carries no command line, environment or scraped text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodStatus {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub state: State,
+    pub since: Moment,
+    pub reason: String,
+    pub mode: Mode,
+    pub readings: Readings,
+    /// The state in the pod's annotation, which lags while the pod flaps.
+    pub published_state: Option<State>,
+    pub cost: Option<i32>,
+    pub protected: bool,
+    pub protection: Option<Protection>,
+    pub hooked: bool,
+    pub drain: Option<DrainStatus>,
+    /// Wrong settings, keys left to other writers, and the like.
+    #[serde(default)]
+    pub problems: Vec<String>,
+    /// Over the last ten seconds. Absent until measured.
+    pub cpu_use_cores: Option<f64>,
+    pub cpu_demand_cores: Option<f64>,
+    /// Only for a pod that sets `burst-cpu` or is raised.
+    pub burst: Option<BurstStatus>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BurstStatus {
+    pub loaded: bool,
+    /// Set while the request is raised.
+    pub raised: Option<crate::objects::burst_record::BurstRecord>,
+    /// The node has no room for the raised request yet.
+    pub deferred: bool,
+    pub refused: Option<String>,
+}
+
+/// `GET /v1/load/{namespace}`: what an HPA can scale on. A pod that is `unknown` is left out.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LoadList {
+    pub pods: Vec<Load>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Load {
+    pub uid: String,
+    pub busy: bool,
+    pub in_flight: Option<f64>,
+    pub cpu_demand_cores: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DrainStatus {
+    pub since: Moment,
+    /// The containers whose hooks have exited.
+    pub released: Vec<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_agents_reply_is_read_as_not_knowing() {
+        let reply: DrainReply =
+            serde_json::from_str(r#"{"deletion":{"kind":"new"},"activity":{"kind":"new","x":1},"more":1}"#).unwrap();
+        assert_eq!((reply.deletion, reply.activity), (Deletion::Unknown, Activity::Measuring));
+    }
+
+    #[test]
+    fn the_first_hooks_calls_are_read_whole() {
+        let request: DrainRequest = serde_json::from_str(
+            r#"{"uid":"u","container":"app","elapsedMs":5,"deletion":{"kind":"deleted","graceSeconds":9},"holds":2,
+                "stopTrouble":{"kind":"unhandled","reason":"r"}}"#,
+        )
+        .unwrap();
+        let trouble = StopTrouble { kind: StopTroubleKind::Unhandled, reason: "r".into() };
+        assert_eq!(
+            (request.elapsed_ms, request.deletion, request.holds, request.stop_trouble),
+            (5, Deletion::Deleted { grace_seconds: 9 }, Some(2), Some(trouble))
+        );
+        let release: Release = serde_json::from_str(r#"{"uid":"u","outcome":"timedOut","heldBy":"a hold"}"#).unwrap();
+        assert_eq!((release.outcome, release.held_by.as_deref()), (Outcome::TimedOut, Some("a hold")));
+    }
+}

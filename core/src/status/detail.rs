@@ -1,0 +1,98 @@
+//! The `status.idlefirst.io/detail` annotation: all that a restarted agent needs. Later releases only add fields.
+
+use crate::objects::keys;
+use crate::objects::pod::Pod;
+use crate::objects::time::Moment;
+use crate::ranking::node_rank::NodeRank;
+use crate::work::{State, Tracker};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Detail {
+    #[serde(rename = "v")]
+    pub version: u32,
+    pub state: State,
+    pub since: Moment,
+    /// As it was when the state was published.
+    pub why: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub seen_busy: bool,
+    /// Work at risk, in the doubling steps of `cost`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub work_step: u8,
+    /// Absent unless the cost ranks by node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node: Option<NodeRank>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub protection: Option<Protection>,
+    /// Keys that the agent would manage, but someone else has set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub left: Vec<String>,
+    /// When each container's hook stopped waiting, by the container's ID. Only on a pod that lingers after its drain.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub released: BTreeMap<String, Moment>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// One unbroken stretch of work in a pod that holds its node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Protection {
+    pub status: ProtectionStatus,
+    pub since: Moment,
+    pub until: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ProtectionStatus {
+    /// The protection keys are set.
+    Held,
+    /// Given up, because Karpenter is taking the node and the hook can drain the pod.
+    HandedOver,
+    /// Past `protect-for`. None comes until the pod has been idle.
+    Spent,
+}
+
+impl Detail {
+    /// None if it is absent or garbled.
+    pub fn of(pod: &Pod) -> Option<Self> {
+        serde_json::from_str(pod.annotation(keys::DETAIL)?).ok()
+    }
+
+    /// The verdict that a new agent starts from.
+    pub fn resume(&self, now: Moment) -> Tracker {
+        let busy_since = (self.state == State::Busy).then_some(self.since);
+        Tracker::resume(busy_since, self.protection.is_some(), self.seen_busy, now)
+    }
+
+    pub fn is_protected(&self) -> bool {
+        self.protection.is_some_and(|protection| protection.status == ProtectionStatus::Held)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Running pods hold this text, so every later release must read it.
+    #[test]
+    fn version_1_is_read_whole() {
+        let stored = concat!(
+            r#"{"v":1,"state":"busy","since":"2026-01-02T03:04:05Z","why":"gauge: 2","seenBusy":true,"workStep":3,"#,
+            r#""node":{"fate":"staying","autoscaled":true,"fullness":2,"age":1,"hash":77},"#,
+            r#""protection":{"status":"held","since":"2026-01-02T03:04:05Z","until":"2026-01-03T03:04:05Z"},"#,
+            r#""left":["controller.kubernetes.io/pod-deletion-cost"],"released":{"abc":"2026-01-02T04:00:00Z"}}"#
+        );
+        let detail: Detail = serde_json::from_str(stored).unwrap();
+        assert!(detail.is_protected());
+        assert_eq!(serde_json::to_string(&detail).unwrap(), stored);
+    }
+}

@@ -1,0 +1,220 @@
+//! What to publish for a pod, and when. Writes follow changes, not time.
+
+#[cfg(test)]
+mod tests;
+
+use super::damper::Damper;
+use crate::objects::keys;
+use crate::objects::pod::{Phase, Pod, Strings};
+use crate::objects::time::Moment;
+use crate::policy::{Mode, Policy};
+use crate::ranking::cost::{self, Order};
+use crate::ranking::node_rank::NodeRank;
+use crate::status::detail::{self, Detail, Protection, ProtectionStatus};
+use crate::status::ownership::{Ownership, ownership};
+use crate::work::{Activity, State, Tracker, WARM_UP};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// One failed read is not worth two writes.
+const UNKNOWN_AFTER: Duration = Duration::from_secs(2);
+/// The least time between a change and the next one that is only to the work at risk or the reason.
+const REFRESH_EVERY: Duration = Duration::from_secs(60);
+
+/// What the chart sets for every pod.
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    pub max_protect_for: Duration,
+    pub legacy_do_not_evict: bool,
+}
+
+impl Rules {
+    fn protection(self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        keys::PROTECTION.into_iter().filter(move |(key, _)| self.legacy_do_not_evict || *key != keys::DO_NOT_EVICT)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub pod: &'a Pod,
+    pub policy: &'a Policy,
+    pub tracker: &'a Tracker,
+    pub in_flight: Option<f64>,
+    pub rank: Option<NodeRank>,
+    /// Karpenter is taking the node.
+    pub disrupted: bool,
+    /// See `Detail::released`.
+    pub released: &'a BTreeMap<String, Moment>,
+    pub rules: Rules,
+}
+
+/// The detail that is replaced, for whoever reports the difference.
+pub struct Change {
+    pub before: Option<Detail>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Publisher {
+    detail: Option<Detail>,
+    started: Moment,
+    /// The sources have answered since the start.
+    warm: bool,
+    /// When the live state was last the published one.
+    agreed_at: Moment,
+    changed_at: Moment,
+    damper: Damper,
+}
+
+/// What an earlier agent published. A copy that came with a template says nothing about this pod.
+pub fn published(pod: &Pod) -> Option<Detail> {
+    (ownership(pod, keys::DETAIL) == Ownership::Ours).then(|| Detail::of(pod)).flatten()
+}
+
+impl Publisher {
+    pub fn new(detail: Option<Detail>, now: Moment) -> Self {
+        Self { detail, started: now, warm: false, agreed_at: now, changed_at: now, damper: Damper::default() }
+    }
+
+    /// None until the sources have answered: whatever the pod carries stays meanwhile.
+    pub fn detail(&self) -> Option<&Detail> {
+        self.detail.as_ref().filter(|_| self.warm)
+    }
+
+    /// Runs for every pod at every tick, so it allocates only when something changes.
+    pub fn advance(&mut self, inputs: &Inputs, now: Moment) -> Option<Change> {
+        let was_warm = self.warm;
+        self.warm = self.warm || self.has_answer(inputs, now);
+        if !self.warm {
+            return None;
+        }
+        let state = self.next_state(inputs, now);
+        let live = inputs.tracker.verdict();
+        let old = self.detail.as_ref();
+        let same = old.filter(|old| old.state == state);
+        // A terminating pod has been chosen already, so its cost no longer matters.
+        let frozen = old.filter(|_| inputs.pod.is_deleted());
+        let refresh = frozen.is_none() && live.state == state && now.since(self.changed_at) >= REFRESH_EVERY;
+
+        let work_step = same.filter(|_| !refresh).map_or_else(|| work_step(inputs, state, now), |old| old.work_step);
+        let by_node = inputs.policy.pack && Order::of(inputs.policy).is_some();
+        let node = frozen.map_or(inputs.rank.filter(|_| by_node), |old| old.node);
+        let protection = protection(inputs, state, old.and_then(|old| old.protection), now);
+        let kept = same.filter(|old| match &live.why {
+            Activity::Unknown { reason } => *reason == old.why || (!refresh && inputs.policy.errors.is_empty()),
+            _ => true,
+        });
+        if kept.is_some_and(|old| {
+            (old.work_step, old.node, old.protection) == (work_step, node, protection)
+                && old.released == *inputs.released
+                && left(inputs).eq(old.left.iter().map(String::as_str))
+        }) {
+            return (!was_warm).then(|| Change { before: self.detail.clone() });
+        }
+        let detail = Detail {
+            version: detail::VERSION,
+            state,
+            since: same.map_or(live.since.whole_seconds(), |old| old.since),
+            why: kept.map_or_else(|| live.why.to_string(), |old| old.why.clone()),
+            seen_busy: inputs.tracker.seen_busy(),
+            work_step,
+            node,
+            protection,
+            left: left(inputs).map(str::to_owned).collect(),
+            released: inputs.released.clone(),
+        };
+        self.changed_at = now;
+        Some(Change { before: self.detail.replace(detail) })
+    }
+
+    fn has_answer(&self, Inputs { pod, policy, tracker, .. }: &Inputs, now: Moment) -> bool {
+        let overdue = now.since(self.started) >= WARM_UP;
+        match tracker.verdict().why {
+            _ if !tracker.is_settled() => false,
+            Activity::Stopped if pod.is_finished() || pod.is_deleted() => self.detail.is_some(),
+            Activity::Stopped if pod.status.phase == Phase::Pending => overdue,
+            // An app that is still starting refuses its gauge's port.
+            Activity::Unknown { .. } => overdue || !policy.errors.is_empty(),
+            _ => true,
+        }
+    }
+
+    /// Busy goes out at once. Anything else has to last first.
+    fn next_state(&mut self, Inputs { pod, policy, tracker, .. }: &Inputs, now: Moment) -> State {
+        let live = tracker.verdict();
+        self.damper.note_steady_for(now.since(live.since));
+        let published = self.detail.as_ref().map(|detail| detail.state);
+        if let Some(published) = published.filter(|published| *published != live.state) {
+            let wait = match live.state {
+                _ if !tracker.is_settled() => Duration::MAX,
+                _ if pod.is_finished() || !policy.errors.is_empty() => Duration::ZERO,
+                State::Busy => Duration::ZERO,
+                State::Unknown => self.damper.delay().max(UNKNOWN_AFTER),
+                State::Idle => self.damper.delay(),
+            };
+            if now.since(self.agreed_at) < wait {
+                return published;
+            }
+            if live.state > published {
+                self.damper.note_rise(now);
+            }
+        }
+        self.agreed_at = now;
+        live.state
+    }
+}
+
+fn work_step(inputs: &Inputs, state: State, now: Moment) -> u8 {
+    match (Order::of(inputs.policy), state, inputs.policy.mode) {
+        (Some(Order::WorkFirst), State::Busy, Mode::Job) => cost::age_step(now.since(inputs.tracker.verdict().since)),
+        (Some(Order::WorkFirst), State::Busy, Mode::Service) => cost::count_step(inputs.in_flight.unwrap_or(0.0)),
+        _ => 0,
+    }
+}
+
+/// Busy begins it, `unknown` keeps it, and only idle ends it. So spent protection does not come back by itself.
+fn protection(inputs: &Inputs, state: State, old: Option<Protection>, now: Moment) -> Option<Protection> {
+    let Inputs { pod, policy, rules, .. } = inputs;
+    let longest = policy.protect_for.min(rules.max_protect_for);
+    let since = match state {
+        _ if !policy.protects() || longest.is_zero() => return None,
+        State::Idle => return None,
+        State::Unknown => old?.since,
+        State::Busy => old.map_or(now.whole_seconds(), |old| old.since),
+    };
+    let until = (since + longest).whole_seconds();
+    let status = if now >= until {
+        ProtectionStatus::Spent
+    } else if inputs.disrupted && hands_over(pod, policy) {
+        ProtectionStatus::HandedOver
+    } else {
+        ProtectionStatus::Held
+    };
+    Some(Protection { status, since, until })
+}
+
+/// Whether an eviction would cut nothing, and its drain would end even on an endless queue.
+pub fn hands_over(pod: &Pod, policy: &Policy) -> bool {
+    pod.hook().is_some() && policy.can_stop_intake() && !policy.batch && policy.errors.is_empty()
+}
+
+/// The keys that the agent would manage on this pod, but someone else has set.
+fn left<'a>(inputs: &Inputs<'a>) -> impl Iterator<Item = &'static str> + 'a {
+    let Inputs { pod, policy, rules, .. } = *inputs;
+    let cost = Order::of(policy).map(|_| keys::DELETION_COST);
+    let protection = rules.protection().map(|(key, _)| key).filter(move |_| policy.protects());
+    let managed = [keys::STATE, keys::DETAIL].into_iter().chain(cost).chain(protection);
+    managed.filter(move |key| matches!(ownership(pod, key), Ownership::Theirs(_)))
+}
+
+/// The annotations that stand for `detail`.
+pub fn annotations(detail: &Detail, policy: &Policy, rules: Rules) -> Strings {
+    let cost = Order::of(policy).map(|order| order.cost(detail.state, detail.work_step, detail.node));
+    let protection = rules.protection().filter(|_| detail.is_protected()).map(|(key, value)| (key, value.to_owned()));
+    [(keys::STATE, detail.state.name().to_owned())]
+        .into_iter()
+        .chain(serde_json::to_string(detail).map(|json| (keys::DETAIL, json)))
+        .chain(cost.map(|cost| (keys::DELETION_COST, cost.to_string())))
+        .chain(protection)
+        .map(|(key, value)| (key.to_owned(), value))
+        .collect()
+}

@@ -1,0 +1,229 @@
+use super::*;
+use crate::objects::injection::HookSpec;
+use crate::policy::Source;
+use crate::ranking::node_rank::Fate;
+use crate::testing::{at, pod, seeded};
+use proptest::prelude::*;
+use serde_json::json;
+
+const BUSY: Activity = Activity::Working { source: Source::Holds, amount: 1.0 };
+const QUIET: Activity = Activity::Quiet;
+const RANK: NodeRank = NodeRank { fate: Fate::Staying, autoscaled: true, fullness: 1, age: 1, hash: 7 };
+
+fn failing() -> Activity {
+    Activity::Unknown { reason: "gauge: refused".into() }
+}
+
+/// One pod under an agent, a second at a time.
+struct Play {
+    pod: Pod,
+    tracker: Tracker,
+    publisher: Publisher,
+    rules: Rules,
+    rank: NodeRank,
+    disrupted: bool,
+    second: u64,
+    published: Strings,
+    /// The second of each write.
+    writes: Vec<u64>,
+}
+
+impl Play {
+    fn new(mode: &str, settings: &[(&str, &str)]) -> Self {
+        Self {
+            pod: pod(mode, &[&[("holds", "true"), ("idle-after", "1s")], settings].concat()),
+            tracker: Tracker::new(at(0)),
+            publisher: Publisher::new(None, at(0)),
+            rules: Rules { max_protect_for: Duration::from_secs(3600), legacy_do_not_evict: false },
+            rank: RANK,
+            disrupted: false,
+            second: 0,
+            published: Strings::new(),
+            writes: Vec::new(),
+        }
+    }
+
+    fn hooked(mut self) -> Self {
+        self.pod.spec.containers[0].hook = Some(Box::new(HookSpec::from_flags(&[])));
+        self
+    }
+
+    fn run(&mut self, seconds: u64, activity: Activity) -> &mut Self {
+        let policy = Policy::of(&self.pod).unwrap();
+        for _ in 0..seconds {
+            self.second += 1;
+            self.tracker.observe(activity.clone(), &policy, at(self.second));
+            let inputs = Inputs {
+                pod: &self.pod,
+                policy: &policy,
+                tracker: &self.tracker,
+                in_flight: Some(1.0),
+                rank: Some(self.rank),
+                disrupted: self.disrupted,
+                released: &BTreeMap::new(),
+                rules: self.rules,
+            };
+            if self.publisher.advance(&inputs, at(self.second)).is_some() {
+                let wanted = annotations(self.publisher.detail().unwrap(), &policy, self.rules);
+                self.writes.extend((wanted != self.published).then_some(self.second));
+                self.published = wanted;
+            }
+        }
+        self
+    }
+
+    /// A new agent, which knows only the annotation.
+    fn restart(&mut self) -> &mut Self {
+        let detail: Detail = serde_json::from_str(&self.published[keys::DETAIL]).unwrap();
+        self.tracker = detail.resume(at(self.second));
+        self.publisher = Publisher::new(Some(detail), at(self.second));
+        self
+    }
+
+    fn state(&self) -> &str {
+        self.published.get(keys::STATE).map_or("", String::as_str)
+    }
+
+    fn protection(&self) -> Vec<&str> {
+        let set =
+            keys::PROTECTION.into_iter().filter(|(key, value)| self.published.get(*key).is_some_and(|v| v == value));
+        set.map(|(key, _)| key).collect()
+    }
+
+    fn is_protected(&self) -> bool {
+        !self.protection().is_empty()
+    }
+}
+
+#[test]
+fn a_job_is_protected_exactly_while_it_is_busy() {
+    let mut play = Play::new("job", &[]);
+    assert!(!play.run(5, QUIET).is_protected());
+    assert_eq!(play.run(1, BUSY).protection(), [keys::DO_NOT_DISRUPT, keys::SAFE_TO_EVICT]);
+    assert!(!play.run(1, QUIET).is_protected());
+    assert_eq!(play.run(9000, QUIET).writes, [1, 6, 7]);
+}
+
+#[test]
+fn the_old_key_is_added_on_request() {
+    let mut play = Play::new("job", &[]);
+    play.rules.legacy_do_not_evict = true;
+    assert!(play.run(1, BUSY).protection().contains(&keys::DO_NOT_EVICT));
+}
+
+#[test]
+fn a_service_and_a_job_with_no_protection_time_never_hold_their_node() {
+    assert!(!Play::new("service", &[]).run(5, BUSY).is_protected());
+    assert!(!Play::new("job", &[("protect-for", "0s")]).run(5, BUSY).is_protected());
+}
+
+#[test]
+fn unknown_keeps_protection_but_never_begins_it() {
+    let mut play = Play::new("job", &[]);
+    assert!(!play.run(20, failing()).is_protected());
+    assert!(play.run(1, BUSY).run(60, failing()).is_protected());
+    assert_eq!(play.state(), "unknown");
+}
+
+#[test]
+fn one_failed_read_causes_no_write() {
+    assert_eq!(Play::new("job", &[]).run(5, BUSY).run(1, failing()).run(5, BUSY).writes, [1]);
+}
+
+#[test]
+fn nothing_is_published_until_the_sources_answer_or_15_seconds_pass() {
+    assert_eq!(Play::new("job", &[]).run(5, failing()).run(5, QUIET).writes, [6]);
+    assert_eq!(Play::new("job", &[]).run(30, failing()).writes, [15]);
+    assert_eq!(Play::new("job", &[]).run(30, Activity::Measuring).writes, [16]);
+}
+
+#[test]
+fn protection_runs_out_at_the_pods_limit_or_the_charts_and_stays_off_until_idle() {
+    for (protect_for, lasts) in [("1m", 60), ("9h", 3600)] {
+        let mut play = Play::new("job", &[("protect-for", protect_for)]);
+        assert!(play.run(lasts, BUSY).is_protected());
+        assert!(!play.run(1, BUSY).is_protected());
+        assert!(!play.restart().run(30, failing()).run(500, BUSY).is_protected());
+        assert!(play.run(9, QUIET).run(1, BUSY).is_protected());
+    }
+}
+
+#[test]
+fn a_long_job_is_rewritten_only_as_its_age_doubles() {
+    assert_eq!(Play::new("job", &[]).run(1000, BUSY).writes, [1, 61, 121, 241, 481, 961]);
+}
+
+#[test]
+fn only_a_pod_that_can_stop_its_intake_hands_over_and_takes_it_back_if_the_taint_lifts() {
+    let mut batch = Play::new("job", &[]).hooked();
+    batch.pod.metadata.owner_references =
+        serde_json::from_value(json!([{"apiVersion": "batch/v1", "kind": "Job", "controller": true}])).unwrap();
+    for (mut play, hands_over) in [
+        (Play::new("job", &[]).hooked(), true),
+        (Play::new("job", &[("holds", "false"), ("stop", "signal:TERM")]).hooked(), true),
+        (Play::new("job", &[("holds", "false")]).hooked(), false),
+        (Play::new("job", &[]), false),
+        (batch, false),
+    ] {
+        let before = play.run(5, BUSY).published.clone();
+        play.disrupted = true;
+        assert_eq!(play.run(1, BUSY).is_protected(), !hands_over);
+        play.disrupted = false;
+        assert_eq!(play.run(1, BUSY).published, before);
+    }
+}
+
+#[test]
+fn a_terminating_pod_stays_protected_and_is_not_reranked() {
+    let mut play = Play::new("job", &[]);
+    play.run(1, BUSY).pod.metadata.deletion_timestamp = Some(at(9));
+    play.rank.fate = Fate::Leaving;
+    assert!(play.run(600, BUSY).is_protected());
+    assert_eq!(play.writes, [1]);
+}
+
+#[test]
+fn a_restart_rewrites_nothing_that_is_right() {
+    for activity in [BUSY, QUIET, failing()] {
+        let mut play = Play::new("job", &[]);
+        let writes = play.run(300, activity.clone()).writes.clone();
+        assert_eq!(play.restart().run(10, Activity::Measuring).run(100, activity).writes, writes);
+    }
+}
+
+#[test]
+fn work_that_ended_while_no_agent_ran_is_released() {
+    assert!(!Play::new("job", &[]).run(9, BUSY).restart().run(2, QUIET).is_protected());
+}
+
+#[test]
+fn a_calm_spell_ends_the_damping() {
+    let mut play = Play::new("job", &[]);
+    for _ in 0..20 {
+        play.run(3, BUSY).run(30, QUIET);
+    }
+    assert_eq!(play.state(), "busy");
+    assert_eq!(play.run(130, BUSY).run(1, QUIET).state(), "idle");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, ..seeded() })]
+
+    #[test]
+    fn a_flapping_pod_settles_at_two_writes_a_minute_and_is_never_published_idle_while_busy(
+        spells in prop::collection::vec((1..70u64, 1..70u64), 1..6),
+        failures: bool,
+    ) {
+        let mut play = Play::new("job", &[]);
+        for (busy, quiet) in spells.iter().cycle() {
+            prop_assert_eq!(play.run(1, BUSY).state(), "busy");
+            play.run(busy - 1, BUSY).run(*quiet, if failures { failing() } else { QUIET });
+            if play.second > 2400 {
+                break;
+            }
+        }
+        let settled = play.writes.iter().filter(|second| (600..2400).contains(*second)).count();
+        prop_assert!(settled <= 2 * 30, "{settled} writes in 30 minutes");
+        prop_assert_eq!(play.run(121, QUIET).state(), "idle");
+    }
+}

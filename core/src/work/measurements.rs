@@ -1,0 +1,167 @@
+//! What the agent has measured of one pod, and how recently.
+
+use super::{Activity, CpuWindow, Reading, Readings};
+use crate::objects::time::Moment;
+use crate::policy::{Policy, Source};
+use std::time::Duration;
+
+/// A sidecar that is silent for this long makes its pod `unknown`.
+const REPORT_STALE: Duration = Duration::from_secs(15);
+
+/// One answer of a probe.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Measurement {
+    pub reading: Reading,
+    /// The pod could not be reached over the network, so reading from inside it may still work.
+    pub unreachable: bool,
+    /// See `ProcessRule::awaits_stop`.
+    pub awaits_stop: bool,
+}
+
+impl From<Reading> for Measurement {
+    fn from(reading: Reading) -> Self {
+        Self { reading, unreachable: false, awaits_stop: false }
+    }
+}
+
+/// A pod's work, for a hook that has asked about it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Observation {
+    /// There is no reading to wait for.
+    Settled(Activity),
+    /// A reading began before the hook asked, so a job may have started since.
+    Stale(Activity),
+    Fresh(Activity),
+}
+
+/// Each method that takes a reading in returns its source if the read failed.
+#[derive(Clone, Debug)]
+pub struct Measurements {
+    readings: Readings,
+    cpu: CpuWindow,
+    cpu_read_at: Moment,
+    /// Each source that is being probed, and when its last finished read began.
+    probed: Vec<(Source, Option<Moment>)>,
+    gauge_unreachable: bool,
+    awaits_stop: bool,
+    holds_at: Option<Moment>,
+    relayed_gauge_at: Option<Moment>,
+}
+
+impl Measurements {
+    pub fn new(policy: &Policy, now: Moment) -> Self {
+        Self {
+            readings: Readings::pending(policy),
+            cpu: CpuWindow::default(),
+            cpu_read_at: now,
+            probed: Vec::new(),
+            gauge_unreachable: false,
+            awaits_stop: false,
+            holds_at: None,
+            relayed_gauge_at: None,
+        }
+    }
+
+    /// Keeps what the new policy would measure in the same way, and could not have again at once.
+    pub fn change_policy(&mut self, old: &Policy, new: &Policy) {
+        let before = std::mem::replace(&mut self.readings, Readings::pending(new));
+        if let Some(holds) = before.get(Source::Holds) {
+            self.readings.set(Source::Holds, holds.clone());
+        }
+        if new.cpu.is_none() || new.containers != old.containers {
+            self.cpu = CpuWindow::default();
+        }
+        (self.gauge_unreachable, self.awaits_stop) = (false, false);
+    }
+
+    pub fn readings(&self) -> &Readings {
+        &self.readings
+    }
+
+    /// Whether the sidecar should read the gauge, since the node cannot.
+    pub fn wants_relayed_gauge(&self) -> bool {
+        self.gauge_unreachable
+    }
+
+    /// See `ProcessRule::awaits_stop`.
+    pub fn awaits_stop(&self) -> bool {
+        self.awaits_stop
+    }
+
+    /// From now on these sources are probed, and none has answered.
+    pub fn start_probes(&mut self, sources: impl IntoIterator<Item = Source>) {
+        self.probed = sources.into_iter().map(|source| (source, None)).collect();
+    }
+
+    pub fn has_probes(&self) -> bool {
+        !self.probed.is_empty()
+    }
+
+    fn record(&mut self, source: Source, reading: Reading) -> Option<Source> {
+        let failed = matches!(reading, Reading::Failed(_));
+        self.readings.set(source, reading);
+        failed.then_some(source)
+    }
+
+    /// `used` is the CPU time since the last call, or the reading that stands in its place.
+    pub fn note_cpu(&mut self, used: Result<Duration, Reading>, policy: &Policy, now: Moment) -> Option<Source> {
+        self.cpu_read_at = now;
+        let reading = self.cpu.read(used, policy, now);
+        self.record(Source::Cpu, reading)
+    }
+
+    /// `started` is when the read began.
+    pub fn note_probe(&mut self, source: Source, result: Measurement, started: Moment, now: Moment) -> Option<Source> {
+        if let Some((_, read_at)) = self.probed.iter_mut().find(|(own, _)| *own == source) {
+            *read_at = Some(started);
+        }
+        match source {
+            Source::Gauge => self.gauge_unreachable = result.unreachable,
+            Source::Process => self.awaits_stop = result.awaits_stop,
+            _ => {}
+        }
+        let is_relayed = result.unreachable && self.relayed_gauge_at.is_some_and(|at| now.since(at) <= REPORT_STALE);
+        if is_relayed { None } else { self.record(source, result.reading) }
+    }
+
+    pub fn note_holds(&mut self, count: u32, now: Moment) {
+        self.holds_at = Some(now);
+        self.readings.set(Source::Holds, Reading::Count(count.into()));
+    }
+
+    pub fn expire_holds(&mut self, now: Moment) -> Option<Source> {
+        self.holds_at.take_if(|at| now.since(*at) > REPORT_STALE)?;
+        self.record(Source::Holds, Reading::Failed("the sidecar has stopped reporting".into()))
+    }
+
+    /// The gauge as the sidecar read it.
+    pub fn note_relayed_gauge(&mut self, reading: Reading, now: Moment) -> Option<Source> {
+        if !self.gauge_unreachable {
+            return None;
+        }
+        self.relayed_gauge_at = Some(now);
+        let reading = match reading {
+            // The pod wrote this text, and the API is open to all.
+            Reading::Failed(_) => Reading::Failed("neither the node nor the sidecar can read it".into()),
+            other => other,
+        };
+        self.record(Source::Gauge, reading)
+    }
+
+    /// For a hook that asked at `since`.
+    pub fn observe(&self, policy: &Policy, since: Moment) -> Observation {
+        let mut readings = self.readings.without_holds();
+        if self.gauge_unreachable {
+            readings.set(Source::Gauge, Reading::Failed("it cannot be reached from the node".into()));
+        }
+        let activity = readings.activity(policy);
+        let cpu_is_fresh = policy.cpu.is_none() || self.cpu_read_at > since;
+        if policy.cpu.is_none() && !self.has_probes() {
+            Observation::Settled(activity)
+        } else if cpu_is_fresh && self.probed.iter().all(|(_, read_at)| *read_at >= Some(since)) {
+            Observation::Fresh(activity)
+        } else {
+            Observation::Stale(activity)
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What the sources show at one moment.
+
+use crate::objects::quantity::Millicores;
+use crate::policy::{Policy, Source};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::collections::BTreeMap;
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reading {
+    /// No answer yet.
+    Pending,
+    /// Units of work; cores for CPU.
+    Count(f64),
+    Failed(String),
+}
+
+impl Reading {
+    pub fn failed(why: impl fmt::Display) -> Self {
+        Self::Failed(why.to_string())
+    }
+}
+
+impl<E: fmt::Display> From<Result<f64, E>> for Reading {
+    fn from(result: Result<f64, E>) -> Self {
+        result.map_or_else(Self::failed, Self::Count)
+    }
+}
+
+/// The latest reading of each source that is in use.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Readings(Vec<(Source, Reading)>);
+
+impl Serialize for Readings {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}
+
+impl<'de> Deserialize<'de> for Readings {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(BTreeMap::deserialize(deserializer)?.into_iter().collect())
+    }
+}
+
+impl FromIterator<(Source, Reading)> for Readings {
+    fn from_iter<I: IntoIterator<Item = (Source, Reading)>>(readings: I) -> Self {
+        Self(readings.into_iter().collect())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub enum Activity {
+    Working {
+        source: Source,
+        amount: f64,
+    },
+    Quiet,
+    /// No measured container is running.
+    Stopped,
+    Unknown {
+        reason: String,
+    },
+    /// A source has not answered yet.
+    #[default]
+    #[serde(other)]
+    Measuring,
+}
+
+impl Readings {
+    /// Each source that the policy uses, with no answer yet.
+    pub fn pending(policy: &Policy) -> Self {
+        policy.sources().map(|source| (source, Reading::Pending)).collect()
+    }
+
+    /// A source that is not in use takes no reading.
+    pub fn set(&mut self, source: Source, reading: Reading) {
+        if let Some((_, slot)) = self.0.iter_mut().find(|(own, _)| *own == source) {
+            *slot = reading;
+        }
+    }
+
+    pub fn get(&self, source: Source) -> Option<&Reading> {
+        self.iter().find_map(|(own, reading)| (own == source).then_some(reading))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Source, &Reading)> {
+        self.0.iter().map(|(source, reading)| (*source, reading))
+    }
+
+    /// For a hook, which counts the holds itself.
+    pub fn without_holds(&self) -> Self {
+        self.0.iter().filter(|(source, _)| *source != Source::Holds).cloned().collect()
+    }
+
+    /// The largest work count. Sources may count the same job, so they are not added.
+    pub fn in_flight(&self) -> Option<f64> {
+        let counts = self.iter().filter_map(|(source, reading)| match reading {
+            Reading::Count(count) if source != Source::Cpu && *count >= 0.0 => Some(*count),
+            _ => None,
+        });
+        counts.reduce(f64::max)
+    }
+
+    /// Of a pod that is running. Any work wins; then any failure; then any source that has yet to answer.
+    pub fn activity(&self, policy: &Policy) -> Activity {
+        if let Some(error) = policy.errors.first() {
+            return Activity::Unknown { reason: error.to_string() };
+        }
+        if policy.busy_until_exit {
+            return Activity::Working { source: Source::Job, amount: 1.0 };
+        }
+        if policy.sources().next().is_none() {
+            let reason = "nothing is measured: turn cpu on, or set gauge, process, connections or holds".into();
+            return Activity::Unknown { reason };
+        }
+        let mut activity = Activity::Quiet;
+        for (source, reading) in self.iter() {
+            let floor = if source == Source::Cpu { policy.cpu.map_or(f64::MAX, Millicores::cores) } else { 0.0 };
+            let unknown = |why: &str| Activity::Unknown { reason: format!("{}: {why}", source.name()) };
+            activity = match (reading, activity) {
+                (Reading::Count(amount), _) if *amount > floor => return Activity::Working { source, amount: *amount },
+                (_, first @ Activity::Unknown { .. }) => first,
+                (Reading::Count(amount), so_far) if *amount >= 0.0 => so_far,
+                (Reading::Count(_), _) => unknown("the count is below zero: check what is subtracted"),
+                (Reading::Failed(why), _) => unknown(why),
+                (Reading::Pending, _) => Activity::Measuring,
+            };
+        }
+        activity
+    }
+}
+
+impl fmt::Display for Activity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Working { source: Source::Cpu, amount } => write!(f, "cpu: {}", Millicores::from_cores(*amount)),
+            Self::Working { source: Source::Job, .. } => f.write_str("a batch Job's pod is busy until it exits"),
+            Self::Working { source, amount } if *amount < 1e12 => write!(f, "{}: {amount}", source.name()),
+            Self::Working { source, amount } => write!(f, "{}: {amount:e}", source.name()),
+            Self::Quiet => f.write_str("no work"),
+            Self::Stopped => f.write_str("no container is running"),
+            Self::Unknown { reason } => f.write_str(reason),
+            Self::Measuring => f.write_str("waiting for a first reading"),
+        }
+    }
+}

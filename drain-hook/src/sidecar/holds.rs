@@ -1,0 +1,161 @@
+//! Takes and ends timed holds, and knows what the agent last said.
+
+use std::cell::Cell;
+use std::io;
+use std::time::{Duration, Instant, SystemTime};
+
+use idlefirst_core::drain::hook_state::{HookState, PodFacts};
+use idlefirst_core::objects::time::Moment;
+use idlefirst_core::protocol::hold::{HoldName, MAX_HOLDS};
+use idlefirst_core::text::quoted;
+use idlefirst_sources::holds::{Count, Expiry, Volume};
+use tokio::sync::{Notify, watch};
+
+use crate::{clock, log};
+
+/// How long a container's start may take to reach the agent.
+const RESTART_NEWS: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Server {
+    Sidecar,
+    /// A hook, while the sidecar is down. No hold expires then, and nothing is reported.
+    Hook,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("the pod is draining, and takes no new work")]
+    GateClosed,
+    #[error("the pod has {MAX_HOLDS} holds already; DELETE each one when its job ends")]
+    TooMany,
+    #[error("the shared volume cannot be used: {0}")]
+    Volume(#[from] io::Error),
+}
+
+/// What came of a report.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Protection {
+    pub reported_at: Option<Instant>,
+    pub answered: bool,
+    pub published: bool,
+    pub pending: bool,
+}
+
+pub struct HoldService {
+    volume: Volume,
+    server: Server,
+    /// Wakes the reporter.
+    pub changed: Notify,
+    /// A caller waits to hear from the agent, so the next report goes out even if nothing has changed.
+    pub awaited: Cell<bool>,
+    pub protection: watch::Sender<Protection>,
+    pub pod_deleted: Cell<bool>,
+    /// When the agent last told of a new life of the measured containers.
+    pub restart_seen_at: Cell<Option<Moment>>,
+}
+
+impl HoldService {
+    pub fn new(volume: Volume, server: Server) -> Self {
+        Self {
+            volume,
+            server,
+            changed: Notify::new(),
+            awaited: Cell::new(false),
+            protection: watch::Sender::default(),
+            pod_deleted: Cell::new(false),
+            restart_seen_at: Cell::new(None),
+        }
+    }
+
+    /// Takes a hold, or renews it. A renewal passes a closed gate: its job has started.
+    pub fn take(&self, name: &HoldName, ttl: Duration) -> Result<(), Refusal> {
+        let (holds, until) = (self.volume.holds(), SystemTime::now() + ttl);
+        if holds.has(name) {
+            return match holds.put(name, until) {
+                // Only a file's owner may set its time, which does not count while the sidecar is down.
+                Err(_) if self.server == Server::Hook => Ok(()),
+                renewed => Ok(renewed?),
+            };
+        }
+        if self.gate_is_closed()? {
+            return Err(Refusal::GateClosed);
+        }
+        if holds.count(Expiry::Suspended)?.timed >= MAX_HOLDS && self.count()?.timed >= MAX_HOLDS {
+            return Err(Refusal::TooMany);
+        }
+        // Only a look at the gate after the hold is made shuts out a hook that is closing it right now.
+        let closed = holds.put(name, until).and_then(|()| self.gate_is_closed());
+        self.changed.notify_one();
+        if matches!(closed, Ok(false)) {
+            return Ok(());
+        }
+        holds.remove(name)?;
+        Err(closed.map_or_else(Refusal::Volume, |_| Refusal::GateClosed))
+    }
+
+    pub fn end(&self, name: &HoldName) -> io::Result<()> {
+        self.changed.notify_one();
+        self.volume.holds().remove(name)
+    }
+
+    /// Clears away the holds that have run out, and counts the rest.
+    pub fn count(&self) -> io::Result<Count> {
+        let holds = self.volume.holds();
+        if self.server == Server::Sidecar {
+            for name in holds.sweep(SystemTime::now())? {
+                log::to_stderr(&format!("hold {} expired: it was neither renewed nor deleted", quoted(&name)));
+            }
+        }
+        holds.count(Expiry::Suspended)
+    }
+
+    pub fn gate_is_closed(&self) -> io::Result<bool> {
+        self.volume.states().gate_is_closed(|state, hook_lives| {
+            state.closes_gate(hook_lives, clock::wall_time(), || {
+                let restarted = self.restart_seen_at.get().is_some_and(|at| at > state.started_at.0);
+                PodFacts { deleted: self.pod_deleted.get(), restarted }
+            })
+        })
+    }
+
+    /// With the hook gone and the pod not deleted, the caller may be the container's next life, which the agent learns
+    /// of a moment late. It should not be told that the pod is draining.
+    pub async fn wait_for_restart_news(&self) {
+        let for_certain = |state: &HookState, hook_lives| state.deleted || hook_lives;
+        let until = Instant::now() + RESTART_NEWS;
+        while self.protection.borrow().answered
+            && !self.pod_deleted.get()
+            && Instant::now() < until
+            && matches!(self.gate_is_closed(), Ok(true))
+            && matches!(self.volume.states().gate_is_closed(for_certain), Ok(false))
+        {
+            self.ask_agent();
+            tokio::time::sleep(RESTART_NEWS / 20).await;
+        }
+    }
+
+    /// Whether protection is published, after waiting up to `patience` for as long as it may yet come.
+    pub async fn is_protected(&self, patience: Duration) -> bool {
+        let (since, mut news) = (Some(Instant::now()), self.protection.subscribe());
+        let settled = async {
+            loop {
+                self.ask_agent();
+                let _ = news.changed().await;
+                let latest = *news.borrow();
+                if latest.reported_at >= since && (latest.published || !latest.pending) {
+                    return;
+                }
+            }
+        };
+        if self.server == Server::Sidecar && !patience.is_zero() {
+            let _ = tokio::time::timeout(patience, settled).await;
+        }
+        self.protection.borrow().published
+    }
+
+    fn ask_agent(&self) {
+        self.awaited.set(true);
+        self.changed.notify_one();
+    }
+}

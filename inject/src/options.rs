@@ -1,0 +1,65 @@
+//! What injection takes besides the pod.
+
+use std::time::Duration;
+
+use idlefirst_core::drain::deadline::drain_timeout;
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::pod::Strings;
+use idlefirst_core::policy::Policy;
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options<'a> {
+    pub image: &'a str,
+    pub pull_secrets: &'a [String],
+    pub max_drain_timeout: Duration,
+    /// The template is a Job's or a CronJob's. A pod says so itself, by its owner.
+    pub batch: bool,
+    /// The namespace's label and settings, which are defaults for its pods.
+    pub namespace: Option<&'a Defaults>,
+    /// The `spec.limits` items of the namespace's LimitRanges.
+    pub limit_ranges: &'a [Value],
+    /// Keep the containers and volumes of an earlier injection as they are, with their image and whatever others
+    /// have done to them.
+    pub keep_parts: bool,
+}
+
+impl<'a> Options<'a> {
+    /// As with the chart's default values.
+    pub fn new(image: &'a str) -> Self {
+        Self {
+            image,
+            pull_secrets: &[],
+            max_drain_timeout: Duration::from_secs(24 * 3600),
+            batch: false,
+            namespace: None,
+            limit_ranges: &[],
+            keep_parts: false,
+        }
+    }
+
+    /// What injection adds to the grace period of a pod with this policy.
+    pub fn drain_timeout(&self, policy: &Policy) -> Duration {
+        drain_timeout(Some(policy), None, Some(self.max_drain_timeout))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Defaults {
+    pub mode: Option<String>,
+    /// Keys that do not start with `keys::SETTING_PREFIX` are ignored.
+    pub annotations: Strings,
+}
+
+impl Defaults {
+    /// Of a Namespace object.
+    pub fn of(namespace: &Value) -> Self {
+        let metadata = &namespace["metadata"];
+        let annotations = metadata["annotations"].as_object().into_iter().flatten();
+        let settings = annotations.filter(|(key, _)| key.starts_with(keys::SETTING_PREFIX));
+        Self {
+            mode: metadata["labels"][keys::MODE].as_str().map(str::to_owned),
+            annotations: settings.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect(),
+        }
+    }
+}

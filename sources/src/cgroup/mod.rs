@@ -1,0 +1,9 @@
+//! A container's CPU use and processes, from cgroup v1 or v2.
+
+mod files;
+mod own;
+mod search;
+
+pub use files::{Cgroup, CgroupError};
+pub(crate) use own::membership;
+pub use search::Cgroups;

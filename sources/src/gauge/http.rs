@@ -1,0 +1,80 @@
+//! Fetches a gauge, and scans the reply as it arrives.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Request;
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONNECTION, USER_AGENT};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Body;
+use idlefirst_core::policy::gauge::Gauge;
+use idlefirst_core::work::{Measurement, Reading};
+use tokio::time::{Instant, timeout_at};
+
+use super::Scanner;
+use super::error::{GaugeError, MAX_REPLY_BYTES};
+use crate::http::{Connection, HttpError};
+use crate::probe::{Probe, Read, Target};
+
+#[derive(Debug)]
+pub(crate) struct GaugeProbe(pub Gauge);
+
+impl Probe for GaugeProbe {
+    /// From the first of the pod's addresses that answers.
+    fn read(self: Arc<Self>, target: Arc<Target>) -> Read {
+        Read::Async(Box::pin(async move {
+            let mut first_refusal = None;
+            for address in &target.addresses {
+                match read(*address, &self.0, target.timeout).await {
+                    Err(error) if error.is_unreachable() => first_refusal = first_refusal.or(Some(error)),
+                    answer => return Reading::from(answer).into(),
+                }
+            }
+            let reading = first_refusal.map_or_else(|| Reading::failed("the pod has no address"), Reading::failed);
+            Measurement { unreachable: first_refusal.is_some(), ..reading.into() }
+        }))
+    }
+}
+
+/// Fetches the gauge from the pod at `addr`. The timeout covers it all, from connecting to the last byte.
+pub async fn read(addr: IpAddr, gauge: &Gauge, timeout: Duration) -> Result<f64, GaugeError> {
+    let deadline = Instant::now() + timeout;
+    let connection = timeout_at(deadline, Connection::open(SocketAddr::new(addr, gauge.port)))
+        .await
+        .unwrap_or(Err(HttpError::Connect(io::ErrorKind::TimedOut)))?;
+    timeout_at(deadline, fetch(connection, gauge)).await.unwrap_or(Err(GaugeError::TimedOut))
+}
+
+async fn fetch(mut connection: Connection, gauge: &Gauge) -> Result<f64, GaugeError> {
+    let request = Request::get(&gauge.path)
+        .header(ACCEPT, if gauge.reads_json() { "application/json, */*;q=0.1" } else { "text/plain, */*;q=0.1" })
+        .header(ACCEPT_ENCODING, "identity")
+        .header(USER_AGENT, "idlefirst")
+        // A connection left open would tie up a worker of a small server, and hold up its graceful stop.
+        .header(CONNECTION, "close")
+        .body(Full::default())
+        .map_err(|_| GaugeError::BadPath)?;
+    let response = match connection.send(request).await {
+        Err(HttpError::Closed) => return Err(GaugeError::HungUp),
+        response => response?,
+    };
+    match response.status() {
+        status if status.is_redirection() => return Err(GaugeError::Redirected),
+        status if !status.is_success() => return Err(GaugeError::Status(status.as_u16())),
+        _ => {}
+    }
+    let mut body = response.into_body();
+    if body.size_hint().lower() > MAX_REPLY_BYTES {
+        return Err(GaugeError::TooLarge);
+    }
+    let mut scanner = Scanner::new(gauge);
+    while let Some(frame) = body.frame().await {
+        if let Some(chunk) = frame?.data_ref() {
+            scanner.push(chunk)?;
+        }
+        tokio::task::yield_now().await;
+    }
+    scanner.finish()
+}

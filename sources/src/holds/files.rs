@@ -1,0 +1,183 @@
+//! Takes, ends and counts holds.
+
+use std::fs::{self, DirEntry, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use idlefirst_core::protocol::hold::HoldName;
+
+use super::locks::open_for_all;
+
+/// A hold that lasts while its file is locked.
+const LOCKED_PREFIX: &str = "run.";
+/// A hold that lasts until its file's modification time.
+const TIMED_PREFIX: &str = "ttl.";
+
+/// Whether timed holds run out. They do not while their owner has no sidecar to renew them with.
+#[derive(Debug, Clone, Copy)]
+pub enum Expiry {
+    At(SystemTime),
+    Suspended,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Count {
+    pub locked: usize,
+    pub timed: usize,
+}
+
+impl Count {
+    pub fn total(self) -> usize {
+        self.locked + self.timed
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Holds {
+    dir: PathBuf,
+}
+
+impl Holds {
+    pub(super) fn new(dir: PathBuf) -> Self {
+        Self { dir }
+    }
+
+    /// Takes a hold that ends when the last copy of the returned file is closed, in whichever process.
+    pub fn lock(&self) -> io::Result<File> {
+        loop {
+            // PIDs repeat between containers, so the time is part of the name.
+            let nanos = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+            let file = open_for_all(&self.dir.join(format!("{LOCKED_PREFIX}{}-{nanos}", std::process::id())))?;
+            file.lock()?;
+            // A count that came between the two calls took the file for an ended hold, and removed it.
+            if file.metadata()?.nlink() > 0 {
+                return Ok(file);
+            }
+        }
+    }
+
+    pub fn has(&self, name: &HoldName) -> bool {
+        self.timed_path(name).exists()
+    }
+
+    /// Takes or renews a timed hold.
+    pub fn put(&self, name: &HoldName, until: SystemTime) -> io::Result<()> {
+        open_for_all(&self.timed_path(name))?.set_modified(until)
+    }
+
+    /// Ends a timed hold, if it is there.
+    pub fn remove(&self, name: &HoldName) -> io::Result<()> {
+        or_gone(fs::remove_file(self.timed_path(name)), ())
+    }
+
+    /// Counts the holds, and clears away the files of locked holds that have ended.
+    pub fn count(&self, expiry: Expiry) -> io::Result<Count> {
+        let mut count = Count::default();
+        for entry in fs::read_dir(&self.dir)? {
+            let entry = entry?;
+            if is_named(&entry, LOCKED_PREFIX) {
+                count.locked += usize::from(or_gone(is_held(&entry), false)?);
+            } else if is_named(&entry, TIMED_PREFIX) {
+                count.timed += usize::from(or_gone(is_current(&entry, expiry), false)?);
+            }
+        }
+        Ok(count)
+    }
+
+    /// Removes the timed holds that have run out, and gives their names. Only the process that calls `put` may
+    /// sweep: a new hold looks run out until its time is set.
+    pub fn sweep(&self, now: SystemTime) -> io::Result<Vec<String>> {
+        let mut swept = Vec::new();
+        for entry in fs::read_dir(&self.dir)? {
+            let entry = entry?;
+            if is_named(&entry, TIMED_PREFIX) && !or_gone(is_current(&entry, Expiry::At(now)), true)? {
+                or_gone(fs::remove_file(entry.path()), ())?;
+                swept.push(entry.file_name().to_string_lossy()[TIMED_PREFIX.len()..].to_owned());
+            }
+        }
+        Ok(swept)
+    }
+
+    fn timed_path(&self, name: &HoldName) -> PathBuf {
+        self.dir.join(format!("{TIMED_PREFIX}{}", name.as_str()))
+    }
+}
+
+fn is_named(entry: &DirEntry, prefix: &str) -> bool {
+    entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes())
+}
+
+fn is_held(entry: &DirEntry) -> io::Result<bool> {
+    let file = File::open(entry.path())?;
+    match file.try_lock_shared() {
+        // Removed while the lock is ours, so that a taker who gets it next can tell.
+        Ok(()) => fs::remove_file(entry.path()).map(|()| false),
+        Err(TryLockError::WouldBlock) => Ok(true),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+fn is_current(entry: &DirEntry, expiry: Expiry) -> io::Result<bool> {
+    match expiry {
+        Expiry::At(now) => Ok(entry.metadata()?.modified()? > now),
+        Expiry::Suspended => Ok(true),
+    }
+}
+
+/// Holds come and go while they are read.
+fn or_gone<T>(result: io::Result<T>, gone: T) -> io::Result<T> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(gone),
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::holds::Volume;
+
+    fn holds() -> (tempfile::TempDir, Holds) {
+        let dir = tempfile::tempdir().unwrap();
+        let volume = Volume::new(dir.path());
+        volume.prepare().unwrap();
+        (dir, volume.holds())
+    }
+
+    #[test]
+    fn a_locked_hold_ends_with_the_last_copy_of_its_file_and_leaves_nothing_behind() {
+        let (_dir, holds) = holds();
+        let (first, second) = (holds.lock().unwrap(), holds.lock().unwrap());
+        let copy = first.try_clone().unwrap();
+        drop(first);
+        assert_eq!(holds.count(Expiry::Suspended).unwrap().locked, 2);
+        drop((copy, second));
+        assert_eq!(holds.count(Expiry::Suspended).unwrap().locked, 0);
+        assert_eq!(fs::read_dir(&holds.dir).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_timed_hold_runs_out_unless_renewed_or_expiry_is_suspended() {
+        let (_dir, holds) = holds();
+        let at = |seconds| UNIX_EPOCH + Duration::from_secs(seconds);
+        let name = HoldName::new("..").unwrap();
+        holds.put(&name, at(100)).unwrap();
+        assert_eq!(holds.count(Expiry::At(at(99))).unwrap().timed, 1);
+        assert_eq!(holds.count(Expiry::At(at(100))).unwrap().timed, 0);
+        assert_eq!(holds.count(Expiry::Suspended).unwrap().timed, 1);
+        holds.put(&name, at(200)).unwrap();
+        assert!(holds.sweep(at(150)).unwrap().is_empty());
+        assert_eq!(holds.sweep(at(200)).unwrap(), [".."]);
+        assert!(!holds.has(&name));
+    }
+
+    #[test]
+    fn a_missing_folder_is_an_error_and_not_zero_holds() {
+        let dir = tempfile::tempdir().unwrap();
+        assert!(Volume::new(dir.path()).holds().count(Expiry::Suspended).is_err());
+    }
+}
