@@ -2,8 +2,8 @@
 PROFILE ?= release
 # Runs only the scenarios, or the benchmarks, whose names contain one of these words.
 ONLY ?=
-# Most scenarios wait, so many run at once; the harness bounds their load.
-THREADS ?= 24
+# Every scenario gets a thread at once; the harness decides when each starts.
+THREADS ?= 200
 TRIPLE ?= $(shell rustc --print host-tuple)
 # The image that the files of `make dist` name.
 IMAGE ?= idlefirst
@@ -12,7 +12,8 @@ OLDEST_KUBERNETES := 1.31.4
 # The commit of the last release, which a scenario upgrades from.
 RELEASED := f93d993
 # What runs on other kinds of cluster.
-MAIN_SCENARIOS := drain:: a_scale_down_takes stock_kubernetes job_protection:: a_pod_that_ignores_term agent_api:: \
+MAIN_SCENARIOS := with_the_agent_away protection_lasts \
+	drain:: a_scale_down_takes stock_kubernetes job_protection:: a_pod_that_ignores_term agent_api:: \
 	a_job_that_is_a_sleeping_child a_silent_connection a_worker_behind_a_shell the_last_message the_label_alone \
 	an_eviction_with_too_little_grace an_agent_may_change
 # These boot a virtual machine each, and two at once starve each other.
@@ -31,15 +32,17 @@ BASELINES := bare-watcher fixed-webhook
 DAEMONS := -p idlefirst-agent -p idlefirst-controller
 # The explicit target keeps the static flag away from procedural macros.
 STATIC_BUILD = RUSTFLAGS='-C target-feature=+crt-static' cargo build --locked --target $(TRIPLE)
-DEV_CARGO := RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/tests/link-statically.sh cargo
+# One of the wrappers in tests/rustc.
+WRAPPER ?= static
+DEV_CARGO = RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/tests/rustc/$(WRAPPER).sh cargo
 # `--examples` selects the features that `cargo test` does, so the dependencies are built once.
-DEV_BUILD := $(DEV_CARGO) build -q --locked --workspace --examples
+DEV_BUILD = $(DEV_CARGO) build -q --locked --workspace --examples
 PACK := target/debug/pack-image
 IMAGE_FILES := $(ROOT)/idlefirst-agent+cap_kill $(ROOT)/idlefirst-controller $(ROOT)/drain-hook
-# With many clusters on a few cores, a Go program's second thread only spins. The benchmarks leave the cluster untuned.
-SCENARIOS := GOMAXPROCS=1 $(DEV_CARGO) test --locked --workspace --test scenarios --
+# With many clusters on a few cores, Go's second thread only spins. The benchmarks leave the cluster untuned.
+SCENARIOS = GOMAXPROCS=1 GOGC=300 $(DEV_CARGO) test --locked --workspace --test scenarios --
 # These make a cgroup. With a cluster of your own, the tests do not ask for root.
-ROOT_UNIT_TESTS := $(if $(IDLEFIRST_TEST_KUBECONFIG),@echo 'NOT RUN: the unit tests that need root',\
+ROOT_UNIT_TESTS = $(if $(IDLEFIRST_TEST_KUBECONFIG),@echo 'NOT RUN: the unit tests that need root',\
 	$(DEV_CARGO) test --locked --workspace --test readers -- --ignored)
 VERSION = $(shell deploy/dist.sh version)
 PLATFORM = linux_$(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
@@ -53,7 +56,7 @@ stage_dev = $(call stage,target/debug/$(1),$(2)/$(1))
 with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
 
 .PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak bench demo \
-	dist test-dist test-vm test-variants cluster-down can-run-cluster test-images test-build test-workers baselines-dev baselines-release FORCE
+	dist test-dist test-vm test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -98,6 +101,7 @@ target/image/worker.tar: target/image/worker | $(PACK)
 	$(PACK) $@ idlefirst-worker:test $<
 
 # It shares this build's dependencies. Its own crates differ in `debug`, so that neither build replaces the other's.
+$(RELEASED_BUILT): private WRAPPER = static
 $(RELEASED_BUILT): | $(PACK)
 	@git cat-file -e $(RELEASED) || { echo "The upgrade test needs the commit $(RELEASED): git fetch --unshallow" >&2; exit 1; }
 	rm -rf $(@D) && mkdir -p $(@D) && git archive $(RELEASED) | tar -x --touch -C $(@D)
@@ -117,17 +121,13 @@ test-images: can-run-cluster target/image/idlefirst.tar target/image/worker.tar
 
 # The hook and the real workers take what the checks leave of the cores.
 test: PROFILE = dev
+test: export WRAPPER = clippy
 test: can-run-cluster ## Lint, unit tests, then the scenarios on a local cluster
 	@mkdir -p target; status=0; nice $(MAKE) test-workers check-hook >target/background.log 2>&1 & \
-	  $(MAKE) lint test-build $(RELEASED_BUILT) test-unit || status=$$?; \
+	  $(MAKE) lint $(RELEASED_BUILT) test-unit || status=$$?; \
 	  wait $$! || status=$$?; cat target/background.log; exit $$status
 	$(ROOT_UNIT_TESTS)
 	@$(MAKE) scenarios PROFILE=$(PROFILE)
-
-# All at once, which keeps every core busy.
-test-build:
-	$(DEV_BUILD) --bins --tests
-	$(DEV_BUILD) --test scenarios
 
 # A scenario would install what it lacks, but would keep others waiting meanwhile.
 test-workers:
@@ -138,10 +138,11 @@ endif
 test-unit: ## The tests that need only cargo
 	$(DEV_CARGO) test --locked --workspace
 
+lint: WRAPPER = clippy
 lint: ## Format, clippy, import circles, shellcheck, actionlint, helm lint, ruff and mypy
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked --workspace --test scenarios -- -D warnings
+	$(DEV_BUILD) --bins --tests
+	$(DEV_BUILD) --test scenarios
 	"$$($(CLUSTER) tools python)/python" tests/layout.py
 	"$$($(CLUSTER) tools lint)/shellcheck" -x -a .ci/run $(CLUSTER) $(filter-out ./tests/cluster/%,$(call sources,-name '*.sh'))
 	PATH=$$($(CLUSTER) tools lint):$$PATH actionlint .github/workflows/*

@@ -2,26 +2,33 @@
 # etcd, the API server, the controller manager and the scheduler, on the bridge that joins the nodes.
 
 start_control_plane() {
-  local cert
+  local log=$STATE/control/kubeadm.log
   mkdir -p "$STATE/control"
   ip netns add "$NAME-control"
   inside sh -ec "sysctl -qw ${ROUTER[*]}; ip link set lo up; ip link add br0 address 02:00:00:00:00:01 type bridge
     ip addr add $API/$HOST_BITS dev br0; ip link set br0 up"
-  for cert in ca apiserver apiserver-kubelet-client front-proxy-ca front-proxy-client sa; do
-    kubeadm_phase certs "$cert"
-  done
-  kubeadm_phase kubeconfig super-admin --kubeconfig-dir "$STATE"
-  mv "$STATE/super-admin.conf" "$KUBECONFIG"
-  awk '/client-(certificate|key)-data/ { print $2 }' "$KUBECONFIG" | base64 -d >"$STATE/pki/admin.pem"
+  inside kubeadm init phase certs all --config <(kubeadm_config) >"$log" 2>&1 || die "kubeadm: $(tail -n 3 "$log")"
+  write_kubeconfig
   start_host control _control
-  wait_for "the API server" api_get /readyz
+  wait_for "the API server" test -f "$STATE/control/kube-scheduler.pid"
   inside kubectl create clusterrolebinding kubelet-api --clusterrole system:kubelet-api-admin \
     --user kube-apiserver-kubelet-client >/dev/null
 }
 
-kubeadm_phase() {
-  local log=$STATE/control/kubeadm.log
-  inside kubeadm init phase "$@" --config <(kubeadm_config) >>"$log" 2>&1 || die "kubeadm: $(tail -n 3 "$log")"
+# With a token, since the API server would verify a client certificate at every call.
+write_kubeconfig() {
+  local token
+  token=$(</proc/sys/kernel/random/uuid)
+  install -m 600 /dev/stdin "$STATE/pki/header" <<<"Authorization: Bearer $token"
+  install -m 600 /dev/stdin "$STATE/pki/tokens.csv" <<<"$token,admin,admin,system:masters"
+  install -m 600 /dev/stdin "$KUBECONFIG" <<YAML
+apiVersion: v1
+kind: Config
+clusters: [{name: test, cluster: {server: "$API_URL", certificate-authority-data: $(base64 -w0 "$STATE/pki/ca.crt")}}]
+users: [{name: admin, user: {token: "$token"}}]
+contexts: [{name: test, context: {cluster: test, user: admin}}]
+current-context: test
+YAML
 }
 
 kubeadm_config() {
@@ -66,7 +73,7 @@ run_control_plane() {
   supervise control etcd --data-dir "$dir/etcd" --unsafe-no-fsync &
   supervise control kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$API" --bind-address "$API" \
     --service-cluster-ip-range "$SERVICES" --allow-privileged --enable-aggregator-routing \
-    --authorization-mode Node,RBAC --client-ca-file "$pki/ca.crt" \
+    --authorization-mode Node,RBAC --client-ca-file "$pki/ca.crt" --token-auth-file "$pki/tokens.csv" \
     --tls-cert-file "$pki/apiserver.crt" --tls-private-key-file "$pki/apiserver.key" \
     --service-account-issuer https://kubernetes.default.svc \
     --service-account-key-file "$pki/sa.pub" --service-account-signing-key-file "$pki/sa.key" \
@@ -81,7 +88,7 @@ run_control_plane() {
   supervise control kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 \
     --root-ca-file "$pki/ca.crt" --service-account-private-key-file "$pki/sa.key" \
     --kube-api-qps 200 --kube-api-burst 300 \
-    --controllers '*,-persistentvolume-attach-detach-controller' \
+    --controllers '*,-persistentvolume-attach-detach-controller,-validatingadmissionpolicy-status-controller' \
     --flex-volume-plugin-dir "$dir/flex" "${controller_flags[@]}" &
   supervise control kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 &
   wait

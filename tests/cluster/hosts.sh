@@ -6,16 +6,17 @@ die() { echo "cluster: $*" >&2; exit 1; }
 inside() { env no_proxy='*' NO_PROXY='*' nsenter --net="/run/netns/$NAME-control" "$@"; }
 
 wait_for() {
-  local what=$1 deadline=$((SECONDS + ${CLUSTER_WAIT:-300}))
+  local what=$1 start=$SECONDS
   shift
   until "$@" >/dev/null 2>&1; do
-    ((SECONDS < deadline)) || die "gave up waiting for $what; logs are under $STATE"
-    sleep 0.3
+    ((SECONDS - start < ${CLUSTER_WAIT:-300})) || die "gave up waiting for $what; logs are under $STATE"
+    # On a busy machine, asking often would only make the wait longer.
+    if ((SECONDS - start < 2)); then sleep 0.3; else sleep 1; fi
   done
 }
 
 # Far cheaper to poll than kubectl.
-api_get() { inside curl -fsS --cacert "$STATE/pki/ca.crt" --cert "$STATE/pki/admin.pem" "$API_URL$1"; }
+api_get() { inside curl -fsS --cacert "$STATE/pki/ca.crt" --header "@$STATE/pki/header" "$API_URL$1"; }
 
 # start_host HOST ARGUMENT...: runs this script again as the host's process 1.
 start_host() {

@@ -39,3 +39,40 @@ pack_base_images() {
   pack_image busybox:test "$rootfs" >/dev/null
   pack_image pause:test "$rootfs" '["/bin/sleep","inf"]' >/dev/null
 }
+
+# Unpacking images is a third of what a node's start costs. So those that a cluster starts with are unpacked once on a
+# machine, and each node gets hard links to the files.
+unpack_images() {
+  local cache key
+  cache=$(dirname "$STATE")/idlefirst-images-$(cksum <<<"$SELF" | cut -d' ' -f1)
+  key=$(stat -c '%n %s %y' "$@" "$TOOLS/deb" "${SELF%/*}/images.sh")
+  (
+    flock 9
+    if [[ $key != "$(cat "$cache/key" 2>/dev/null)" ]]; then
+      rm -rf "$cache" && mkdir "$cache"
+      pack_base_images
+      unshare --mount --pid --fork --kill-child "$SELF" _unpack "$cache" "$STATE"/images/*.tar "$@"
+      rm "$STATE"/images/*.tar
+      echo "$key" >"$cache/key"
+    fi
+    cp -al "$cache/root" "$STATE/unpacked"
+  ) 9>"$cache.lock"
+}
+
+# unpack_into DIR IMAGE.tar...: process 1 of a namespace, so its containerd ends with it.
+unpack_into() {
+  local dir=$1 socket=/run/containerd/containerd.sock image
+  mount -t tmpfs tmpfs /run
+  echo 'disabled_plugins = ["cri", "opt"]' >"$dir/config.toml"
+  containerd --config "$dir/config.toml" --root "$dir/root" >"$dir/containerd.log" 2>&1 &
+  wait_for containerd test -S $socket
+  for image in "${@:2}"; do ctr -n k8s.io images import "$image" >/dev/null; done
+}
+
+# link_images DIR: only the databases are ever changed in place.
+link_images() {
+  local database
+  [[ -d $STATE/unpacked ]] || return 0
+  cp -al "$STATE/unpacked" "$1"
+  for database in "$STATE"/unpacked/*/*.db; do cp --remove-destination "$database" "$1/${database#"$STATE/unpacked/"}"; done
+}

@@ -40,6 +40,7 @@ start_local_node() {
     link set eth0 address $(node_mac "$1") up
     addr add $(node_ip "$1")/$HOST_BITS dev eth0
     route add $ANYWHERE via $API"
+  link_images "$STATE/$node/lib/containerd"
   cgroups_of "$node" >"$STATE/$node/cgroups"
   start_host "$node" _enter "$1"
 }
@@ -116,8 +117,8 @@ run_node() {
   mount --bind "$dir/log" /var/log
   mount --make-rshared /
   GOGC=300 supervise "$node" containerd --config "$dir/containerd.toml" &
-  wait_for containerd ctr version
-  for image in "$STATE"/images/*.tar; do ctr -n k8s.io images import "$image"; done
+  wait_for containerd test -S /run/containerd/containerd.sock
+  for image in "$STATE"/images/*.tar; do [[ ! -f $image ]] || ctr -n k8s.io images import "$image"; done
   GOGC=300 with_kube_proxy "$1" supervise &
   # The kubelet is left untuned: the benchmarks compare the agent with it.
   with_kubelet "$1" supervise &

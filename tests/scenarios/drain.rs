@@ -111,34 +111,3 @@ fn the_apps_own_pre_stop_sleep_delays_an_idle_pod() {
     t.wait_gone(&pod);
     assert_eq!(t.jobs_cut(), 0);
 }
-
-#[test]
-fn with_the_agent_away_pods_start_drain_and_end() {
-    let t = Setup::private(1).weight(4).start();
-    let by_cpu = t.worker("by-cpu").sees_light_jobs().set("idle-after", "5s").pod();
-    let caught_midway = t.worker("caught-midway").gauge().pod();
-    t.start_job(&caught_midway, Job::sleep());
-    t.delete(&caught_midway);
-    t.wait_draining(&caught_midway);
-
-    t.stop_agents();
-    let by_gauge = t.worker("by-gauge").gauge().pod();
-    let control = t.worker("control").stock().pod();
-    // Its process 1 has no handler for TERM, so it takes an agent to end it.
-    let deaf = t.worker("deaf").gauge().shell("/worker --slots=0; true", &[]).pod();
-    t.delete(&deaf);
-    for (pod, job) in [(&by_cpu, Job::light()), (&by_gauge, Job::sleep()), (&control, Job::sleep())] {
-        t.start_job(pod, job);
-        t.delete(pod);
-    }
-    let pods = [by_cpu, caught_midway, by_gauge];
-    holds_for(secs(10), "the jobs run on", || pods.iter().all(|pod| t.is_working(pod)));
-    t.wait_gone(&control);
-    pods.iter().for_each(|pod| t.end_jobs(pod));
-    pods.iter().for_each(|pod| t.wait_gone(pod));
-
-    eventually("its drain is over", || t.logs(&deaf, "worker").contains("released"));
-    t.start_agents();
-    t.wait_gone(&deaf);
-    assert_eq!(t.workers_cut(), [control]);
-}

@@ -2,7 +2,7 @@
 
 use idlefirst_tests::*;
 
-fn signals(t: &Test, pod: &str) -> Vec<String> {
+pub fn signals(t: &Test, pod: &str) -> Vec<String> {
     t.notes(pod).iter().filter_map(|note| note.strip_prefix("signal ").map(String::from)).collect()
 }
 
@@ -100,38 +100,4 @@ fn an_http_stop_carries_a_secret_that_shows_nowhere_else() {
         t.wait_gone(pod);
     }
     assert_eq!((t.runs(&pods[0]).len(), t.jobs_cut()), (1, 0));
-}
-
-#[test]
-fn restarts_of_the_runtime_and_the_kubelet_send_no_second_signal_and_need_no_sidecar() {
-    let t = Test::private(1);
-    let pod = t.worker("once").gauge().set("stop", "signal:TERM").arg("--on-term=finish").pod();
-    let held = t.worker("held").holds().pod();
-    for pod in [&pod, &held] {
-        t.start_job(pod, Job::sleep());
-        t.delete(pod);
-    }
-    t.wait_note(&pod, "signal TERM");
-    t.wait_draining(&held);
-    let sidecar = t.on_node("node1", "pgrep --full '^[^ ]*/drain-hook sidecar'");
-    t.on_node("node1", &format!("kill -KILL {}", sidecar.trim()));
-    // From the node's files, since the kubelet serves no logs while it restarts.
-    let hooks_started = |pod: &str| {
-        let log = t.on_node("node1", &format!("cat /var/log/pods/*_{pod}_*/worker/*.log"));
-        log.matches("drain-hook: draining").count()
-    };
-
-    // The first hook may or may not outlive the runtime. A pod with a native sidecar gets no second one yet.
-    t.restart("node1", "containerd");
-    eventually("a second hook has started", || hooks_started(&pod) >= 2);
-    let earlier = [hooks_started(&pod), hooks_started(&held)];
-    t.restart("node1", "kubelet");
-    eventually("each pod has a new hook", || hooks_started(&pod) > earlier[0] && hooks_started(&held) > earlier[1]);
-    holds_for(secs(3), "both jobs run on", || t.is_working(&pod) && t.is_working(&held));
-
-    for pod in [&pod, &held] {
-        t.end_jobs(pod);
-        t.wait_gone(pod);
-    }
-    assert_eq!((signals(&t, &pod), t.jobs_cut()), (vec!["TERM".into()], 0));
 }

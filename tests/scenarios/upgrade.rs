@@ -37,6 +37,8 @@ fn an_upgrade_from_the_last_release_cuts_no_job_drops_no_protection_and_loses_no
         parts.iter().all(|pod| pod.is_ready() && json!(pod.spec)["containers"][0]["image"] == image())
     });
     assert!(t.admit(&worker("new").template()).unwrap().has_hook());
+    // Its series start with the first call, and the upgrade's own may have reached the old replica.
+    t.webhooks().post("/check", t.review(json!({}))).unwrap();
     eventually("every JSON field is still there", || {
         let missing = missing_fields(&old_json, &json_shown(&t, &repository("target/debug/kubectl-idlefirst")));
         if missing.is_empty() { Ok(()) } else { Err(missing) }

@@ -1,16 +1,26 @@
-//! Bounds the load of the tests that run at once. They start in the order in which they asked.
+//! Limits the load of the tests that run at once.
 
+use std::collections::BTreeSet;
 use std::sync::{Condvar, LazyLock, Mutex};
 
+use crate::millis;
 use crate::settings::setting;
+
+/// Tests start in this order, and within it in the order in which they asked. The long ones come first, so that the run
+/// does not end on one, and the shared cluster does not idle beside them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Private,
+    Shared,
+}
 
 struct Queue {
     tickets: u64,
-    serving: u64,
+    waiting: BTreeSet<(Kind, u64)>,
     in_use: usize,
 }
 
-static QUEUE: Mutex<Queue> = Mutex::new(Queue { tickets: 0, serving: 0, in_use: 0 });
+static QUEUE: Mutex<Queue> = Mutex::new(Queue { tickets: 0, waiting: BTreeSet::new(), in_use: 0 });
 static CHANGED: Condvar = Condvar::new();
 
 pub(crate) struct Share(usize);
@@ -23,13 +33,19 @@ static CAPACITY: LazyLock<usize> = LazyLock::new(|| {
     setting("LOAD").map_or((cores * 10).min(by_inotify), |load| load.parse().expect("IDLEFIRST_TEST_LOAD is a number"))
 });
 
-pub(crate) fn take(weight: usize) -> Share {
+pub(crate) fn take(kind: Kind, weight: usize) -> Share {
+    if kind == Kind::Shared {
+        // The test runner is still starting the others.
+        std::thread::sleep(millis(500));
+    }
     let weight = weight.min(*CAPACITY);
     let mut queue = QUEUE.lock().unwrap();
-    let ticket = queue.tickets;
+    let ticket = (kind, queue.tickets);
     queue.tickets += 1;
-    queue = CHANGED.wait_while(queue, |queue| queue.serving != ticket || queue.in_use + weight > *CAPACITY).unwrap();
-    queue.serving += 1;
+    queue.waiting.insert(ticket);
+    let must_wait = |queue: &mut Queue| queue.waiting.first() != Some(&ticket) || queue.in_use + weight > *CAPACITY;
+    queue = CHANGED.wait_while(queue, must_wait).unwrap();
+    queue.waiting.remove(&ticket);
     queue.in_use += weight;
     CHANGED.notify_all();
     Share(weight)

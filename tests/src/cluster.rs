@@ -29,9 +29,12 @@ static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(|| {
     let cluster = match (setting("KUBECONFIG"), setting("KEEP")) {
         (Some(kubeconfig), _) => Cluster { dir: None, kubeconfig: repository(&kubeconfig), holder: None },
         (None, Some(_)) => Cluster::kept(nodes),
-        (None, None) => Cluster::start(nodes, &[]),
+        // Emptying a namespace takes more calls than most tests make, and this cluster is thrown away.
+        (None, None) => {
+            Cluster::start(nodes, &[("CLUSTER_CONTROLLER_FLAGS", "--controllers=-namespace-controller".into())])
+        }
     };
-    cluster.install(&[]);
+    stdout(&mut cluster.helm_install(&repository("deploy/chart"), &image()));
     Arc::new(cluster)
 });
 
@@ -69,6 +72,7 @@ impl Cluster {
             .args([repository("target/clusters.lock"), repository("tests/cluster/cluster")])
             .args(["hold", &nodes.to_string()])
             .env("CLUSTER_DIR", cluster.dir())
+            .env("CLUSTER_IMAGES", std::env::join_paths(IMAGES.map(repository)).expect("the paths have no colon"))
             .envs(settings.iter().cloned())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -78,7 +82,6 @@ impl Cluster {
         let first_line = BufReader::new(holder.stdout.take().unwrap()).lines().next();
         cluster.holder = Some(holder);
         assert!(first_line.is_some(), "the cluster did not start");
-        cluster.load_images();
         cluster
     }
 
@@ -104,12 +107,18 @@ impl Cluster {
     }
 
     pub fn install_from(&self, chart: &Path, image: &str, values: &[&str]) {
+        let values = values.iter().map(|value| format!("--set={value}"));
+        // It is costly, and the shared cluster's install has done it.
+        stdout(self.helm_install(chart, image).arg("--disable-openapi-validation").args(values));
+    }
+
+    fn helm_install(&self, chart: &Path, image: &str) -> Command {
         let (repository_name, tag) = image.rsplit_once(':').expect("the image has a tag");
         let mut helm = self.tool("helm");
         helm.args(["upgrade", "--install", "idlefirst"]).arg(chart);
         helm.args(["-n", SYSTEM_NAMESPACE, "--create-namespace", "--reset-values", "--wait"]);
         helm.arg(format!("--set-string=image.repository={repository_name},image.tag={tag}"));
-        stdout(helm.args(values.iter().map(|value| format!("--set={value}"))));
+        helm
     }
 
     #[track_caller]

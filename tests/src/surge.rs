@@ -22,7 +22,7 @@ impl Surge {
             std::thread::scope(|scope| numbers.for_each(|n| drop(scope.spawn(move || t.add_node(n, options)))));
         };
         add(1..=BASE_NODES, &["--cpu", "1000"]);
-        t.install(&[]);
+        t.install(&["controller.replicas=1"]);
         add(BASE_NODES + 1..=BASE_NODES + burst_nodes, &["--cpu", "1000", "--label", "karpenter.sh/nodepool=burst"]);
         Self { t, burst_nodes }
     }

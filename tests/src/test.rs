@@ -1,7 +1,9 @@
 //! A test's world: a cluster, a namespace of its own, a client and a ledger.
 
+use std::collections::BTreeMap;
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::api::{DeleteParams, ListParams};
@@ -10,7 +12,7 @@ use kube::{Api, Client};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use crate::budget::{self, Share};
+use crate::budget::{self, Kind, Share};
 use crate::cluster::{Cluster, InNetwork};
 use crate::jobs::Ledger;
 use crate::settings::{setting, stdout};
@@ -23,15 +25,33 @@ pub struct Setup {
     weight: usize,
     values: Option<Vec<String>>,
     settings: Vec<(&'static str, String)>,
+    group: Option<&'static str>,
+    own_node: bool,
 }
+
+/// Each group's cluster, for as long as a test of the group runs.
+static GROUPS: Mutex<BTreeMap<&str, Arc<Mutex<Weak<Cluster>>>>> = Mutex::new(BTreeMap::new());
 
 impl Setup {
     pub fn shared() -> Self {
-        Self { private_nodes: None, weight: 1, values: Some(vec![]), settings: vec![] }
+        Self { private_nodes: None, weight: 1, values: Some(vec![]), settings: vec![], group: None, own_node: false }
     }
 
     pub fn private(nodes: usize) -> Self {
         Self { private_nodes: Some(nodes), weight: 3 + nodes / 2, ..Self::shared() }
+    }
+
+    /// A node that the test may disturb, which all its workers run on. Other such tests have theirs in the same cluster,
+    /// which has an audit log and no controller.
+    pub fn own_node() -> Self {
+        let setup = Self::private(0).faults().value("controller.enabled=false").group("own node");
+        Self { own_node: true, ..setup.weight(2) }
+    }
+
+    /// Tests that name the same group and run at the same time get one cluster. They must ask for the same.
+    pub fn group(mut self, name: &'static str) -> Self {
+        self.only_private().group = Some(name);
+        self
     }
 
     /// The test's load: 1 is a few sleeping pods, 4 about a core. `usize::MAX` runs it alone.
@@ -80,16 +100,21 @@ impl Setup {
             setting("KUBECONFIG").is_none(),
             "NOT RUN: this test needs a local cluster of its own; unset IDLEFIRST_TEST_KUBECONFIG"
         );
-        let cluster = Cluster::start(nodes, &self.settings);
-        if let Some(values) = &self.values {
-            cluster.install(&values.iter().map(String::as_str).collect::<Vec<_>>());
-        }
-        Arc::new(cluster)
+        let group = self.group.map(|name| GROUPS.lock().unwrap().entry(name).or_default().clone()).unwrap_or_default();
+        let mut running = group.lock().unwrap_or_else(PoisonError::into_inner);
+        running.upgrade().unwrap_or_else(|| {
+            let cluster = Arc::new(Cluster::start(nodes, &self.settings));
+            if let Some(values) = &self.values {
+                cluster.install(&values.iter().map(String::as_str).collect::<Vec<_>>());
+            }
+            *running = Arc::downgrade(&cluster);
+            cluster
+        })
     }
 
     /// A thread holds one `Test` at a time: a second could wait for ever for the first one's share of the machine.
     pub fn start(self) -> Test {
-        let share = budget::take(self.weight);
+        let share = budget::take(if self.private_nodes.is_some() { Kind::Private } else { Kind::Shared }, self.weight);
         let cluster = self.cluster();
         let network = cluster.network().map(|network| InNetwork::enter(&network));
         // Its threads start here, and so inherit the network.
@@ -100,19 +125,26 @@ impl Setup {
         let namespace = format!("{}-{:05x}", &name[..name.len().min(50)], fastrand::u32(..1 << 20));
         let ledger = Ledger::default();
         let private = self.private_nodes.is_some();
-        let test = Test {
+        let mut test = Test {
             name,
             namespace,
             config,
             client,
             ledger,
             private,
+            own_node: None,
             runtime,
             _network: network,
             cluster,
             _share: share,
         };
         test.create_namespace();
+        if self.own_node {
+            static ADDED: AtomicUsize = AtomicUsize::new(0);
+            let node = test.add_node(ADDED.fetch_add(1, Ordering::Relaxed) + 1, &[]);
+            test.agent(&node);
+            test.own_node = Some(node);
+        }
         test
     }
 }
@@ -136,6 +168,7 @@ pub struct Test {
     pub client: Client,
     pub(crate) ledger: Ledger,
     pub(crate) private: bool,
+    pub(crate) own_node: Option<String>,
     pub(crate) runtime: Runtime,
     _network: Option<InNetwork>,
     pub(crate) cluster: Arc<Cluster>,
@@ -151,6 +184,12 @@ impl Test {
     /// A cluster of its own with the chart installed, for a test that disturbs nodes or idlefirst itself.
     pub fn private(nodes: usize) -> Self {
         Setup::private(nodes).start()
+    }
+
+    /// The node of `Setup::own_node`.
+    #[track_caller]
+    pub fn node(&self) -> &str {
+        self.own_node.as_deref().expect("only Setup::own_node gives the test a node")
     }
 
     /// Runs a call of the kube client, or any other future.
@@ -201,6 +240,9 @@ impl Drop for Test {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.keep_logs();
+        }
+        if let Some(node) = &self.own_node {
+            let _ = self.cluster.script().args(["remove-node", node.trim_start_matches("node")]).output();
         }
         if !self.private {
             let (namespaces, pods) = (Api::<Namespace>::all(self.client.clone()), self.api::<Pod>());

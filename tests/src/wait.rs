@@ -70,6 +70,6 @@ pub fn holds_for<O: Outcome>(length: Duration, what: &str, mut check: impl FnMut
         if elapsed >= length {
             return;
         }
-        sleep(millis(250));
+        sleep(millis(500));
     }
 }

@@ -37,7 +37,11 @@ impl Test {
                 "dnsPolicy": "Default", "containers": [self.worker_container("worker")],
             },
         });
-        Workload { test: self, name: name.into(), template, inject: true }
+        let worker = Workload { test: self, name: name.into(), template, inject: true };
+        match &self.own_node {
+            Some(node) => worker.on_node(node),
+            None => worker,
+        }
     }
 
     fn worker_container(&self, name: &str) -> Value {

@@ -35,7 +35,8 @@ impl Pair {
 }
 
 /// Each round's working pair is the next one's draining pair.
-fn survives(faults: &[Fault]) {
+#[test]
+fn no_fault_of_the_agent_the_node_or_the_api_server_cuts_a_job_or_drops_protection() {
     let t = Setup::private(1).faults().weight(2).start();
     let history = t.history();
     let control = t.worker("control").stock().pod();
@@ -44,13 +45,15 @@ fn survives(faults: &[Fault]) {
 
     let (mut draining, spare) = Pair::at_work(&t, 0);
     t.delete(&spare);
-    for (round, &fault) in faults.iter().enumerate() {
+    for (round, &fault) in Fault::ALL.iter().enumerate() {
         println!("{fault:?}");
         let (working, late) = Pair::at_work(&t, round + 1);
         for pod in draining.both() {
             t.delete(pod);
             t.wait_draining(pod);
         }
+        // After a restart of the API server the watch can be behind.
+        history.when(&late, SystemTime::UNIX_EPOCH, |change| change.pod.state() == Some("idle"));
         let pods = [draining.both(), working.both()].concat();
         let since = SystemTime::now();
         t.during(fault, NODE, || {
@@ -94,19 +97,4 @@ fn survives(faults: &[Fault]) {
     }
     eventually("every pod has ended", || t.pods("").is_empty());
     assert_eq!(t.workers_cut(), [control]);
-}
-
-#[test]
-fn no_fault_of_the_agent_cuts_a_job_or_drops_protection() {
-    survives(&[AgentKilled, AgentFrozen, AgentRolledOut, AgentDeleted, AgentClockAhead, AgentClockBehind]);
-}
-
-#[test]
-fn no_fault_of_the_node_or_the_controller_cuts_a_job_or_drops_protection() {
-    survives(&[SidecarsKilled, VolumesFull, ControllerDown, RuntimeRestarted, KubeletRestarted]);
-}
-
-#[test]
-fn no_fault_of_the_api_server_cuts_a_job_or_drops_protection() {
-    survives(&[ApiServerThrottles, ApiServerCutOff, ApiServerSlow, ApiServerRestarted, WatchExpired]);
 }

@@ -2,4 +2,5 @@
 
 mod around;
 mod chaos;
+mod restarts;
 mod within;

@@ -3,11 +3,11 @@
 use idlefirst_tests::autoscaler::{ClusterAutoscaler, Pool};
 use idlefirst_tests::*;
 
-use super::pool::{Side, side_by_side};
+use super::pool::{Side, autoscaled, side_by_side};
 
 #[test]
 fn a_scale_down_waits_for_the_jobs_and_then_takes_the_node() {
-    let t = Setup::private(1).weight(5).value("autoscaledNodeLabels={node-group}").start();
+    let t = autoscaled().weight(3).start();
     let play = |name| {
         let side = Side::start(&t, name, ClusterAutoscaler::default(), Pool::node_group());
         side.fill_first_node();

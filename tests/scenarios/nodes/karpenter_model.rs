@@ -3,14 +3,14 @@
 use idlefirst_tests::autoscaler::{Karpenter, Pool};
 use idlefirst_tests::*;
 
-use super::pool::{Side, side_by_side};
+use super::pool::{Side, autoscaled, side_by_side};
 
 /// Long enough for the model to have chosen a node twice over.
 const WATCH: std::time::Duration = Karpenter::POLL.saturating_add(Karpenter::VALIDATION).saturating_mul(2);
 
 #[test]
 fn consolidation_drift_and_expiry_cut_no_job_and_every_node_goes() {
-    let t = Setup::private(1).weight(6).start();
+    let t = autoscaled().weight(6).start();
     let play = |name| {
         let side = Side::start(&t, name, Karpenter::default(), Pool::karpenter());
         let cut = [consolidation(&side), drift(&side), expiry(&side)];

@@ -13,7 +13,7 @@ const DO_NOT_EVICT: &str = "karpenter.sh/do-not-evict";
 
 #[test]
 fn a_leaving_node_is_re_ranked_and_handed_over_and_cuts_no_job() {
-    let t = Setup::private(1).value("legacyDoNotEvict=true").start();
+    let t = Setup::private(1).value("legacyDoNotEvict=true").value("controller.replicas=1").start();
     a_hold_is_protected_without_a_break_through_an_agent_restart(&t);
     a_job_that_starts_as_its_node_is_chosen_is_refused_or_finished(&t);
 

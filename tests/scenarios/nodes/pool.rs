@@ -3,6 +3,12 @@
 use idlefirst_tests::autoscaler::{Autoscaler, Model, Pool};
 use idlefirst_tests::*;
 
+/// One cluster for both models, which keep to their own pools.
+pub fn autoscaled() -> Setup {
+    let labels = "autoscaledNodeLabels={node-group,karpenter.sh/nodepool}";
+    Setup::private(1).value(labels).value("controller.replicas=1").group("autoscalers")
+}
+
 pub struct Side<'t> {
     pub t: &'t Test,
     pub model: Autoscaler<'t>,

@@ -9,7 +9,7 @@ const WARM_UP: u64 = 20;
 
 #[test]
 fn a_rollout_of_the_agent_drops_no_protection_and_writes_nothing_of_its_own() {
-    let t = Setup::private(1).audit().value("controller.replicas=1").weight(count(3, usize::MAX)).start();
+    let t = Setup::private(1).audit().value("controller.enabled=false").weight(count(3, usize::MAX)).start();
     t.worker("w").gauge().cpu("1m").deployment(1);
     let pods = t.grow("w", count(6, 110));
     let (busy, idle) = pods.split_at(pods.len() / 2);

@@ -25,11 +25,13 @@ impl Test {
         });
     }
 
-    pub(super) fn without_agent(&self, node: &str, meanwhile: impl FnOnce()) {
+    /// It needs `Setup::faults`.
+    pub fn without_agent<T>(&self, node: &str, meanwhile: impl FnOnce() -> T) -> T {
         self.patch_node(node, json!({"metadata": {"labels": {NO_AGENT: "true"}}}));
         eventually("the agent is gone", || self.system_pods("agent").iter().all(|agent| agent.node() != node));
-        meanwhile();
+        let result = meanwhile();
         self.patch_node(node, json!({"metadata": {"labels": {NO_AGENT: null}}}));
+        result
     }
 
     /// A machine has one time of day, so the agent's code runs in this process, in the node's network, from another.
