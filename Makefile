@@ -123,7 +123,7 @@ test-images: can-run-cluster target/image/idlefirst.tar target/image/worker.tar
 test: PROFILE = dev
 test: export WRAPPER = clippy
 test: can-run-cluster ## Lint, unit tests, then the scenarios on a local cluster
-	@mkdir -p target; status=0; nice $(MAKE) test-workers check-hook >target/background.log 2>&1 & \
+	@mkdir -p target; status=0; nice -n 19 $(MAKE) test-workers check-hook >target/background.log 2>&1 & \
 	  $(MAKE) lint $(RELEASED_BUILT) test-unit || status=$$?; \
 	  wait $$! || status=$$?; cat target/background.log; exit $$status
 	$(ROOT_UNIT_TESTS)
@@ -135,8 +135,9 @@ ifndef IDLEFIRST_TEST_KUBECONFIG
 	@tests/workers/install.sh >/dev/null
 endif
 
+# The hook's tests mostly wait.
 test-unit: ## The tests that need only cargo
-	$(DEV_CARGO) test --locked --workspace
+	$(DEV_CARGO) test --locked --workspace -- --test-threads 6
 
 lint: WRAPPER = clippy
 lint: ## Format, clippy, import circles, shellcheck, actionlint, helm lint, ruff and mypy

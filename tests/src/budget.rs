@@ -6,8 +6,8 @@ use std::sync::{Condvar, LazyLock, Mutex};
 use crate::millis;
 use crate::settings::setting;
 
-/// Tests start in this order, and within it in the order in which they asked. The long ones come first, so that the run
-/// does not end on one, and the shared cluster does not idle beside them.
+/// Tests start in this order, and within it by name, which brings a group's together. The long ones come first, so that
+/// the run does not end on one, and the shared cluster does not idle beside them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
     Private,
@@ -15,12 +15,11 @@ pub(crate) enum Kind {
 }
 
 struct Queue {
-    tickets: u64,
-    waiting: BTreeSet<(Kind, u64)>,
+    waiting: BTreeSet<(Kind, String)>,
     in_use: usize,
 }
 
-static QUEUE: Mutex<Queue> = Mutex::new(Queue { tickets: 0, waiting: BTreeSet::new(), in_use: 0 });
+static QUEUE: Mutex<Queue> = Mutex::new(Queue { waiting: BTreeSet::new(), in_use: 0 });
 static CHANGED: Condvar = Condvar::new();
 
 pub(crate) struct Share(usize);
@@ -33,18 +32,14 @@ static CAPACITY: LazyLock<usize> = LazyLock::new(|| {
     setting("LOAD").map_or((cores * 10).min(by_inotify), |load| load.parse().expect("IDLEFIRST_TEST_LOAD is a number"))
 });
 
-pub(crate) fn take(kind: Kind, weight: usize) -> Share {
-    if kind == Kind::Shared {
-        // The test runner is still starting the others.
-        std::thread::sleep(millis(500));
-    }
+pub(crate) fn take(kind: Kind, name: &str, weight: usize) -> Share {
     let weight = weight.min(*CAPACITY);
-    let mut queue = QUEUE.lock().unwrap();
-    let ticket = (kind, queue.tickets);
-    queue.tickets += 1;
-    queue.waiting.insert(ticket);
+    let ticket = (kind, name.to_owned());
+    QUEUE.lock().unwrap().waiting.insert(ticket.clone());
+    // The test runner is still starting the others.
+    std::thread::sleep(millis(500));
     let must_wait = |queue: &mut Queue| queue.waiting.first() != Some(&ticket) || queue.in_use + weight > *CAPACITY;
-    queue = CHANGED.wait_while(queue, must_wait).unwrap();
+    let mut queue = CHANGED.wait_while(QUEUE.lock().unwrap(), must_wait).unwrap();
     queue.waiting.remove(&ticket);
     queue.in_use += weight;
     CHANGED.notify_all();

@@ -114,14 +114,15 @@ impl Setup {
 
     /// A thread holds one `Test` at a time: a second could wait for ever for the first one's share of the machine.
     pub fn start(self) -> Test {
-        let share = budget::take(if self.private_nodes.is_some() { Kind::Private } else { Kind::Shared }, self.weight);
+        let name = std::thread::current().name().unwrap_or("test").replace("::", "-").replace('_', "-");
+        let kind = if self.private_nodes.is_some() { Kind::Private } else { Kind::Shared };
+        let share = budget::take(kind, &format!("{name} {:?}", std::thread::current().id()), self.weight);
         let cluster = self.cluster();
         let network = cluster.network().map(|network| InNetwork::enter(&network));
         // Its threads start here, and so inherit the network.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
         let config = runtime.block_on(config_of(&cluster)).expect("the kubeconfig is usable");
         let client = runtime.block_on(async { Client::try_from(config.clone()) }).expect("the kubeconfig is usable");
-        let name = std::thread::current().name().unwrap_or("test").replace("::", "-").replace('_', "-");
         let namespace = format!("{}-{:05x}", &name[..name.len().min(50)], fastrand::u32(..1 << 20));
         let ledger = Ledger::default();
         let private = self.private_nodes.is_some();
