@@ -55,7 +55,7 @@ stage_dev = $(call stage,target/debug/$(1),$(2)/$(1))
 # A cluster is removed after its owner has ended; each holds this lock until it is gone.
 with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
 
-.PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak bench demo \
+.PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak differential bench demo \
 	dist test-dist test-vm test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
 
 help: ## List the targets
@@ -188,6 +188,10 @@ test-dist: dist test-images ## Install from the files of a release, and from a c
 soak: export IDLEFIRST_TEST_SOAK := 1
 soak: scenarios ## The scenarios with large counts
 	$(DEV_CARGO) test --locked --workspace --test processes -- --nocapture $(or $(ONLY),race::)
+
+differential: export IDLEFIRST_TEST_SOAK := 1
+differential: test-images ## 300 random pods, each with the label and as a stock twin
+	@$(call with_clusters,$(SCENARIOS) --nocapture differential::)
 
 # Built as the agent and the controller are.
 baselines-release:

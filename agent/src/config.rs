@@ -50,6 +50,12 @@ pub struct Config {
         default_values = [keys::KARPENTER_NODE_POOL, keys::KARPENTER_V1ALPHA5_PROVISIONER]
     )]
     pub autoscaled_labels: Vec<String>,
+    /// Give a namespace's label and settings to the pods in it that the webhook has missed
+    #[arg(long, default_value_t = false, action = ArgAction::Set)]
+    pub namespace_defaults: bool,
+    /// A namespace whose label counts for nothing. May be repeated
+    #[arg(long = "exclude-namespace")]
+    pub excluded_namespaces: Vec<String>,
     /// Raise the CPU request of a loaded pod that sets burst-cpu
     #[arg(long, default_value_t = false, action = ArgAction::Set)]
     pub bursts: bool,

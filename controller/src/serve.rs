@@ -138,13 +138,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let routes =
         admission::routes(Admission { settings, client, caches, bursts, events, metrics, reported: Recent::default() });
     let tls = served.acceptor()?;
-    let webhooks = tokio::spawn(server::serve(webhook_listener, Some(tls), routes, stopped));
+    let mut webhooks = tokio::spawn(server::serve(webhook_listener, Some(tls), routes, stopped));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), dry_run, "started");
 
     tokio::select! {
         () = shutdown => {}
         // A replica that looks healthy with one part dead would be worse than a restart.
         ended = loops.join_next() => bail!("a part of the controller has stopped: {ended:?}"),
+        ended = &mut webhooks => bail!("the webhooks' server has stopped: {ended:?}"),
     }
     tracing::info!("stopping");
     tokio::time::sleep(ENDPOINT_WAIT).await;

@@ -34,6 +34,8 @@ pub enum AgentError {
     Garbled,
 }
 
+type Answer = Result<(StatusCode, Bytes), AgentError>;
+
 /// Makes one kind of call, over one connection for as long as that lasts.
 pub struct Agent {
     address: Option<SocketAddr>,
@@ -48,15 +50,15 @@ impl Agent {
     }
 
     pub async fn ask<Reply: DeserializeOwned>(&mut self, message: &impl Serialize) -> Result<Reply, AgentError> {
-        serde_json::from_slice(&self.tell(message, CALL_TIMEOUT).await?).map_err(|_| AgentError::Garbled)
+        serde_json::from_slice(&self.tell(message, CALL_TIMEOUT).await?.1).map_err(|_| AgentError::Garbled)
     }
 
-    pub async fn tell(&mut self, message: &impl Serialize, timeout: Duration) -> Result<Bytes, AgentError> {
+    pub async fn tell(&mut self, message: &impl Serialize, timeout: Duration) -> Answer {
         let json = serde_json::to_vec(message).map_err(|_| AgentError::Garbled)?;
         tokio::time::timeout(timeout, self.post(json.into())).await.unwrap_or(Err(AgentError::TimedOut))
     }
 
-    async fn post(&mut self, json: Bytes) -> Result<Bytes, AgentError> {
+    async fn post(&mut self, json: Bytes) -> Answer {
         if let Some(kept) = self.connection.take() {
             match self.post_on(kept, json.clone()).await {
                 // The agent may have closed it since, or been restarted.
@@ -68,13 +70,13 @@ impl Agent {
         self.post_on(connection, json).await
     }
 
-    async fn post_on(&mut self, mut connection: Connection, json: Bytes) -> Result<Bytes, AgentError> {
+    async fn post_on(&mut self, mut connection: Connection, json: Bytes) -> Answer {
         let request = Request::post(&self.path).header(CONTENT_TYPE, "application/json").body(Full::new(json));
         let response = connection.send(request.map_err(|_| AgentError::NoAddress)?).await?;
         let status = response.status();
         let body = Limited::new(response.into_body(), MAX_REPLY_BYTES).collect().await;
         let body = body.map_err(|_| AgentError::Garbled)?.to_bytes();
         self.connection = Some(connection);
-        if status.is_success() { Ok(body) } else { Err(AgentError::Refused(status)) }
+        if status.is_success() { Ok((status, body)) } else { Err(AgentError::Refused(status)) }
     }
 }

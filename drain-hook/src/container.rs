@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlefirst_core::drain::hook_state::StopTarget;
+use idlefirst_core::drain::hook_state::StopDone;
 use idlefirst_core::drain::stop_target;
 use idlefirst_core::work::process::Process;
 use idlefirst_sources::probe::{Containers, Target};
@@ -26,19 +26,17 @@ pub fn first_process() -> Option<Process> {
     stop_target::oldest(&processes().ok()?).cloned()
 }
 
-/// The kernel drops a TERM that a container's process 1 does not catch.
-pub fn is_deaf_to_term() -> bool {
-    first_process().is_some_and(|first| first.pid == 1 && !first.handles(signal_hook::consts::SIGTERM))
-}
-
 pub fn this_process() -> Option<Process> {
     proc::read(proc_root(), &[std::process::id()]).ok()?.pop()
 }
 
-/// False when in doubt.
-pub fn has_gone(target: StopTarget) -> bool {
-    proc::read(proc_root(), &[target.pid])
-        .is_ok_and(|found| found.iter().all(|process| process.start_ticks != target.start_ticks))
+/// Whether a stop went to processes, and all of them have gone. False when in doubt.
+pub fn have_gone(stop: &StopDone) -> bool {
+    stop.target.is_some()
+        && stop.targets().all(|target| {
+            let found = proc::read(proc_root(), &[target.pid]);
+            found.is_ok_and(|found| found.iter().all(|process| process.start_ticks != target.start_ticks))
+        })
 }
 
 /// The pod, for a probe that runs in this container.

@@ -6,6 +6,7 @@ mod container;
 mod install;
 mod log;
 mod pod;
+mod released;
 mod run;
 mod settings;
 mod sidecar;
@@ -15,6 +16,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
+use idlefirst_core::drain::hook_trace::RELEASED;
 use idlefirst_core::objects::injection::HookSpec;
 use idlefirst_core::text::quoted;
 
@@ -27,6 +29,7 @@ Usage: drain-hook COMMAND
 
   run [--] CMD [ARG]...  Run CMD under a hold. Exits as CMD does, or with 75 if the pod takes no more work
   wait [FLAG]...         The preStop hook: stop the intake, and wait for the work to end
+  released [FLAG]...     What the hook leaves behind, until an agent has its release on record
   sidecar                Serve holds on 127.0.0.1:9478, and report them to the node's agent
   install                Copy this program into the pod's shared volume
 
@@ -54,6 +57,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
             wait::wait(&settings, &HookSpec::from_flags(&words[1..]));
             Ok(())
         }
+        [RELEASED, ..] => released::remind_agent(&settings),
         // Flags are ignored, since a template injected by a later release may name an older image.
         ["sidecar", ..] => sidecar::serve(settings),
         ["install", ..] => install::install(&settings.shared_dir),

@@ -22,7 +22,7 @@ pub struct PodInfo {
 }
 
 impl PodInfo {
-    /// A pod whose files cannot be read is taken for a `job` with a wrong policy, and so is `unknown`.
+    /// A pod whose files cannot be read is taken for a `job` with a wrong policy, and so is drained by its CPU.
     pub fn read(dir: &Path) -> Self {
         Self::try_read(dir).unwrap_or_else(|fault| Self {
             labels: [(keys::MODE.into(), Mode::Job.name().into())].into(),

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::process::{Command, ExitCode};
 
 use idlefirst_core::drain::hook_state::PodFacts;
-use idlefirst_sources::holds::{Expiry, Volume};
+use idlefirst_sources::holds::{Expiry, Holds, Volume};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use signal_hook::iterator::Signals;
@@ -51,11 +51,14 @@ pub fn run(settings: &Settings, program: &OsStr, arguments: &[OsString]) -> Exit
             None
         }
     };
+    let mark = |running| drop(hold.as_ref().map(|hold| Holds::mark_running(hold, running)));
+    mark(true);
     volume.notify_sidecar();
     let code = supervise(Command::new(program).args(arguments)).unwrap_or_else(|error| {
         log::to_stderr(&format!("cannot run {}: {error}", program.display()));
         if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_START }
     });
+    mark(code > SIGNALLED);
     // Closed and not unlocked: what the command left running keeps the hold. Counting clears an ended one away.
     drop(hold);
     let _ = volume.holds().count(Expiry::Suspended);

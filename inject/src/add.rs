@@ -9,7 +9,7 @@ use idlefirst_core::policy::{Policy, Setting};
 use serde_json::{Value, json};
 
 use crate::grace::{GRACE, PROBES, whole_seconds};
-use crate::json::{edit_list, items, items_mut, name};
+use crate::json::{edit_list, items, long_lived_mut, name};
 use crate::record::{Record, place};
 use crate::{Error, Options, check, parts, pre_stop, resources};
 
@@ -59,8 +59,8 @@ pub fn hook(
         ours.push(reuse(parts::sidecar(spec, options)?));
     }
 
-    for (index, container) in items_mut(spec.get_mut("containers")).iter_mut().enumerate() {
-        let pre_stop = pre_stop::own(container, index)?;
+    for (list, index, container) in long_lived_mut(spec) {
+        let pre_stop = pre_stop::own(container, list, index)?;
         hook_container(container, record, &HookSpec { container: name(container).into(), pre_stop, ..hook.clone() });
     }
     // First, so that the app's own init containers can take holds, and the sidecar is the last to be stopped.

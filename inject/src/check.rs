@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::Error;
 use crate::grace::{GRACE, PROBES};
-use crate::json::{items, name, without_nulls};
+use crate::json::{items, long_lived, name, without_nulls};
 
 fn map(value: &Value, field: impl FnOnce() -> String) -> Result<(), Error> {
     if value.is_object() || value.is_null() { Ok(()) } else { Err(Error::new(field(), "must be a map")) }
@@ -41,8 +41,8 @@ pub fn structure(pod: &Value) -> Result<(), Error> {
     if items(&spec["containers"]).is_empty() {
         return Err(Error::new("spec.containers", "is missing: a pod needs a container"));
     }
-    for (index, container) in items(&spec["containers"]).iter().enumerate() {
-        let field = |key: &str| format!("spec.containers[{index}].{key}");
+    for (list, index, container) in long_lived(spec) {
+        let field = |key: &str| format!("spec.{list}[{index}].{key}");
         if name(container).is_empty() {
             return Err(Error::new(field("name"), "is missing, or is not text"));
         }
@@ -86,10 +86,10 @@ pub fn names_are_free(spec: &Value) -> Result<(), Error> {
     for key in ["containers", "initContainers"] {
         free(&spec[key], &|| format!("spec.{key}"), "name", [INSTALL_CONTAINER, SIDECAR_CONTAINER])?;
     }
-    for (index, container) in items(&spec["containers"]).iter().enumerate() {
+    for (list, index, container) in long_lived(spec) {
         let (mounts, env) = (&container["volumeMounts"], &container["env"]);
-        free(mounts, &|| format!("spec.containers[{index}].volumeMounts"), "mountPath", [SHARED_DIR, POD_INFO_DIR])?;
-        free(env, &|| format!("spec.containers[{index}].env"), "name", [HOST_IP_ENV, POD_IP_ENV])?;
+        free(mounts, &|| format!("spec.{list}[{index}].volumeMounts"), "mountPath", [SHARED_DIR, POD_INFO_DIR])?;
+        free(env, &|| format!("spec.{list}[{index}].env"), "name", [HOST_IP_ENV, POD_IP_ENV])?;
     }
     Ok(())
 }

@@ -10,6 +10,28 @@ pub fn items_mut(value: Option<&mut Value>) -> &mut [Value] {
     value.and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
 }
 
+fn is_long_lived(list: &str, container: &Value) -> bool {
+    list == "containers" || container["restartPolicy"] == "Always"
+}
+
+/// The containers that can have a preStop hook, each with its list and its place in that.
+pub fn long_lived(spec: &Value) -> impl Iterator<Item = (&'static str, usize, &Value)> {
+    let of = |list| items(&spec[list]).iter().enumerate().map(move |(index, container)| (list, index, container));
+    of("containers").chain(of("initContainers")).filter(|(list, _, container)| is_long_lived(list, container))
+}
+
+pub fn long_lived_mut(spec: &mut Value) -> impl Iterator<Item = (&str, usize, &mut Value)> {
+    let lists = spec
+        .as_object_mut()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| matches!(key.as_str(), "containers" | "initContainers"));
+    let all = lists.flat_map(|(list, all)| {
+        items_mut(Some(all)).iter_mut().enumerate().map(|(index, container)| (list.as_str(), index, container))
+    });
+    all.filter(|(list, _, container)| is_long_lived(list, container))
+}
+
 pub fn name(value: &Value) -> &str {
     value["name"].as_str().unwrap_or_default()
 }

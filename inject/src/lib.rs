@@ -8,6 +8,7 @@ mod check;
 mod error;
 mod grace;
 mod json;
+mod memory;
 mod options;
 mod parts;
 mod pre_stop;
@@ -17,12 +18,13 @@ mod undo;
 
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::time::format_duration;
-use idlefirst_core::policy::{Mode, Policy, PolicyError, Setting, Shape};
+use idlefirst_core::policy::{Inherited, Policy, PolicyError, Setting, Shape};
 use serde_json::Value;
 
 pub use check::parse as parse_pod;
 pub use error::Error;
-pub use options::{Defaults, Options};
+pub use idlefirst_core::objects::namespace::Defaults;
+pub use options::Options;
 use record::Record;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +33,7 @@ pub enum Outcome {
     /// It has no label, or the label is `off`.
     Unmanaged,
     Windows,
-    /// A batch Job's pod that has not asked for a drain.
+    /// A pod that runs to completion, and has not asked for a drain.
     Batch,
 }
 
@@ -39,7 +41,7 @@ pub enum Outcome {
 pub struct Injection {
     pub pod: Value,
     pub outcome: Outcome,
-    /// Wrong settings. The pod is injected as if they were absent, and stays `unknown` until they are fixed.
+    /// Wrong settings. The pod is injected as if they were absent.
     pub errors: Vec<PolicyError>,
     /// Settings that are right, but do not take effect as written.
     pub notes: Vec<String>,
@@ -52,44 +54,37 @@ pub fn inject(pod: &Value, options: &Options) -> Result<Injection, Error> {
         kept.clear();
     }
     let untouched = |pod, outcome| Ok(Injection { pod, outcome, errors: Vec::new(), notes: Vec::new() });
-    let own = check::parse(&pod)?;
-    let default_mode = options.namespace.and_then(|namespace| namespace.mode.as_ref());
-    let mode = own.metadata.labels.get(keys::MODE).or(default_mode).cloned();
-    let Some(mode) = mode.filter(|mode| Mode::parse(mode) != Ok(None)) else {
+    let mut own = check::parse(&pod)?;
+    let inherited =
+        options.namespace.map(|defaults| Inherited::apply(&mut own, defaults, options.batch)).unwrap_or_default();
+    let mut shape = Shape::of(&own);
+    shape.batch |= options.batch;
+    let annotations = &own.metadata.annotations;
+    let Some(policy) = Policy::resolve(&own.metadata.labels, annotations, &shape) else {
         return untouched(pod, Outcome::Unmanaged);
     };
     if check::runs_on_windows(&pod["spec"]) {
         return untouched(pod, Outcome::Windows);
     }
 
-    let mut shape = Shape::of(&own);
-    shape.batch |= options.batch;
-    let (mut labels, mut annotations) = (own.metadata.labels, own.metadata.annotations);
     let mut record = Record { version: record::VERSION, ..Record::default() };
     record.note_empty(&pod);
-    // The agent watches by this label, and reads no namespaces.
-    pod["metadata"]["labels"][keys::MODE] = mode.as_str().into();
-    labels.insert(keys::MODE.into(), mode);
-    for (key, text) in options.namespace.iter().flat_map(|namespace| &namespace.annotations) {
-        let Some(name) = key.strip_prefix(keys::SETTING_PREFIX) else { continue };
-        // A drain can run a Job's work twice, so each Job must ask for one itself.
-        let is_jobs_own = shape.batch && name == Setting::DrainTimeout.name();
-        if !is_jobs_own && !text.trim().is_empty() && annotations.get(key).is_none_or(|own| own.trim().is_empty()) {
-            add::setting(&mut pod, &mut record, name, text);
-            annotations.insert(key.clone(), text.clone());
-        }
+    // The controller and the plugin find pods by the label.
+    if let Some(mode) = &inherited.mode {
+        pod["metadata"]["labels"][keys::MODE] = mode.as_str().into();
+        pod["metadata"]["annotations"][keys::MODE_FROM] = "namespace".into();
     }
-
-    let Some(policy) = Policy::resolve(&labels, &annotations, &shape) else {
-        return untouched(pod, Outcome::Unmanaged);
-    };
+    for (key, text) in &inherited.settings {
+        add::setting(&mut pod, &mut record, key.trim_start_matches(keys::SETTING_PREFIX), text);
+    }
+    let mut notes = Vec::new();
     if policy.wants_hook {
         add::hook(&mut pod, &mut record, &policy, options, &kept)?;
+        notes.extend(memory::make_room(&mut pod["spec"], &mut record, options.limit_ranges));
     }
     if policy.wants_hook || !record.wrote.is_empty() {
         pod["metadata"]["annotations"][keys::INJECTION] = serde_json::json!(record).to_string().into();
     }
-    let mut notes = Vec::new();
     let is_capped = policy.drain_timeout > options.max_drain_timeout;
     if policy.wants_hook && is_capped && annotations.contains_key(&Setting::DrainTimeout.key()) {
         let cap = format_duration(options.max_drain_timeout);
@@ -99,7 +94,8 @@ pub fn inject(pod: &Value, options: &Options) -> Result<Injection, Error> {
     Ok(Injection { pod, outcome, errors: policy.errors, notes })
 }
 
-/// The pod as it was before injection, with any edits made since. A label that came from its namespace stays.
+/// The pod as it was before injection, with any edits made since. A label that came from its namespace stays,
+/// with the annotation that says so.
 pub fn uninject(pod: &Value) -> Result<Value, Error> {
     undone(pod).map(|(pod, _)| pod)
 }
@@ -107,7 +103,7 @@ pub fn uninject(pod: &Value) -> Result<Value, Error> {
 fn undone(pod: &Value) -> Result<(Value, Vec<Value>), Error> {
     check::structure(pod)?;
     let mut pod = pod.clone();
-    let parts = undo::undo(&mut pod)?;
+    let Some(parts) = undo::undo(&mut pod)? else { return Ok((pod, Vec::new())) };
     // The record is the user's to edit too, so what it restored is checked like the rest.
     check::structure(&pod)?;
     Ok((pod, parts))

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use idlefirst_core::drain::deadline::drain_timeout;
-use idlefirst_core::objects::keys;
-use idlefirst_core::objects::pod::Strings;
+use idlefirst_core::objects::namespace::Defaults;
 use idlefirst_core::policy::Policy;
 use serde_json::Value;
 
@@ -41,25 +40,5 @@ impl<'a> Options<'a> {
     /// What injection adds to the grace period of a pod with this policy.
     pub fn drain_timeout(&self, policy: &Policy) -> Duration {
         drain_timeout(Some(policy), None, Some(self.max_drain_timeout))
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Defaults {
-    pub mode: Option<String>,
-    /// Keys that do not start with `keys::SETTING_PREFIX` are ignored.
-    pub annotations: Strings,
-}
-
-impl Defaults {
-    /// Of a Namespace object.
-    pub fn of(namespace: &Value) -> Self {
-        let metadata = &namespace["metadata"];
-        let annotations = metadata["annotations"].as_object().into_iter().flatten();
-        let settings = annotations.filter(|(key, _)| key.starts_with(keys::SETTING_PREFIX));
-        Self {
-            mode: metadata["labels"][keys::MODE].as_str().map(str::to_owned),
-            annotations: settings.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect(),
-        }
     }
 }

@@ -16,10 +16,9 @@ pub fn hook_of(container: &Value) -> Option<HookSpec> {
 }
 
 /// A `tcpSocket` handler gives none: the kubelet does not run it either.
-pub fn own(container: &Value, index: usize) -> Result<Option<PreStop>, Error> {
-    let error = |field: &str, message: String| {
-        Error::new(format!("spec.containers[{index}].lifecycle.preStop.{field}"), message)
-    };
+pub fn own(container: &Value, list: &str, index: usize) -> Result<Option<PreStop>, Error> {
+    let error =
+        |field: &str, message: String| Error::new(format!("spec.{list}[{index}].lifecycle.preStop.{field}"), message);
     let handler = &container["lifecycle"]["preStop"];
     if !handler["exec"].is_null() {
         let command = Vec::<String>::deserialize(&handler["exec"]["command"]).ok().filter(|words| !words.is_empty());

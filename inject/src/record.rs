@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Error;
-use crate::json::{is_empty, items, name, restore};
+use crate::json::{is_empty, long_lived, name, restore};
 
 pub const VERSION: u32 = 1;
 
@@ -21,6 +21,9 @@ pub struct Record {
     pub wrote: Strings,
     /// The grace periods that we set, by place.
     pub grace: BTreeMap<String, u64>,
+    /// The memory limits and requests that we raised, in bytes, by place.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub memory: BTreeMap<String, u64>,
     /// The values that we replaced or filled, by place. A place that is not here was absent.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub was: BTreeMap<String, Value>,
@@ -77,8 +80,8 @@ impl Record {
 fn filled_places(pod: &Value) -> Vec<(String, String, &'static str)> {
     let mut places = vec![("/metadata".into(), String::new(), "annotations")];
     places.extend(["volumes", "initContainers", "imagePullSecrets"].map(|key| ("/spec".into(), String::new(), key)));
-    for (index, container) in items(&pod["spec"]["containers"]).iter().enumerate() {
-        let place = |key| (format!("/spec/containers/{index}"), name(container).to_owned(), key);
+    for (list, index, container) in long_lived(&pod["spec"]) {
+        let place = |key| (format!("/spec/{list}/{index}"), name(container).to_owned(), key);
         places.extend(["env", "volumeMounts", "lifecycle"].map(place));
     }
     places

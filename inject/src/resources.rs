@@ -146,6 +146,6 @@ impl Resource {
     }
 }
 
-fn quantity(value: &Value) -> Option<f64> {
+pub(crate) fn quantity(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| Some(Quantity::parse(value.as_str()?)?.0))
 }

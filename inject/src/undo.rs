@@ -8,17 +8,17 @@ use idlefirst_core::objects::keys;
 use serde_json::Value;
 
 use crate::grace::{GRACE, PROBES, whole_seconds};
-use crate::json::{items, items_mut, name, restore, take_named};
+use crate::json::{items, long_lived, long_lived_mut, name, restore, take_named};
 use crate::record::{Record, place};
-use crate::{Error, pre_stop};
+use crate::{Error, memory, pre_stop};
 
-/// Returns our init containers and volumes, as they were in the pod.
-pub fn undo(pod: &mut Value) -> Result<Vec<Value>, Error> {
+/// Returns our init containers and volumes, as they were in the pod, or None if it was not injected.
+pub fn undo(pod: &mut Value) -> Result<Option<Vec<Value>>, Error> {
     let hook = items(&pod["spec"]["containers"]).iter().find_map(pre_stop::hook_of);
     let record = match (Record::of(pod)?, hook) {
         (Some(record), _) => record,
         (None, Some(hook)) => reconstruct(&hook, &pod["spec"]),
-        (None, None) => return Ok(Vec::new()),
+        (None, None) => return Ok(None),
     };
     if let Some(annotations) = pod.pointer_mut("/metadata/annotations") {
         restore(annotations, keys::INJECTION, None);
@@ -35,14 +35,15 @@ pub fn undo(pod: &mut Value) -> Result<Vec<Value>, Error> {
     }
     let spec = &mut pod["spec"];
     undo_grace(spec, "", &record);
-    for container in items_mut(spec.get_mut("containers")) {
+    let mut ours = take_named(spec, "initContainers", &[INSTALL_CONTAINER, SIDECAR_CONTAINER]);
+    for (.., container) in long_lived_mut(spec) {
         undo_container(container, &record);
     }
+    memory::undo(spec, &record);
     take_named(spec, "imagePullSecrets", &record.pull_secrets);
-    let mut ours = take_named(spec, "initContainers", &[INSTALL_CONTAINER, SIDECAR_CONTAINER]);
     ours.extend(take_named(spec, "volumes", &[SHARED_VOLUME, POD_INFO_VOLUME]));
     record.prune(pod);
-    Ok(ours)
+    Ok(Some(ours))
 }
 
 fn undo_container(container: &mut Value, record: &Record) {
@@ -73,7 +74,7 @@ fn reconstruct(hook: &HookSpec, spec: &Value) -> Record {
     let mut record = Record::default();
     record.grace.insert(GRACE.into(), own + whole_seconds(hook.drain_timeout));
     record.was.insert(GRACE.into(), own.into());
-    for container in items(&spec["containers"]).iter().filter(|container| pre_stop::hook_of(container).is_some()) {
+    for (.., container) in long_lived(spec).filter(|(.., container)| pre_stop::hook_of(container).is_some()) {
         for probe in PROBES {
             let Some(wrote) = container[probe][GRACE].as_u64() else { continue };
             let Some(was) = wrote.checked_sub(UNDELETED_DRAIN.as_secs()) else { continue };

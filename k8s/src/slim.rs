@@ -1,5 +1,6 @@
 //! Lets kube list and watch our few-field types in place of whole Pods and Nodes.
 
+use idlefirst_core::objects::namespace::Namespace;
 use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::{Metadata, Pod};
 use k8s_openapi::api::core::v1;
@@ -23,6 +24,13 @@ impl Part for Pod {
 
 impl Part for Node {
     type Whole = v1::Node;
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+}
+
+impl Part for Namespace {
+    type Whole = v1::Namespace;
     fn metadata(&self) -> &Metadata {
         &self.metadata
     }

@@ -55,7 +55,8 @@ impl<K: Resource<DynamicType = ()>, Key: Eq + Hash> Reducer<K, Key> {
 }
 
 /// It backs off while it fails. kube's own backoff starts over at the `Init` that announces each list, so a list that
-/// fails would be retried at full pace.
+/// fails would be retried at full pace. After a failure it lists again: if etcd was restored, a watch from the last version
+/// would be silent until the versions had caught up.
 pub fn watch<K, Key>(
     api: Api<K>,
     config: Config,
@@ -65,14 +66,16 @@ where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
     Key: Eq + Hash + Send,
 {
-    let start = (watcher(api, config).boxed(), Failures::default(), None);
-    let events = stream::unfold(start, |(mut events, mut failures, resume_at)| async move {
+    let begin = move || watcher(api.clone(), config.clone()).boxed();
+    let start = (begin(), begin, Failures::default(), None);
+    let events = stream::unfold(start, |(mut events, begin, mut failures, resume_at)| async move {
         if let Some(resume_at) = resume_at {
             sleep_until(resume_at).await;
+            events = begin();
         }
         let event = events.next().await?;
         let resume_at = event.is_err().then(|| Instant::now() + failures.note(crate::process::now(), fastrand::f64()));
-        Some((event, (events, failures, resume_at)))
+        Some((event, (events, begin, failures, resume_at)))
     });
     let mut reducer = Reducer { key, listed: HashSet::new(), failing: false };
     Box::pin(events.filter_map(move |event| std::future::ready(reducer.reduce(event))))

@@ -14,6 +14,7 @@ mod list;
 pub mod probe;
 pub mod proc;
 mod process;
+pub mod survey;
 pub mod threads;
 
 pub use list::{probe, probes};

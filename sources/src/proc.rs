@@ -3,16 +3,19 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
+use std::time::Duration;
 
 use idlefirst_core::work::process::Process;
-use procfs_core::FromRead;
 use procfs_core::process::Stat;
+use procfs_core::{FromRead, Uptime};
 
 use crate::cgroup::membership;
 use crate::kernel_file::has_vanished;
 
 /// A command line can be megabytes long. Patterns see this much of it.
 pub const MAX_COMMAND_BYTES: u64 = 4096;
+/// `USER_HZ` is 100 on amd64 and arm64.
+const TICK_MILLIS: u64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProcessError {
@@ -59,6 +62,17 @@ pub fn own_container(proc_root: &Path) -> Result<Vec<u32>, ProcessError> {
     }
     pids.sort_unstable();
     Ok(pids)
+}
+
+/// The kernel's short name for a process. Unlike the command line, it can be read without waiting for the process.
+pub fn name(proc_root: &Path, pid: u32) -> Option<String> {
+    Some(text(&proc_root.join(format!("{pid}/comm")), u64::MAX).ok()??.trim_end().into())
+}
+
+/// Since the process started.
+pub fn age(proc_root: &Path, process: &Process) -> Result<Duration, ProcessError> {
+    let uptime = Uptime::from_file(proc_root.join("uptime")).map_err(|_| ProcessError::Garbled)?.uptime_duration();
+    Ok(uptime.saturating_sub(Duration::from_millis(process.start_ticks.saturating_mul(TICK_MILLIS))))
 }
 
 fn read_one(proc_root: &Path, pid: u32) -> Result<Option<Process>, ProcessError> {

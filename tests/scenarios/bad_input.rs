@@ -36,6 +36,7 @@ fn a_wrong_annotation_is_named_and_can_be_fixed_in_place() {
     let key = worker("wrong-key").set("drain-timout", "1h").pod();
     wait_unknown(&t, &value, "idlefirst.io/cpu");
     wait_unknown(&t, &key, "drain-timeout");
+    t.wait_event(&key, "did you mean idlefirst.io/drain-timeout?");
     a_neighbour_is_served(&t, &agent);
 
     t.patch::<Pod>(&value, json!({"metadata": {"annotations": {"idlefirst.io/cpu": "50m"}}}));

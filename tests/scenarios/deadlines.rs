@@ -24,19 +24,20 @@ fn the_drain_timeout_ends_the_wait_with_an_event() {
     assert_eq!(t.workers_cut(), [pod]);
 }
 
-/// The kubelet ignores a second delete, and would leave the hook its four hours.
+/// The kubelet ignores a second delete, and would leave the hook its four hours. The API server counts the new grace from
+/// the first deletion, and makes it 1 s if that is past.
 #[test]
-fn a_shortened_deadline_ends_the_wait() {
+fn a_later_deletion_leaves_the_time_that_it_grants_from_then_on() {
     let t = Test::shared();
-    let (pod, deleted) = draining(&t, t.worker("hurried"));
-    t.wait_draining(&pod);
-    t.delete_with_grace(&pod, 15);
-    assert!(
-        t.wait_note(&pod, "signal TERM") >= deleted + secs(10),
-        "the job had until the deadline, less the app's grace"
-    );
-    t.wait_gone(&pod);
-    assert_eq!(t.workers_cut(), [pod]);
+    let pods = [("counted", 14), ("clamped", 7)].map(|(name, grant)| (draining(&t, t.worker(name)).0, grant));
+    holds_for(secs(9), "the jobs run on", || pods.iter().all(|(pod, _)| t.is_working(pod)));
+    let granted = SystemTime::now();
+    pods.iter().for_each(|(pod, grant)| t.delete_with_grace(pod, *grant));
+    for (pod, grant) in &pods {
+        assert!(t.wait_note(pod, "signal TERM") >= granted + secs(u64::from(*grant) - 2), "{pod}");
+        t.wait_event(pod, "WorkCut");
+    }
+    assert_eq!(t.workers_cut(), ["counted", "clamped"]);
 }
 
 /// The kubelet would let the hook and the job run on, with no pod left to show for them.

@@ -111,3 +111,86 @@ fn the_apps_own_pre_stop_sleep_delays_an_idle_pod() {
     t.wait_gone(&pod);
     assert_eq!(t.jobs_cut(), 0);
 }
+
+#[test]
+fn a_mistyped_key_spoils_only_itself() {
+    let t = Test::shared();
+    outlasts_its_grace(
+        &t,
+        |worker| worker.gauge().set("idle-aftr", "5s").uninjected(),
+        Job::sleep(),
+        |pod| t.delete(pod),
+    );
+    t.wait_event("managed", "did you mean idlefirst.io/idle-after?");
+}
+
+#[test]
+fn a_pre_stop_that_ends_the_worker_or_a_native_sidecar_runs_after_the_work() {
+    let t = Test::shared();
+    let sidecars_own =
+        json!({"lifecycle": {"preStop": {"exec": {"command": ["/worker", "--name=mesh", "note", "own"]}}}});
+    let shape = |name| {
+        let worker = t.worker(name).gauge().shell("exec /worker", &[]).pre_stop(&["/shell/kill", "1"]);
+        worker.sidecar("mesh", &[], sidecars_own.clone())
+    };
+    let (pod, stock) = (shape("managed").create_pod(), shape("stock").stock().create_pod());
+    for pod in [&pod, &stock] {
+        t.start_job(pod, Job::sleep());
+        t.delete(pod);
+    }
+    t.wait_gone(&stock);
+    holds_for(secs(3), "nothing has run yet", || t.notes(&pod) == ["up"] && t.notes("managed.mesh") == ["up"]);
+    t.end_jobs(&pod);
+    t.wait_gone(&pod);
+    assert_eq!(t.notes("managed.mesh"), ["up", "own", "signal TERM"]);
+    assert_eq!(t.workers_cut(), [stock]);
+}
+
+#[test]
+fn an_app_at_the_edge_of_its_memory_limit_finishes_as_it_does_on_stock() {
+    let t = Test::shared();
+    let shape = |name| {
+        t.worker(name)
+            .gauge()
+            .arg("--on-term=finish")
+            .grace(200)
+            .container(json!({"resources": {"limits": {"memory": "64Mi"}}}))
+    };
+    let pods = [shape("managed").pod(), shape("stock").stock().pod()];
+    for pod in &pods {
+        t.start_job(pod, Job::sleep());
+        t.http(pod, WORKER_PORT, "POST", "/fill/62800").unwrap();
+        t.delete(pod);
+    }
+    t.wait_draining(&pods[0]);
+    t.wait_note(&pods[1], "signal TERM");
+    pods.iter().for_each(|pod| t.end_jobs(pod));
+    assert_eq!(t.jobs_cut(), 0);
+}
+
+#[test]
+fn a_task_in_a_labelled_namespace_is_guarded_and_is_cancelled_by_its_deletion() {
+    let t = Test::shared();
+    t.patch_namespace(json!({"metadata": {"labels": {"idlefirst.io/mode": "job"}}}));
+    let pod = t.worker("task").stock().patch(json!({"spec": {"restartPolicy": "Never"}})).pod();
+    t.start_job(&pod, Job::light());
+    t.wait_pod(&pod, "is protected", Pod::is_protected);
+    eventually("an eviction is refused", || t.would_refuse_eviction(&pod));
+    t.delete(&pod);
+    t.wait_gone(&pod);
+    assert_eq!(t.workers_cut(), [pod]);
+}
+
+#[test]
+fn keys_that_a_restore_copied_follow_the_new_pod() {
+    let t = Test::shared();
+    let pod = t.worker("saved").gauge().pod();
+    t.start_job(&pod, Job::sleep());
+    let saved = t.wait_pod(&pod, "is protected", Pod::is_protected);
+    let metadata = json!({"name": "restored", "labels": saved.labels(), "annotations": saved.annotations()});
+    t.apply_object(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": saved.spec}));
+    t.wait_pod("restored", "is idle", |pod| pod.state() == Some("idle") && pod.annotation(DO_NOT_DISRUPT).is_none());
+    t.start_job("restored", Job::sleep());
+    t.wait_pod("restored", "is protected", Pod::is_protected);
+    assert_eq!(t.jobs_cut(), 0);
+}

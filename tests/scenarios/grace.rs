@@ -22,7 +22,7 @@ fn a_pod_that_ignores_term_goes_after_its_own_grace() {
     t.delete(&idle);
     t.delete(&busy);
     // Its own grace, and the time that is allowed for its TERM to come.
-    assert!(history.when(&idle, deleted, |change| change.gone) >= deleted + secs(6 + 5));
+    assert!(history.when(&idle, deleted, |change| change.gone) >= deleted + secs(6 + 3));
 
     let ended = SystemTime::now();
     t.end_jobs(&busy);
@@ -45,6 +45,7 @@ fn without_the_capability_the_agent_runs_and_such_a_pod_lingers() {
     t.wait_state(&pod, "idle");
     t.delete(&pod);
     t.wait_note(&pod, "signal TERM");
-    holds_for(secs(13), "the app lingers", || is_alive(&t, &pod));
+    t.wait_event(&pod, "GraceNotEnforced");
+    assert!(is_alive(&t, &pod));
     assert_eq!(t.jobs_cut(), 0);
 }

@@ -101,3 +101,34 @@ fn an_http_stop_carries_a_secret_that_shows_nowhere_else() {
     }
     assert_eq!((t.runs(&pods[0]).len(), t.jobs_cut()), (1, 0));
 }
+
+#[test]
+fn a_stop_reaches_every_worker_and_passes_over_a_supervisor() {
+    let t = Test::shared();
+    let two = "/worker --on-term=finish --name=a & /worker --on-term=finish --name=b --port=8090 & wait";
+    let supervised = "exec -a supervisord /worker supervise -- --on-term=finish";
+    let shape = |name, script| t.worker(name).set("stop", "signal:TERM").shell(script, &[]);
+    let pods = [
+        shape("two", two).create_pod(),
+        shape("supervised", supervised).create_pod(),
+        shape("stock", supervised).stock().create_pod(),
+    ];
+    ["two.a", "two.b", "supervised", "stock"].iter().for_each(|worker| drop(t.start_job(worker, Job::sleep())));
+    pods.iter().for_each(|pod| t.delete(pod));
+    t.wait_note("two.a", "signal TERM");
+    t.end_jobs("two.a");
+    t.wait_gone("stock");
+    holds_for(secs(8), "the other jobs run on", || t.is_working("two.b") && t.is_working("supervised"));
+    ["two.b", "supervised"].iter().for_each(|worker| t.end_jobs(worker));
+    pods.iter().for_each(|pod| t.wait_gone(pod));
+    assert_eq!((signals(&t, "two.b"), t.workers_cut()), (vec!["TERM".into()], vec!["stock".into()]));
+}
+
+#[test]
+fn a_stopped_worker_that_has_no_work_and_does_not_leave_is_released() {
+    let t = Test::shared();
+    let pod = t.worker("lingers").gauge().set("stop", "signal:TERM").arg("--on-term=ignore").pod();
+    t.delete(&pod);
+    t.wait_gone(&pod);
+    assert_eq!((signals(&t, &pod).len(), t.jobs_cut()), (2, 0));
+}

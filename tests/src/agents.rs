@@ -43,6 +43,26 @@ impl Test {
         self.agent_get(self.pod(pod).node(), &format!("/v1/pods/{}/{pod}", self.namespace)).json()
     }
 
+    /// Waits for the node's agent to count a bare pod that has ended, and gives its one result.
+    #[track_caller]
+    pub fn result(&self, node: &str, pod: &str) -> &'static str {
+        eventually(&format!("pod {pod} has one result"), || match self.results(node, pod)[..] {
+            [only] => Ok(only),
+            ref results => Err(results.to_vec()),
+        })
+    }
+
+    /// One for each of the workload's pods that `idlefirst_terminations_total` has counted on the node.
+    pub fn results(&self, node: &str, workload: &str) -> Vec<&'static str> {
+        let page = self.agent_get(node, "/metrics").body;
+        let counted = |result| {
+            let labels = format!(r#"namespace="{}",workload="{workload}",result="{result}""#, self.namespace);
+            let series = format!("idlefirst_terminations_total{{{labels}}} ");
+            vec![result; page.lines().find_map(|line| line.strip_prefix(&series)?.parse().ok()).unwrap_or(0)]
+        };
+        ["clean", "cut", "unverified"].into_iter().flat_map(counted).collect()
+    }
+
     /// Waits until the pod's hook has called its agent.
     #[track_caller]
     pub fn wait_draining(&self, pod: &str) {

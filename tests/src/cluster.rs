@@ -12,9 +12,13 @@ use std::sync::{Arc, LazyLock};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::SYSTEM_NAMESPACE;
-use crate::settings::{image, output, refuse, repository, setting, stdout};
+use crate::settings::{against_released, image, output, refuse, released, repository, setting, stdout, under_test};
 
-const IMAGES: [&str; 2] = ["target/image/idlefirst.tar", "target/image/worker.tar"];
+fn images() -> [PathBuf; 2] {
+    let product =
+        if against_released() { released("idlefirst-released.tar") } else { repository("target/image/idlefirst.tar") };
+    [product, repository("target/image/worker.tar")]
+}
 
 pub(crate) struct Cluster {
     /// The state directory of a local cluster.
@@ -34,7 +38,7 @@ static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(|| {
             Cluster::start(nodes, &[("CLUSTER_CONTROLLER_FLAGS", "--controllers=-namespace-controller".into())])
         }
     };
-    stdout(&mut cluster.helm_install(&repository("deploy/chart"), &image()));
+    stdout(&mut cluster.helm_install(&under_test("deploy/chart"), &image()));
     Arc::new(cluster)
 });
 
@@ -55,7 +59,7 @@ impl Cluster {
         if !rustix::process::geteuid().is_root() {
             refuse("The test cluster needs root; 'make test-unit' does not.");
         }
-        if !IMAGES.iter().all(|image| repository(image).exists()) {
+        if !images().iter().all(|image| image.exists()) {
             refuse("The images are not built; run 'make scenarios', or 'make test-images' first.");
         }
         LazyLock::force(&TOOLS);
@@ -72,7 +76,7 @@ impl Cluster {
             .args([repository("target/clusters.lock"), repository("tests/cluster/cluster")])
             .args(["hold", &nodes.to_string()])
             .env("CLUSTER_DIR", cluster.dir())
-            .env("CLUSTER_IMAGES", std::env::join_paths(IMAGES.map(repository)).expect("the paths have no colon"))
+            .env("CLUSTER_IMAGES", std::env::join_paths(images()).expect("the paths have no colon"))
             .envs(settings.iter().cloned())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -99,11 +103,11 @@ impl Cluster {
 
     /// Whether the product's image was new to the nodes.
     fn load_images(&self) -> bool {
-        IMAGES.map(|image| !stdout(self.script().arg("load").arg(repository(image))).is_empty())[0]
+        images().map(|image| !stdout(self.script().arg("load").arg(image)).is_empty())[0]
     }
 
     pub fn install(&self, values: &[&str]) {
-        self.install_from(&repository("deploy/chart"), &image(), values);
+        self.install_from(&under_test("deploy/chart"), &image(), values);
     }
 
     pub fn install_from(&self, chart: &Path, image: &str, values: &[&str]) {

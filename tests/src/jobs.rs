@@ -94,10 +94,15 @@ impl Test {
         self.tell_ledger(Command::Endless(job));
     }
 
-    /// Lets the pod's running jobs finish now, and waits until they have.
+    /// Lets the pod's running jobs finish now.
+    pub fn ask_to_end_jobs(&self, pod: &str) {
+        self.tell_ledger(Command::End(pod.into()));
+    }
+
+    /// The same, and waits until they have.
     #[track_caller]
     pub fn end_jobs(&self, pod: &str) {
-        self.tell_ledger(Command::End(pod.into()));
+        self.ask_to_end_jobs(pod);
         eventually(&format!("{pod} ends its jobs"), || {
             !self.runs(pod).iter().any(|r| r.asked_to_end && r.is_running())
         });

@@ -15,7 +15,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::settings::{output, repository};
+use crate::settings::{output, under_test};
 use crate::{PodExt, Test, eventually, image};
 
 pub trait Namespaced:
@@ -92,7 +92,7 @@ impl Test {
 
     /// Runs the real `kubectl-idlefirst` with this on its standard input.
     pub fn plugin(&self, arguments: &[&str], input: &str) -> Output {
-        self.plugin_at(&repository("target/debug/kubectl-idlefirst"), arguments, input)
+        self.plugin_at(&under_test("target/debug/kubectl-idlefirst"), arguments, input)
     }
 
     pub fn plugin_at(&self, program: &Path, arguments: &[&str], input: &str) -> Output {

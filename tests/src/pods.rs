@@ -124,6 +124,13 @@ impl Test {
         self.call_api("POST", &path, &eviction.to_string()).unwrap()
     }
 
+    /// By a dry run, which can be tried until the guard has heard of the pod.
+    pub fn would_refuse_eviction(&self, pod: &str) -> bool {
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
+        let path = format!("/api/v1/namespaces/{}/pods/{pod}/eviction?dryRun=All", self.namespace);
+        self.call_api("POST", &path, &eviction.to_string()).is_ok_and(|reply| reply.status == 429)
+    }
+
     /// Runs a command in the pod's first container.
     #[track_caller]
     pub fn exec(&self, pod: &str, command: &[&str]) -> String {

@@ -22,7 +22,12 @@ pub fn seed() -> u64 {
 }
 
 pub fn image() -> String {
-    setting("IMAGE").unwrap_or_else(|| "idlefirst:dev".into())
+    setting("IMAGE").unwrap_or_else(|| if against_released() { RELEASED_IMAGE } else { "idlefirst:dev" }.into())
+}
+
+/// Whether the scenarios run against the last release, to see that one fails without the change that it is for.
+pub(crate) fn against_released() -> bool {
+    setting("RELEASED").is_some()
 }
 
 pub fn worker_image() -> String {
@@ -37,6 +42,11 @@ pub fn repository(path: &str) -> PathBuf {
 /// A path in the copy of the last release that `make scenarios` builds.
 pub fn released(path: &str) -> PathBuf {
     repository("target/released").join(path)
+}
+
+/// A path in the checkout, or in the last release if the scenarios run against that.
+pub(crate) fn under_test(path: &str) -> PathBuf {
+    if against_released() { released(path) } else { repository(path) }
 }
 
 /// Ends the whole run, past the test runner's capture: the same line from every test would bury it.

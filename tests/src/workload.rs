@@ -126,6 +126,35 @@ impl Workload<'_> {
         self
     }
 
+    /// Adds a native sidecar that takes no jobs, changed by a merge patch. The ledger knows it as `POD.NAME`.
+    pub fn sidecar(self, name: &str, arguments: &[&str], patch: Value) -> Self {
+        let port =
+            usize::from(WORKER_PORT) + 10 + self.template["spec"]["initContainers"].as_array().map_or(0, Vec::len);
+        let own = ["--slots=0".into(), format!("--name={name}"), format!("--port={port}")];
+        let arguments: Vec<_> = own.into_iter().chain(arguments.iter().map(ToString::to_string)).collect();
+        let mut container = self.test.worker_container(name);
+        json_patch::merge(&mut container, &json!({"restartPolicy": "Always", "args": arguments}));
+        json_patch::merge(&mut container, &patch);
+        self.init(container)
+    }
+
+    pub fn init(mut self, container: Value) -> Self {
+        append(&mut self.template["spec"]["initContainers"], container);
+        self
+    }
+
+    /// Adds an init container that never ends, and ignores TERM.
+    pub fn stuck_in_init(self) -> Self {
+        self.init(
+            json!({"name": "stuck", "image": BUSYBOX_IMAGE, "command": ["sh", "-c", "until false; do sleep 2; done"]}),
+        )
+    }
+
+    /// The worker's own preStop.
+    pub fn pre_stop(self, command: &[&str]) -> Self {
+        self.container(json!({"lifecycle": {"preStop": {"exec": {"command": command}}}}))
+    }
+
     /// Mounts a writable folder in the worker's container. Its volume has the folder's name.
     pub fn scratch(mut self, folder: &str) -> Self {
         let (spec, name) = (&mut self.template["spec"], folder.trim_start_matches('/'));

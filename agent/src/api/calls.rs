@@ -35,7 +35,7 @@ fn as_pod<T>(
         if !entry.pod.addresses().any(|address| address == caller) {
             return Err(Refusal(StatusCode::FORBIDDEN, "only the pod itself may make this call".into()));
         }
-        let has_hook = |name| entry.pod.spec.containers.iter().any(|own| own.name == name && own.hook.is_some());
+        let has_hook = |name| entry.pod.long_lived().any(|own| own.name == name && own.hook.is_some());
         if container.is_some_and(|name| !has_hook(name)) {
             return Err(Refusal(StatusCode::BAD_REQUEST, "the pod has no such container with a hook".into()));
         }
@@ -90,8 +90,9 @@ pub async fn release(
     Json(release): Json<Release>,
 ) -> Result<StatusCode, Refusal> {
     let note = |entry: &mut Entry, context: &mut Context| entry.note_release(&release, context);
-    as_pod(&agent, caller, &release.uid, Some(&release.container), note)?.ok_or_else(Refusal::no_such_pod)?;
-    Ok(StatusCode::NO_CONTENT)
+    let is_on_record =
+        as_pod(&agent, caller, &release.uid, Some(&release.container), note)?.ok_or_else(Refusal::no_such_pod)?;
+    Ok(if release.repeat && !is_on_record { StatusCode::ACCEPTED } else { StatusCode::NO_CONTENT })
 }
 
 pub async fn report(

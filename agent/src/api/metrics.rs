@@ -4,11 +4,12 @@ use crate::index::{Index, add_metric as add};
 use idlefirst_core::objects::burst_record::BurstRecord;
 use idlefirst_core::work::State;
 use prometheus_client::encoding::prometheus_text;
-use prometheus_client::metrics::{family::Family, gauge::Gauge};
+use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
 use prometheus_client::registry::Registry;
 use std::sync::atomic::AtomicU64;
 
-type PodGauges = Family<[(&'static str, String); 2], Gauge<f64, AtomicU64>>;
+type Labels<const N: usize> = [(&'static str, String); N];
+type PodGauges = Family<Labels<2>, Gauge<f64, AtomicU64>>;
 
 pub fn page(index: &Index) -> Result<String, std::fmt::Error> {
     let mut page = String::new();
@@ -30,6 +31,17 @@ fn gauges(index: &Index) -> Registry {
     let in_flight = add(all, "in_flight", "The pod's work count, absent if it has none", PodGauges::default());
     let demand = add(all, "cpu_demand_cores", "The pod's CPU use plus its wait for a core", PodGauges::default());
     let bursting: Gauge = add(all, "bursting_pods", "Pods whose CPU request is raised", Gauge::default());
+    let help = "Managed pods that ended, by what became of their work";
+    let terminations = add(all, "terminations", help, Family::<Labels<3>, Counter>::default());
+    let help = "Time that a workload's work has held this node";
+    let held = add(all, "workload_node_held_seconds", help, Family::<Labels<2>, Counter<f64, AtomicU64>>::default());
+    for tally in index.tallies.iter() {
+        let (namespace, workload) = (("namespace", tally.namespace.clone()), ("workload", tally.name.clone()));
+        for (result, count) in [("clean", tally.clean), ("cut", tally.cut), ("unverified", tally.unverified)] {
+            terminations.get_or_create(&[namespace.clone(), workload.clone(), ("result", result.into())]).inc_by(count);
+        }
+        held.get_or_create(&[namespace, workload]).inc_by(tally.node_held_seconds);
+    }
 
     State::ALL.into_iter().for_each(|state| drop(pods.get_or_create(&[("state", state.name())])));
     for entry in index.entries() {

@@ -10,7 +10,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use idlefirst_core::objects::time::parse_duration;
-use idlefirst_core::protocol::wire::{LoadList, PodList, PodStatus};
+use idlefirst_core::protocol::wire::{LoadList, PodList, PodStatus, TallyList};
 use idlefirst_core::text::quoted;
 use idlefirst_core::work;
 use serde::Deserialize;
@@ -25,6 +25,11 @@ pub async fn list(State(agent): State<Arc<Agent>>) -> Json<PodList> {
         agent.with(|index, _| (index.entries().filter_map(Entry::status).collect(), index.held_since()));
     pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     Json(PodList { pods, held_since })
+}
+
+pub async fn workloads(State(agent): State<Arc<Agent>>) -> Json<TallyList> {
+    let (since, workloads) = agent.with(|index, _| (index.started, index.tallies.iter().cloned().collect()));
+    Json(TallyList { since, dry_run: agent.config.dry_run, workloads })
 }
 
 pub async fn load(State(agent): State<Arc<Agent>>, Path(namespace): Path<String>) -> Json<LoadList> {

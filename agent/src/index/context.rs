@@ -1,16 +1,18 @@
 //! What the index gives each pod's entry, and what the entry may ask for in return.
 
 use super::counters::Counters;
+use super::tallies::Tallies;
 use crate::Config;
-use idlefirst_core::drain::grace_kill::{Ending, Overdue};
+use idlefirst_core::drain::grace::Action;
+use idlefirst_core::objects::namespace::Defaults;
 use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
-use idlefirst_core::policy::Source;
+use idlefirst_core::policy::{Inherited, Source};
 use idlefirst_core::ranking::node_rank::NodeRank;
 use idlefirst_k8s::events::{Event, ObjectReference, reference};
-use idlefirst_sources::cgroup::Cgroup;
 use idlefirst_sources::probe::{Probe, Target};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use tokio::sync::watch;
@@ -28,21 +30,32 @@ pub enum Effect {
         uid: String,
         container_id: String,
     },
-    /// Which of these containers, by ID, have no process left: `note_ended`.
-    FindEnded {
+    /// `note_survey`.
+    Survey {
         uid: String,
-        cgroups: Vec<(String, Cgroup)>,
+        with_runtime: bool,
     },
     /// `note_measurement`, again and again.
     Probe(Probing),
     /// `note_live_read`, or `Index::remove`.
-    LiveRead {
-        namespace: String,
-        name: String,
-        uid: String,
-    },
-    /// `note_kill`.
-    Kill(Kill),
+    LiveRead(PodRef),
+    /// `note_enforcement`.
+    Enforce(PodRef, Action),
+    /// Writes them into the pod, if it still has this version.
+    Label(PodRef, String, Inherited),
+}
+
+#[derive(Clone, Debug)]
+pub struct PodRef {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+impl PodRef {
+    pub fn of(Pod { metadata, .. }: &Pod) -> Self {
+        Self { namespace: metadata.namespace.clone(), name: metadata.name.clone(), uid: metadata.uid.clone() }
+    }
 }
 
 #[derive(Debug)]
@@ -55,17 +68,12 @@ pub struct Probing {
     pub wanted: watch::Receiver<()>,
 }
 
-#[derive(Debug)]
-pub struct Kill {
-    pub uid: String,
-    /// Every long-lived container, with its cgroup if that is known.
-    pub containers: Vec<(Ending, Option<Cgroup>)>,
-    pub overdue: Overdue,
-}
-
 pub struct Context<'a> {
     pub config: &'a Config,
     pub counters: &'a Counters,
+    pub tallies: &'a mut Tallies,
+    /// Those that have the label.
+    pub namespaces: &'a BTreeMap<String, Defaults>,
     pub effects: &'a mut Vec<Effect>,
     pub agent_started: Moment,
     pub now: Moment,

@@ -1,6 +1,7 @@
 //! What the index has counted since the agent started.
 
 use idlefirst_core::drain::agent_session::Ended;
+use idlefirst_core::drain::termination::Cause;
 use idlefirst_core::policy::Source;
 use idlefirst_core::protocol::wire::Outcome;
 use idlefirst_core::status::pacing::WriteResult;
@@ -31,6 +32,7 @@ const OUTCOMES: [(Outcome, &str, bool); 7] = [
     (Outcome::NeverKnown, "never_known", true),
 ];
 const NO_HOOK: &str = "no_hook";
+const WORKER_ENDED: &str = "worker_ended";
 
 pub struct Counters {
     pub registry: Registry,
@@ -62,8 +64,11 @@ impl Counters {
         let mut registry = Registry::with_prefix("idlefirst");
         let all = &mut registry;
         let sources = Source::MEASURED.map(Source::name);
-        let causes =
-            OUTCOMES.into_iter().filter(|(.., unfinished)| *unfinished).map(|(_, name, _)| name).chain([NO_HOOK]);
+        let causes = OUTCOMES
+            .into_iter()
+            .filter(|(.., unfinished)| *unfinished)
+            .map(|(_, name, _)| name)
+            .chain([NO_HOOK, WORKER_ENDED]);
         Self {
             grace_kills: add(all, "grace_kills", "Pods killed for running past their own grace", Counter::default()),
             node_held_seconds: add(all, "node_held_seconds", "Time that work has held this node", Counter::default()),
@@ -99,10 +104,15 @@ impl Counters {
         }
     }
 
-    pub fn note_busy_deletion(&self, hooked: bool) {
+    pub fn note_busy_deletion(&self, loses_job: bool) {
         self.busy_deletions.inc();
-        if !hooked {
-            self.jobs_cut.get_or_create(&[("cause", NO_HOOK)]).inc();
+        self.jobs_cut.get_or_create(&[("cause", NO_HOOK)]).inc_by(loses_job.into());
+    }
+
+    /// The other causes were counted when they came.
+    pub fn note_cut(&self, cause: Cause) {
+        if !matches!(cause, Cause::NoHook | Cause::Bound(_)) {
+            self.jobs_cut.get_or_create(&[("cause", WORKER_ENDED)]).inc();
         }
     }
 }

@@ -2,11 +2,12 @@
 
 use super::burst::{self, Burst, Done};
 use super::containers::Containers;
+use super::ending::Ending;
+use super::inherit::Inheritance;
 use super::managed::Managed;
-use super::{Context, Effect, Kill, notices};
+use super::{Context, Effect, notices};
 use idlefirst_core::burst::{Failure, Step};
-use idlefirst_core::drain::agent_session::AgentSession;
-use idlefirst_core::drain::grace_kill::{Attempt, Overdue, Schedule};
+use idlefirst_core::drain::agent_session::{AgentSession, has_job};
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::{Pod, Strings};
 use idlefirst_core::objects::time::Moment;
@@ -28,38 +29,74 @@ pub struct Entry {
     pub(super) drain: Option<Box<AgentSession>>,
     pub(super) burst: Option<Box<Burst>>,
     pub(super) writes: WriteQueue,
-    kills: Schedule,
+    pub(super) ending: Ending,
+    inheritance: Inheritance,
+    /// When an answer of the API server last overtook the watch.
+    overtaken_at: Option<Moment>,
     /// Wakes the calls that wait on this pod.
     pub changed: watch::Sender<()>,
 }
 
-/// A write's answer can overtake the watch, whose older copy must not then replace it.
+/// How long the watch may be behind an answer. Any longer, and a lower version means that etcd was restored.
+const WATCH_LAG: Duration = Duration::from_secs(10);
+
 fn is_older(pod: &Pod, than: &Pod) -> bool {
     let version = |pod: &Pod| pod.metadata.resource_version.parse::<u64>().ok();
     version(pod).zip(version(than)).is_some_and(|(version, than)| version <= than)
 }
 
 impl Entry {
-    pub(super) fn new(pod: Pod, context: &mut Context) -> Self {
+    pub(super) fn new(mut pod: Pod, context: &mut Context) -> Self {
+        let mut inheritance = Inheritance::default();
+        inheritance.apply(&mut pod, context);
         let mut entry = Self {
-            containers: Containers::resume(&pod),
+            containers: Containers::default(),
+            ending: Ending::resume(&pod, context.now),
             pod,
             gone: false,
             managed: None,
             drain: None,
             burst: None,
             writes: WriteQueue::default(),
-            kills: Schedule::default(),
+            inheritance,
+            overtaken_at: None,
             changed: watch::Sender::new(()),
         };
         entry.reconcile(true, context);
         entry
     }
 
+    /// From the watch, which has the last word.
+    pub(super) fn note_watched(&mut self, pod: Pod, context: &mut Context) {
+        let is_behind =
+            self.overtaken_at.is_some_and(|at| context.now.since(at) < WATCH_LAG) && is_older(&pod, &self.pod);
+        if pod.metadata.resource_version == self.pod.metadata.resource_version {
+            self.overtaken_at = None;
+        } else if !is_behind {
+            self.overtaken_at = None;
+            self.replace(pod, context);
+        }
+    }
+
+    /// From the answer to a write or a read.
     pub(super) fn update(&mut self, pod: Pod, context: &mut Context) {
-        if self.gone || is_older(&pod, &self.pod) {
+        if !is_older(&pod, &self.pod) {
+            self.overtaken_at = Some(context.now);
+            self.replace(pod, context);
+        }
+    }
+
+    pub(super) fn note_namespace_changed(&mut self, context: &mut Context) {
+        let mut own = self.pod.clone();
+        self.inheritance.undo(&mut own);
+        self.replace(own, context);
+    }
+
+    fn replace(&mut self, mut pod: Pod, context: &mut Context) {
+        if self.gone {
             return;
         }
+        self.inheritance.apply(&mut pod, context);
         let old = std::mem::replace(&mut self.pod, pod);
         if self.pod.is_deleted() && !old.is_deleted() {
             self.note_deletion(context);
@@ -71,13 +108,15 @@ impl Entry {
         if !std::mem::replace(&mut self.gone, true) && !self.pod.is_deleted() {
             self.note_deletion(context);
         }
+        self.follow_ending(context.now);
         self.writes = WriteQueue::default();
         self.changed.send_replace(());
     }
 
     fn note_deletion(&self, context: &mut Context) {
         if let Some(managed) = self.managed.as_ref().filter(|managed| managed.state() == State::Busy) {
-            context.counters.note_busy_deletion(self.pod.hook().is_some());
+            context.counters.note_busy_deletion(self.pod.hook().is_none() && has_job(&managed.tracker));
+            context.tallies.of(&self.pod).deleted_while_busy += 1;
             if self.pod.hook().is_none() {
                 context.record(&self.pod, [notices::deleted_while_busy(&managed.tracker.reason())]);
             }
@@ -91,6 +130,10 @@ impl Entry {
                 (Some(policy), None) => self.managed = Some(Box::new(Managed::new(policy, &self.pod, context.now))),
                 (None, _) => self.managed = None,
             }
+            // Its series start at zero, or `increase` would miss their first step.
+            if self.managed.is_some() && !self.pod.is_finished() {
+                context.tallies.of(&self.pod);
+            }
             if self.managed.is_none() || context.config.dry_run {
                 self.writes.want(&self.pod, Strings::new(), true);
             }
@@ -98,6 +141,8 @@ impl Entry {
         // A hook that outlives its label has still lengthened the grace period, which is still to be enforced.
         if self.managed.is_some() || self.pod.hook().is_some() {
             let restarted = self.containers.follow(&self.pod, context);
+            self.ending.grace.follow(&self.pod, context.now);
+            self.follow_ending(context.now);
             if let Some(managed) = &mut self.managed
                 && (restarted || policy_changed || managed.has_moved(&self.pod))
             {
@@ -108,6 +153,7 @@ impl Entry {
         Burst::follow(&mut self.burst, &inputs, context.now);
         self.writes.note_pod_changed(&self.pod);
         self.evaluate(context);
+        self.judge(context);
         if self.writes.due().is_some() {
             context.effects.push(Effect::Write);
         }
@@ -116,31 +162,12 @@ impl Entry {
     /// At each tick.
     pub(super) fn sample(&mut self, context: &mut Context) {
         self.containers.find_missing(&self.pod, context);
-        if self.is_deleted() {
-            self.containers.follow_endings(&self.pod, context);
-            self.consider_kill(context);
-        }
+        self.inheritance.write(&self.pod, context);
+        self.follow_ending(context.now);
+        self.ask_for_survey(context);
         if let Some(managed) = &mut self.managed {
-            managed.sample(&mut self.containers, context);
+            managed.sample(&self.pod, &mut self.containers, context);
         }
-    }
-
-    fn consider_kill(&mut self, context: &mut Context) {
-        let Some(hook) = self.pod.hook().filter(|_| context.config.enforce_grace && !context.config.dry_run) else {
-            return;
-        };
-        let containers = self.containers.endings(&self.pod);
-        let endings: Vec<_> = containers.iter().map(|(ending, _)| *ending).collect();
-        if let Some(overdue) = self.kills.take(hook.own_grace, &endings, context.now) {
-            context.effects.push(Effect::Kill(Kill { uid: self.pod.metadata.uid.clone(), containers, overdue }));
-        }
-    }
-
-    pub fn note_kill(&mut self, overdue: Overdue, attempt: &Attempt, context: &mut Context) {
-        self.kills.note(attempt, context.now);
-        context.counters.grace_kills.inc_by((*attempt == Attempt::Killed).into());
-        let event = self.pod.hook().and_then(|hook| notices::kill(attempt, hook.own_grace, overdue.sidecars));
-        context.record(&self.pod, event);
     }
 
     pub fn note_cgroup(&mut self, container_id: &str, cgroup: Result<Cgroup, CgroupError>, context: &mut Context) {
@@ -149,10 +176,6 @@ impl Entry {
         {
             managed.start_probes(&self.pod, &self.containers, context);
         }
-    }
-
-    pub fn note_ended(&mut self, container_ids: &[String], context: &mut Context) {
-        self.containers.note_ended(container_ids, context.now);
     }
 
     /// `started` is when the read began.
@@ -164,7 +187,8 @@ impl Entry {
     }
 
     pub fn note_report(&mut self, report: &Report, context: &mut Context) {
-        if let Some(Managed { measurements, .. }) = self.managed.as_deref_mut() {
+        if let Some(Managed { measurements, termination, .. }) = self.managed.as_deref_mut() {
+            termination.note_holds_killed(report.holds_killed, context.now);
             measurements.note_holds(report.holds, context.now);
             let failed = report.gauge.clone().and_then(|gauge| measurements.note_relayed_gauge(gauge, context.now));
             context.counters.note_failed_read(failed);
@@ -175,6 +199,7 @@ impl Entry {
     /// Most pods are idle most of the time, so for them a tick skips working out what to publish.
     pub(super) fn rests(&mut self, now: Moment) -> bool {
         self.drain.is_none()
+            && self.ending.grace.stored().is_empty()
             && self.managed.as_mut().is_some_and(|managed| managed.rests(&self.pod, &self.containers, now))
     }
 
@@ -184,8 +209,7 @@ impl Entry {
             managed.update_verdict(&self.pod, &self.containers, context.now);
             if context.synced
                 && !self.gone
-                && let Some((annotations, news)) =
-                    managed.publish(&self.pod, self.containers.stored_releases(), context)
+                && let Some((annotations, news)) = managed.publish(&self.pod, self.ending.grace.stored(), context)
                 && !context.config.dry_run
             {
                 self.writes.want(&self.pod, annotations, news);

@@ -2,10 +2,11 @@
 
 use super::containers::Containers;
 use super::{Context, Effect, Probing, notices};
+use idlefirst_core::drain::termination::Termination;
 use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::{Pod, Strings};
 use idlefirst_core::objects::time::Moment;
-use idlefirst_core::policy::Policy;
+use idlefirst_core::policy::{Policy, PolicyError};
 use idlefirst_core::status::detail::Detail;
 use idlefirst_core::status::publish::{self, Inputs, Publisher};
 use idlefirst_core::work::demand::Meter;
@@ -28,6 +29,11 @@ pub struct Managed {
     pub tracker: Tracker,
     pub publisher: Publisher,
     pub demand: Meter,
+    pub termination: Termination,
+    /// The measured containers that ran at the last verdict.
+    workers: Vec<String>,
+    /// Those that have had their Event.
+    errors_reported: Vec<PolicyError>,
     /// What the probes were pointed at.
     address: Option<IpAddr>,
     /// See `Probing::wanted`.
@@ -43,7 +49,10 @@ impl Managed {
         Self {
             measurements: Measurements::new(&policy, now),
             tracker: detail.as_ref().map_or_else(|| Tracker::new(now), |detail| detail.resume(now)),
+            errors_reported: if detail.is_some() { policy.errors.clone() } else { Vec::new() },
             publisher: Publisher::new(detail, now),
+            termination: Termination::default(),
+            workers: Vec::new(),
             demand: Meter::default(),
             address: None,
             probes_wanted: None,
@@ -68,9 +77,9 @@ impl Managed {
 
     /// Replaces the probes by ones that point at the pod as it now is.
     pub fn start_probes(&mut self, pod: &Pod, containers: &Containers, context: &mut Context) {
-        let can_measure = self.policy.errors.is_empty() && containers.any_runs(&self.policy.containers);
+        let can_measure = containers.any_runs(&self.policy.containers);
         let probes = if can_measure { idlefirst_sources::probes(&self.policy) } else { Vec::new() };
-        self.measurements.start_probes(probes.iter().map(|(source, _)| *source));
+        self.measurements.start_probes(probes.iter().map(|(source, _)| *source), context.now);
         (self.address, self.probes_wanted) = (pod.addresses().next(), None);
         // While a cgroup is being looked for they are only awaited: the answer brings us back here.
         let Some(cgroups) = containers.cgroups(&self.policy.containers).filter(|_| !probes.is_empty()) else { return };
@@ -95,7 +104,11 @@ impl Managed {
     }
 
     /// Reads what is cheap enough to read at every tick.
-    pub fn sample(&mut self, containers: &mut Containers, context: &Context) {
+    pub fn sample(&mut self, pod: &Pod, containers: &mut Containers, context: &mut Context) {
+        if let Some(source) = self.measurements.expire_probes(context.now) {
+            context.counters.note_failed_read(Some(source));
+            self.start_probes(pod, containers, context);
+        }
         if self.policy.cpu.is_some() {
             let used = self.take_cpu(containers, context.now);
             let used = used
@@ -125,16 +138,38 @@ impl Managed {
         self.demand.wants_threads(now).then(cgroups)
     }
 
-    pub fn update_verdict(&mut self, pod: &Pod, containers: &Containers, now: Moment) {
+    pub fn activity(&self, pod: &Pod, containers: &Containers) -> Activity {
         let runs = match self.policy.busy_until_exit {
             true => containers.running().next().is_some(),
             false => containers.any_runs(&self.policy.containers),
         };
-        let activity = match runs && !pod.is_finished() {
-            true => self.measurements.readings().activity(&self.policy),
+        match runs && !pod.is_finished() {
+            true => self.measurements.activity(&self.policy, !containers.all_run(&self.policy.containers)),
             false => Activity::Stopped,
-        };
-        let before = self.state();
+        }
+    }
+
+    fn follow_workers(&mut self, pod: &Pod, containers: &Containers, now: Moment) {
+        let running = || containers.running().filter(|name| self.policy.containers.iter().any(|own| own == name));
+        if running().eq(self.workers.iter().map(String::as_str)) {
+            return;
+        }
+        let running: Vec<_> = running().map(String::from).collect();
+        for gone in self.workers.iter().filter(|name| !running.contains(name)) {
+            self.termination.note_departure(Some(gone), now);
+        }
+        if !pod.is_deleted() && running.iter().any(|name| !self.workers.contains(name)) {
+            self.termination.start_over();
+        }
+        self.workers = running;
+    }
+
+    pub fn update_verdict(&mut self, pod: &Pod, containers: &Containers, now: Moment) {
+        self.follow_workers(pod, containers, now);
+        let (activity, before) = (self.activity(pod, containers), self.state());
+        if !pod.is_finished() {
+            self.termination.observe(&activity, self.measurements.is_cpu_busy_now(&self.policy), now);
+        }
         self.tracker.observe(activity, &self.policy, now);
         if self.state() != before {
             let (namespace, pod) = (&pod.metadata.namespace, &pod.metadata.name);
@@ -172,6 +207,11 @@ impl Managed {
         self.evaluated_at = context.now;
         let change = self.publisher.advance(&inputs, context.now);
         let detail = self.publisher.detail()?;
+        if self.errors_reported != self.policy.errors {
+            let new = self.policy.errors.iter().filter(|error| !self.errors_reported.contains(error));
+            context.record(pod, new.map(notices::invalid_policy));
+            self.errors_reported.clone_from(&self.policy.errors);
+        }
         let mut news = std::mem::take(&mut self.policy_is_new);
         match change.map(|change| change.before) {
             Some(before) => {

@@ -8,17 +8,21 @@ mod containers;
 mod context;
 mod counters;
 mod drain;
+mod ending;
 mod entry;
+mod inherit;
 mod managed;
 mod node;
 mod notices;
+mod results;
+mod tallies;
 #[cfg(test)]
 mod tests;
 mod views;
 mod writes;
 
 pub use burst::Done;
-pub use context::{Context, Effect, Kill, Probing};
+pub use context::{Context, Effect, PodRef, Probing};
 pub use counters::add as add_metric;
 pub use entry::Entry;
 pub use node::Index;

@@ -1,8 +1,10 @@
 //! The node, and every pod on it.
 
 use super::counters::Counters;
+use super::tallies::Tallies;
 use super::{Context, Effect, Entry};
 use crate::Config;
+use idlefirst_core::objects::namespace::Defaults;
 use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
@@ -15,8 +17,10 @@ use std::sync::Arc;
 
 pub struct Index {
     config: Arc<Config>,
-    started: Moment,
+    pub started: Moment,
     pub counters: Counters,
+    pub tallies: Tallies,
+    namespaces: BTreeMap<String, Defaults>,
     effects: Vec<Effect>,
     /// By UID. Those that are not managed count towards the node's fullness.
     pub(super) pods: BTreeMap<String, Box<Entry>>,
@@ -37,6 +41,8 @@ impl Index {
             config,
             started,
             counters: Counters::new(),
+            tallies: Tallies::default(),
+            namespaces: BTreeMap::new(),
             effects: Vec::new(),
             pods: BTreeMap::new(),
             budget: WriteBudget::default(),
@@ -73,6 +79,8 @@ impl Index {
             synced: self.is_synced() && self.last_tick.is_some(),
             config: &self.config,
             counters: &self.counters,
+            tallies: &mut self.tallies,
+            namespaces: &self.namespaces,
             effects: &mut self.effects,
             agent_started: self.started,
             now,
@@ -95,7 +103,7 @@ impl Index {
         }
         let (pods, mut context) = self.split(now);
         match pods.get_mut(&pod.metadata.uid) {
-            Some(entry) => entry.update(pod, &mut context),
+            Some(entry) => entry.note_watched(pod, &mut context),
             None => drop(pods.insert(pod.metadata.uid.clone(), Box::new(Entry::new(pod, &mut context)))),
         }
     }
@@ -124,6 +132,25 @@ impl Index {
             self.rank_node(now);
             let (pods, mut context) = self.split(now);
             pods.values_mut().for_each(|entry| entry.evaluate(&mut context));
+        }
+    }
+
+    /// None if it has no label, or is gone.
+    pub fn set_namespace(&mut self, name: &str, defaults: Option<Defaults>, now: Moment) {
+        let defaults = defaults.filter(|_| !self.config.excluded_namespaces.iter().any(|excluded| excluded == name));
+        if self.namespaces.get(name) == defaults.as_ref() {
+            return;
+        }
+        self.namespaces.remove(name);
+        self.namespaces.extend(defaults.map(|defaults| (name.to_owned(), defaults)));
+        let (pods, mut context) = self.split(now);
+        let within = pods.values_mut().filter(|entry| entry.pod.metadata.namespace == name);
+        within.for_each(|entry| entry.note_namespace_changed(&mut context));
+    }
+
+    pub fn note_namespaces_listed(&mut self, listed: &HashSet<String>, now: Moment) {
+        for name in self.namespaces.keys().filter(|name| !listed.contains(*name)).cloned().collect::<Vec<_>>() {
+            self.set_namespace(&name, None, now);
         }
     }
 
@@ -157,8 +184,15 @@ impl Index {
             if !entry.rests(now) {
                 entry.evaluate(&mut context);
             }
+            entry.judge(&mut context);
             !entry.is_over()
         });
+        let holders = pods.values().filter(|entry| entry.holds_node_since().is_some());
+        let workloads: BTreeMap<_, _> =
+            holders.map(|entry| ((&entry.pod.metadata.namespace, entry.pod.workload()), &entry.pod)).collect();
+        for pod in workloads.into_values() {
+            context.tallies.of(pod).node_held_seconds += now.since(last_tick).as_secs_f64();
+        }
         let oldest = self.entries().filter_map(Entry::holds_node_since).min();
         self.held_since = oldest.map(|oldest| self.held_since.map_or(oldest, |since| since.min(oldest)));
         if oldest.is_some() {

@@ -2,12 +2,12 @@
 
 use idlefirst_core::burst::Change;
 use idlefirst_core::drain::agent_session::{Ended, Notice};
-use idlefirst_core::drain::grace_kill::Attempt;
+use idlefirst_core::drain::grace::{Action, Obstacle};
 use idlefirst_core::objects::burst_record::BurstRecord;
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::format_duration;
-use idlefirst_core::policy::Policy;
+use idlefirst_core::policy::{Policy, PolicyError};
 use idlefirst_core::protocol::wire::{Outcome, StopTrouble, StopTroubleKind};
 use idlefirst_core::status::detail::{Detail, ProtectionStatus};
 use idlefirst_core::status::ownership::{Ownership, ownership};
@@ -16,20 +16,16 @@ use idlefirst_core::work::State;
 use idlefirst_k8s::events::Event;
 use std::time::Duration;
 
-fn seconds(duration: Duration) -> String {
+pub fn seconds(duration: Duration) -> String {
     format_duration(Duration::from_secs(duration.as_secs()))
 }
 
 /// These follow changes to the published detail, so a restart repeats none.
 pub fn change(pod: &Pod, policy: &Policy, before: Option<&Detail>, after: &Detail, dry_run: bool) -> Vec<Event> {
     let mut events = Vec::new();
-    if after.state == State::Unknown && before.is_none_or(|before| before.why != after.why) && !pod.is_deleted() {
-        if !policy.errors.is_empty() {
-            events.extend(policy.errors.iter().map(|error| Event::warning("InvalidPolicy", error.to_string())));
-        } else if before.is_none_or(|before| before.state != State::Unknown) {
-            events
-                .push(Event::warning("WorkUnknown", format!("Cannot tell whether the pod is working. {}", after.why)));
-        }
+    let is_newly_unknown = after.state == State::Unknown && before.is_none_or(|before| before.state != State::Unknown);
+    if is_newly_unknown && policy.doubt().is_none() && !pod.is_deleted() {
+        events.push(Event::warning("WorkUnknown", format!("Cannot tell whether the pod is working. {}", after.why)));
     }
     if dry_run {
         return events;
@@ -59,6 +55,10 @@ pub fn change(pod: &Pod, policy: &Policy, before: Option<&Detail>, after: &Detai
         });
     }
     events
+}
+
+pub fn invalid_policy(error: &PolicyError) -> Event {
+    Event::warning("InvalidPolicy", error.to_string())
 }
 
 pub fn missing_hook(pod: &Pod, policy: &Policy) -> Option<String> {
@@ -112,18 +112,13 @@ fn stop_trouble(trouble: &StopTrouble) -> Event {
     }
 }
 
-/// An idle pod's drain, which was never announced, ends with no Event.
+/// Only where the hook gave up. What became of the work is the pod's result.
 fn drain_ended(ended: &Ended) -> Option<Event> {
     let took = seconds(ended.took);
     let held =
         ended.held_by.as_ref().map(|held_by| format!(" It was held by: {}.", plain(held_by, 300))).unwrap_or_default();
     let note = |when: &str| format!("The drain stopped waiting after {took}, {when}.{held}");
     Some(match ended.outcome {
-        Outcome::Idle if ended.announced => Event::normal("Drained", format!("The work ended after {took}.")),
-        Outcome::Exited => Event::normal(
-            "Drained",
-            format!("The worker left after {took}. A FailedPreStopHook at this point is harmless."),
-        ),
         Outcome::TimedOut => Event::warning("DrainTimedOut", note("at the drain timeout")),
         Outcome::NeverKnown => {
             Event::warning("DrainTimedOut", note("since the pod was never seen working and its state is unknown"))
@@ -133,23 +128,35 @@ fn drain_ended(ended: &Ended) -> Option<Event> {
         Outcome::NotDeleted => {
             Event::warning("DrainCutShort", note("since the container is being stopped with no deletion"))
         }
-        Outcome::Idle | Outcome::Followed | Outcome::Other => return None,
+        Outcome::Idle | Outcome::Exited | Outcome::Followed | Outcome::Other => return None,
     })
 }
 
-pub fn kill(attempt: &Attempt, own_grace: Duration, sidecars: bool) -> Option<Event> {
-    let (who, after) = if sidecars { ("A sidecar", "the app had gone") } else { ("The app", "the drain") };
-    match attempt {
-        Attempt::Killed => Some(Event::normal(
-            "GraceEnforced",
-            format!("{who} was killed: it still ran its own grace period ({}) after {after}.", seconds(own_grace)),
-        )),
-        Attempt::Failed(why) => Some(Event::warning(
-            "GraceNotEnforced",
-            format!("The app has run past its own grace period, and lingers because the agent cannot kill it: {why}"),
-        )),
-        Attempt::NothingLeft | Attempt::CalledOff => None,
-    }
+pub fn grace_enforced(action: &Action, own_grace: Duration) -> Event {
+    let lost = "The container runtime restarted during the drain, and the kubelet lost track of the pod";
+    let note = match action {
+        Action::Kill(_) => format!(
+            "A container with no work was killed: it had run past its own grace period ({}).",
+            seconds(own_grace)
+        ),
+        Action::Terminate(_) => format!("{lost}, so the agent sent TERM in its place."),
+        Action::DeletePod => format!("{lost}. Nothing runs in it, so the agent deleted it."),
+    };
+    Event::normal("GraceEnforced", note)
+}
+
+pub fn lingers(obstacle: &Obstacle) -> String {
+    let why = match obstacle {
+        Obstacle::Work => "it still has work, and the agent kills no work",
+        Obstacle::Unseen => "the node does not show its processes, as under Kata or gVisor. Make the app exit on TERM",
+        Obstacle::TurnedOff => "the chart has agent.enforceGrace=false",
+        Obstacle::Failed(why) => &format!("the agent cannot end it: {why}"),
+    };
+    format!("A container has run past its own grace period, and lingers because {why}.")
+}
+
+pub fn grace_not_enforced(obstacle: &Obstacle) -> Event {
+    Event::warning("GraceNotEnforced", lingers(obstacle))
 }
 
 pub fn burst_refused(note: String) -> Event {

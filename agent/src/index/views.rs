@@ -44,7 +44,8 @@ impl Entry {
             drain: self
                 .drain
                 .as_ref()
-                .map(|drain| DrainStatus { since: drain.since(), released: self.containers.released() }),
+                .map(|drain| DrainStatus { since: drain.since(), released: self.ending.grace.released() }),
+            lingers: self.ending.obstacle.as_ref().map(notices::lingers),
             problems,
             cpu_use_cores,
             cpu_demand_cores,

@@ -1,7 +1,8 @@
 //! Walks the node's cgroups, off the runtime's thread and without the index's lock.
 
 use crate::shared::Agent;
-use idlefirst_sources::cgroup::{Cgroup, Cgroups};
+use idlefirst_sources::cgroup::Cgroups;
+use idlefirst_sources::survey::survey;
 use std::sync::Arc;
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::spawn_blocking;
@@ -39,11 +40,10 @@ impl Walker {
         }));
     }
 
-    pub fn find_ended(&self, uid: String, containers: Vec<(String, Cgroup)>) {
-        let _ = self.queue.send(Box::new(move |agent, _| {
-            let empty = containers.into_iter().filter(|(_, cgroup)| cgroup.pids().is_ok_and(|pids| pids.is_empty()));
-            let ended: Vec<_> = empty.map(|(id, _)| id).collect();
-            agent.with_pod(&uid, |entry, context| entry.note_ended(&ended, context));
+    pub fn survey(&self, uid: String, with_runtime: bool) {
+        let _ = self.queue.send(Box::new(move |agent, cgroups| {
+            let found = survey(&agent.config.proc_root, cgroups, &uid, with_runtime).ok();
+            agent.with_pod(&uid, |entry, context| entry.note_survey(found, context));
         }));
     }
 }

@@ -1,15 +1,15 @@
 //! Carries out what the index asks for. Nothing here waits, so a slow effect delays no other.
 
 use super::cgroups::Walker;
-use super::{kill, probe};
-use crate::index::Effect;
+use super::{enforce, probe, write};
+use crate::index::{Effect, PodRef};
 use crate::shared::Agent;
 use idlefirst_core::objects::keys;
 use idlefirst_k8s::events::Events;
 use std::sync::Arc;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::task::{spawn, spawn_blocking};
+use tokio::task::spawn;
 
 pub async fn run(agent: Arc<Agent>, mut asked: UnboundedReceiver<Effect>, writes: Arc<Notify>, resizes: Arc<Notify>) {
     let events = Events::start(agent.client.clone(), keys::FIELD_MANAGER, &agent.config.node_name);
@@ -20,18 +20,16 @@ pub async fn run(agent: Arc<Agent>, mut asked: UnboundedReceiver<Effect>, writes
             Effect::Write => writes.notify_one(),
             Effect::Resize => resizes.notify_one(),
             Effect::FindCgroup { uid, container_id } => walker.find_cgroup(uid, container_id),
-            Effect::FindEnded { uid, cgroups } => walker.find_ended(uid, cgroups),
+            Effect::Survey { uid, with_runtime } => walker.survey(uid, with_runtime),
             Effect::Probe(probing) => drop(spawn(probe::run(agent.clone(), probing))),
-            Effect::LiveRead { namespace, name, uid } => drop(spawn(live_read(agent.clone(), namespace, name, uid))),
-            Effect::Kill(order) => {
-                let (agent, cgroups) = (agent.clone(), walker.cgroups());
-                spawn_blocking(move || kill::run(&agent, &cgroups, &order));
-            }
+            Effect::LiveRead(pod) => drop(spawn(live_read(agent.clone(), pod))),
+            Effect::Enforce(pod, action) => drop(spawn(enforce::run(agent.clone(), walker.cgroups(), pod, action))),
+            Effect::Label(pod, version, inherited) => drop(spawn(write::label(agent.clone(), pod, version, inherited))),
         }
     }
 }
 
-async fn live_read(agent: Arc<Agent>, namespace: String, name: String, uid: String) {
+async fn live_read(agent: Arc<Agent>, PodRef { namespace, name, uid }: PodRef) {
     match agent.live_read(&namespace, &name, &uid).await {
         Ok(Some(pod)) => drop(agent.with_pod(&uid, |entry, context| entry.note_live_read(pod, context))),
         Ok(None) => agent.with(|index, now| index.remove(&uid, now)),

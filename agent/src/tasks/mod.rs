@@ -3,7 +3,7 @@
 mod cgroups;
 mod demand;
 mod effects;
-mod kill;
+mod enforce;
 mod probe;
 mod resize;
 mod watch;
@@ -25,6 +25,9 @@ pub fn start(agent: &Arc<Agent>, asked: UnboundedReceiver<Effect>, running: &mut
     let (writes, resizes) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
     running.spawn(watch::pods(agent.clone()));
     running.spawn(watch::node(agent.clone()));
+    if agent.config.namespace_defaults {
+        running.spawn(watch::namespaces(agent.clone()));
+    }
     running.spawn(tick(agent.clone()));
     running.spawn(demand::run(agent.clone()));
     running.spawn(write::run(agent.clone(), writes.clone()));

@@ -1,8 +1,10 @@
-//! Follows this node's pods and its Node.
+//! Follows this node's pods, its Node, and the namespaces that have the label.
 
 use crate::index::Index;
 use crate::shared::Agent;
 use futures::StreamExt;
+use idlefirst_core::objects::keys;
+use idlefirst_core::objects::namespace::Namespace;
 use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
@@ -33,7 +35,14 @@ where
 pub async fn pods(agent: Arc<Agent>) {
     follow::<Pod>(&agent, "spec.nodeName", |index, change, now| match change {
         Change::Applied(pod) => index.apply(pod.object, now),
-        Change::Deleted(pod) => index.remove(&pod.object.metadata.uid, now),
+        // Its last status says how its containers ended.
+        Change::Deleted(pod) => {
+            let uid = pod.uid();
+            if index.with(&uid, now, |_, _| ()).is_some() {
+                index.apply(pod.object, now);
+                index.remove(&uid, now);
+            }
+        }
         Change::Listed(uids) => index.note_pods_listed(&uids, now),
         Change::Failed(_) => _ = index.counters.watch_errors.inc(),
     })
@@ -48,4 +57,20 @@ pub async fn node(agent: Arc<Agent>) {
         Change::Failed(_) => _ = index.counters.watch_errors.inc(),
     })
     .await;
+}
+
+pub async fn namespaces(agent: Arc<Agent>) {
+    let config = Config::default().labels(keys::MODE).timeout(WATCH_SECONDS).page_size(PAGE);
+    let name = |namespace: &Slim<Namespace>| namespace.object.metadata.name.clone();
+    let mut changes = watch(Api::all(agent.client.clone()), config, name);
+    while let Some(change) = changes.next().await {
+        agent.with(|index, now| match change {
+            Change::Applied(namespace) => {
+                index.set_namespace(&name(&namespace), Some(namespace.object.defaults()), now)
+            }
+            Change::Deleted(namespace) => index.set_namespace(&name(&namespace), None, now),
+            Change::Listed(names) => index.note_namespaces_listed(&names, now),
+            Change::Failed(_) => _ = index.counters.watch_errors.inc(),
+        });
+    }
 }

@@ -1,9 +1,10 @@
 //! Sends the pods' writes, by server-side apply.
 
-use crate::index::{NextWrite, PodWrite};
+use crate::index::{NextWrite, PodRef, PodWrite};
 use crate::shared::Agent;
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::policy::Inherited;
 use idlefirst_core::status::pacing::WriteResult;
 use idlefirst_k8s::client::timed;
 use idlefirst_k8s::slim::Slim;
@@ -40,7 +41,12 @@ async fn send(agent: Arc<Agent>, sent: PodWrite) {
     if let Some(version) = &write.if_version {
         metadata["resourceVersion"] = version.as_str().into();
     }
-    let patch = Patch::Apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}));
+    let patch = if write.copies.is_empty() {
+        Patch::Apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}))
+    } else {
+        metadata["annotations"] = write.copies.iter().map(|key| (*key, ())).collect();
+        Patch::Merge(json!({ "metadata": metadata }))
+    };
     let pods = Api::<Slim<Pod>>::namespaced(agent.client.clone(), namespace);
     let answer = timed(pods.patch(name, &PatchParams::apply(keys::FIELD_MANAGER), &patch)).await;
     let answer = answer.map(|pod| pod.object).map_err(|error| {
@@ -51,6 +57,19 @@ async fn send(agent: Arc<Agent>, sent: PodWrite) {
         result
     });
     agent.with(|index, now| index.note_write(&sent, answer, now, fastrand::f64()));
+}
+
+/// The watch brings the answer, and the index asks again if none comes.
+pub async fn label(agent: Arc<Agent>, PodRef { namespace, name, uid }: PodRef, version: String, inherited: Inherited) {
+    let (labels, annotations) = (inherited.labels(), inherited.annotations());
+    let metadata = json!({"uid": uid, "resourceVersion": version, "labels": labels, "annotations": annotations});
+    let pods = Api::<Slim<Pod>>::namespaced(agent.client.clone(), &namespace);
+    let by = PatchParams { field_manager: Some(keys::FIELD_MANAGER.into()), ..PatchParams::default() };
+    if let Err(error) = timed(pods.patch(&name, &by, &Patch::Merge(json!({ "metadata": metadata })))).await
+        && classify(&error) == WriteResult::Refused
+    {
+        tracing::warn!(namespace, pod = name, %error, "cannot give the pod its namespace's label");
+    }
 }
 
 fn classify(error: &kube::Error) -> WriteResult {

@@ -20,6 +20,7 @@ pub enum Check {
     DrainCapped,
     CpuOnly,
     NoStop,
+    PreStopUnclear,
     PresetFits,
     HandSetProtection,
     RivalCost,

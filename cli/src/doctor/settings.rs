@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use idlefirst_core::burst::targets_cpu_utilization;
 use idlefirst_core::objects::keys::{self, MODE, SETTING_PREFIX};
 use idlefirst_core::objects::pod::Pod;
-use idlefirst_core::policy::{Mode, PRESETS, Policy, PolicyError, Preset, Setting};
+use idlefirst_core::policy::{Mode, PRESETS, Policy, PolicyError, PreStopEffect, Preset, Setting};
 use idlefirst_core::protection::sweep::{agents_detail, published_keys};
 use idlefirst_core::ranking::cost::Order;
 use idlefirst_core::status::ownership::{Ownership, ownership};
@@ -76,7 +76,8 @@ pub(super) fn placement(workload: &Workload, snapshot: &Snapshot) -> Vec<Finding
 }
 
 pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
-    let single = [no_hook, unknown_state, cpu_only, no_stop, preset_fits, rival_cost, burst_under_hpa];
+    let single =
+        [no_hook, unknown_state, cpu_only, no_stop, pre_stop_unclear, preset_fits, rival_cost, burst_under_hpa];
     let capped =
         |note: &String| Check::DrainCapped.found(format!("{note}."), "Lower it, or raise the chart's maxDrainTimeout.");
     single
@@ -105,7 +106,9 @@ fn mistyped(Subject { workload, managed, .. }: &Subject) -> Vec<Finding> {
     }
     let finding = |error: &PolicyError| {
         let place = if managed.policy.errors.contains(error) { "" } else { " (on running pods)" };
-        let cause = format!("{}{place} {}. Meanwhile the pods' state is unknown.", error.key, error.problem.cause);
+        let meanwhile =
+            if error.may_hide_work() { "a pod with no work in sight is unknown" } else { "it has its default" };
+        let cause = format!("{}{place} {}. Meanwhile {meanwhile}.", error.key, error.problem.cause);
         Check::Mistyped.found(cause, sentence(error.problem.fix.as_deref().unwrap_or("correct it")))
     };
     errors.iter().map(finding).collect()
@@ -136,7 +139,7 @@ fn unknown_state(Subject { workload, .. }: &Subject) -> Option<Finding> {
     let is_unknown = |pod: &&Pod| {
         agents_detail(pod).is_some_and(|detail| detail.state == State::Unknown)
             && !pod.is_deleted()
-            && Policy::of(pod).is_some_and(|policy| policy.errors.is_empty())
+            && Policy::of(pod).is_some_and(|policy| policy.doubt().is_none())
     };
     let unknown: Vec<_> = workload.pods.iter().filter(is_unknown).collect();
     let first = unknown.first()?;
@@ -160,9 +163,21 @@ fn no_stop(Subject { managed, .. }: &Subject) -> Option<Finding> {
     (policy.mode == Mode::Job && !policy.batch && !policy.can_stop_intake() && policy.errors.is_empty()).then(|| {
         Check::NoStop.found(
             "Nothing stops it taking jobs during a drain. A steady queue keeps it until the drain timeout, and a job that starts as the drain ends is cut.",
-            "Set idlefirst.io/stop to what makes the worker take no more work, such as signal:TERM, or use a preset or holds.",
+            "Use a preset or holds, or set idlefirst.io/stop to what makes the worker take no more work. Check first that it lets running jobs finish: many workers cancel them on TERM.",
         )
     })
+}
+
+fn pre_stop_unclear(Subject { managed, .. }: &Subject) -> Option<Finding> {
+    let hooks = managed.pod.spec.containers.iter().filter_map(|container| container.hook.as_deref());
+    let mut unclear = hooks.filter(|hook| {
+        hook.is_measured() && hook.pre_stop.as_ref().map(PreStopEffect::of) == Some(PreStopEffect::Unclear)
+    });
+    let hook = unclear.next().filter(|_| managed.policy.pre_stop.is_none())?;
+    Some(Check::PreStopUnclear.found(
+        format!("Container {} has a preStop of its own, which runs before the wait. If it ends the worker, it cuts the job.", hook.container),
+        format!("Set {} to after if it ends the worker, and otherwise to before.", Setting::PreStop.key()),
+    ))
 }
 
 /// By the words of its command line and of its image's name.

@@ -128,6 +128,7 @@ fn cases() -> Vec<(Check, &'static str, Snapshot)> {
         (CpuOnly, "gauge, process or holds", files(&[deployment(template(json!({"stop": "signal:TSTP"})))])),
         (CpuOnly, "Only CPU", files(&[object("argoproj.io/v1alpha1", "Rollout", json!({"template": template(json!({"stop": "signal:TSTP"}))}))])),
         (NoStop, "idlefirst.io/stop", files(&[setting("stop", "off")])),
+        (PreStopUnclear, "idlefirst.io/pre-stop", files(&[with_spec(json!({"containers": [{"name": "app", "lifecycle": {"preStop": {"exec": {"command": ["/stop.sh"]}}}}]}))])),
         (PresetFits, "preset: nginx", files(&[server("example.com/nginx:1.27", &[])])),
         (PresetFits, "preset: celery", files(&[server("app", &["sh", "-c", "exec /bin/celery -A app worker"])])),
         (HandSetProtection, "even while idle", files(&[deployment(annotated(sound(), keys::SAFE_TO_EVICT, "false"))])),

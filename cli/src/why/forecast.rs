@@ -8,7 +8,7 @@ use idlefirst_core::objects::injection::DEFAULT_GRACE;
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
-use idlefirst_core::policy::{DrainUntil, Mode, Policy};
+use idlefirst_core::policy::{DrainUntil, Mode, Policy, PreStopOrder};
 use idlefirst_core::protection::guard::Guarded;
 use idlefirst_core::protection::sweep::agents_detail;
 use idlefirst_core::ranking::cost::Order;
@@ -100,7 +100,13 @@ impl Forecast<'_> {
                 span(policy.endpoint_wait)
             ));
         }
-        steps.extend(hook.pre_stop.as_ref().map(|_| "The app's own preStop runs.".to_owned()));
+        let own_pre_stop = |order| {
+            hook.pre_stop
+                .as_ref()
+                .filter(|own| policy.pre_stop_order(own) == order)
+                .map(|_| "The app's own preStop runs.".to_owned())
+        };
+        steps.extend(own_pre_stop(PreStopOrder::Before));
         steps.extend(policy.holds.then(|| "New holds are refused.".to_owned()));
         steps.extend(
             policy.stop.as_ref().map(|stop| format!("The worker is told to take no more work, by {}.", stop.summary())),
@@ -114,7 +120,7 @@ impl Forecast<'_> {
             _ if policy.busy_until_exit => format!("The hook waits until the Job's work ends, {timeout} at most."),
             Some(State::Unknown) if never_busy => format!(
                 "Its state is unknown and it was never seen busy, so the hook waits {} at most, unless work shows.",
-                span(NEVER_KNOWN)
+                span(policy.idle_after + NEVER_KNOWN)
             ),
             Some(State::Idle) if policy.stop.is_none() && policy.cpu.is_none() => {
                 "It has no work, so the hook exits at once.".into()
@@ -124,6 +130,7 @@ impl Forecast<'_> {
             }
             _ => format!("The hook waits until {idle}, {timeout} at most."),
         });
+        steps.extend(own_pre_stop(PreStopOrder::After));
         steps.push(format!(
             "Whatever still runs then gets SIGTERM, and its own grace period of {}.",
             span(hook.own_grace)
@@ -165,7 +172,7 @@ impl Forecast<'_> {
             ),
         };
         let (namespace, name) = (&self.row.namespace, &self.row.name);
-        let shortcut = format!("To cut it short: kubectl delete pod -n {namespace} {name} --grace-period=1");
+        let shortcut = format!("To cut it short: kubectl delete pod -n {namespace} {name} --force");
         let waits = drain.until.is_some_and(|until| !drain.released && self.now < until);
         [format!("It was deleted {ago} ago."), progress].into_iter().chain(waits.then_some(shortcut)).collect()
     }

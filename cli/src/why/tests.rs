@@ -45,7 +45,7 @@ fn the_forecast_follows_the_hook_the_sources_and_the_state() {
     for (pod, sentence) in [
         (pod(gauge.clone(), "idle"), "hook exits at once"),
         (pod(gauge.clone(), "busy"), "waits until no work is left, 4h at most"),
-        (pod(gauge.clone(), "unknown"), "waits 1m at most"),
+        (pod(gauge.clone(), "unknown"), "waits 13s at most"),
         (pod(json!({}), "busy"), "idle for 10s, 4h at most"),
         (pod(json!({"preset": "rq", "drain-timeout": "90m"}), "busy"), "the worker has exited, 1h30m at most"),
         (pod(json!({"holds": "true"}), "busy"), "New holds are refused"),

@@ -69,7 +69,7 @@ fn raise(pod: &Pod, container: &Container, to: Millicores) -> Result<BurstRecord
         _ if to <= from => Err(Refusal::NotAboveRequest(from)),
         Some(limit) if to > limit => Err(Refusal::AboveLimit(limit)),
         _ if is_guaranteed_at(Some(to)) => Err(Refusal::WouldBeGuaranteed),
-        _ if container.restarts_on_cpu_resize => Err(Refusal::Restarts(name)),
+        _ if container.restarts_on_resize.cpu => Err(Refusal::Restarts(name)),
         _ => Ok(BurstRecord::new(name, from, to)),
     }
 }

@@ -1,8 +1,9 @@
 //! The agent's side of a drain: what to answer a pod's hooks, when, and what to report once only.
 
+use super::grace::LEAST_GRACE;
 use crate::objects::pod::Pod;
 use crate::objects::time::{Moment, millis};
-use crate::policy::Policy;
+use crate::policy::{Policy, Source};
 use crate::protocol::wire::{Deletion, DrainReply, DrainRequest, Outcome, Release, StopTrouble, StopTroubleKind};
 use crate::work::{Activity, Measurements, Observation, State, Tracker};
 use std::collections::BTreeMap;
@@ -21,11 +22,12 @@ pub struct AgentSession {
     last_call: Moment,
     /// For each container, when its hook began to wait for a fresh reading.
     asked: BTreeMap<String, Moment>,
-    /// How far into the drain the last release was made.
-    released_after_ms: Option<u64>,
+    /// The deletion's grace as the pod shows it, and as the hooks were told it.
+    grace_seconds: Option<(u64, u64)>,
     announced: bool,
     trouble_reported: bool,
-    concluded: bool,
+    /// How long the drain took, once it has ended.
+    took: Option<Duration>,
 }
 
 /// What the agent knows of the pod at the moment of a call.
@@ -59,8 +61,7 @@ pub struct Ended {
     pub outcome: Outcome,
     pub took: Duration,
     pub held_by: Option<String>,
-    /// A `Waiting` came before.
-    pub announced: bool,
+    /// An open connection does not count: it may be an idle one.
     pub busy: bool,
 }
 
@@ -95,11 +96,19 @@ impl Facts<'_> {
             return Observation::Settled(Activity::Unknown { reason: "the agent does not see this container".into() });
         }
         match self.work {
-            Some(work) if self.any_runs(&work.policy.containers) => work.measurements.observe(work.policy, asked_at),
+            Some(work) if self.any_runs(&work.policy.containers) => {
+                let worker_down = work.policy.containers.iter().any(|name| !self.running.contains(&name.as_str()));
+                work.measurements.observe(work.policy, worker_down, asked_at)
+            }
             Some(_) => Observation::Settled(Activity::Stopped),
             None => Observation::Settled(Activity::Quiet),
         }
     }
+}
+
+/// Whether a busy pod would lose a job if it were stopped now.
+pub fn has_job(tracker: &Tracker) -> bool {
+    !matches!(tracker.verdict().why, Activity::Working { source: Source::Connections, .. })
 }
 
 /// What the hooks' silence means.
@@ -140,7 +149,7 @@ impl AgentSession {
         now: Moment,
     ) -> Option<DrainReply> {
         let observation = facts.observe(&request.container, self.asked_at(&request.container).unwrap_or(now));
-        let deletion = self.deletion(facts.pod, facts.gone);
+        let deletion = self.deletion(facts.pod, facts.gone, request.deletion, now);
         Some(DrainReply {
             deletion,
             activity: self.answer(request, observation, deletion, due)?,
@@ -153,7 +162,10 @@ impl AgentSession {
 
     /// A hook is about to exit. The first measured container's to do so ends the drain.
     pub fn release(&mut self, release: &Release, facts: &Facts, now: Moment) -> Vec<Notice> {
-        self.note_release(release.elapsed_ms, now);
+        self.last_call = now;
+        if release.repeat && facts.is_measured(&release.container) {
+            self.conclude(now);
+        }
         let trouble = self.new_trouble(release.stop_trouble.as_ref());
         let is_measured = facts.is_measured(&release.container);
         let ended = is_measured.then(|| self.end(release.outcome, release.held_by.clone(), facts, now)).flatten();
@@ -164,9 +176,9 @@ impl AgentSession {
     pub fn tick(&mut self, facts: &Facts, is_last: bool, now: Moment) -> Option<Lapse> {
         let worker_left = facts.pod.hook().is_some_and(|hook| !facts.any_runs(&hook.measured));
         match self.silence(facts.is_deleted(), worker_left, now) {
-            Some(Silence::Restarted) => Some(Lapse::Restarted),
+            Some(Silence::Restarted) if !is_last => Some(Lapse::Restarted),
             None if !is_last => None,
-            Some(Silence::WorkerExited) | None => self.end(Outcome::Exited, None, facts, now).map(Lapse::Ended),
+            _ => self.end(Outcome::Exited, None, facts, now).map(Lapse::Ended),
         }
     }
 
@@ -175,22 +187,13 @@ impl AgentSession {
     }
 
     fn end(&mut self, outcome: Outcome, held_by: Option<String>, facts: &Facts, now: Moment) -> Option<Ended> {
-        let (took, announced, busy) = (now.since(self.since), self.announced, facts.busy().is_some());
-        self.conclude().then_some(Ended { outcome, took, held_by, announced, busy })
+        let (took, busy) = (now.since(self.since), facts.busy().is_some_and(has_job));
+        self.conclude(now).then_some(Ended { outcome, took, held_by, busy })
     }
 
     fn note_call(&mut self, container: &str, now: Moment) {
         self.last_call = now;
         self.asked.entry(container.to_owned()).or_insert(now);
-    }
-
-    fn note_release(&mut self, elapsed_ms: u64, now: Moment) {
-        (self.last_call, self.released_after_ms) = (now, Some(elapsed_ms));
-    }
-
-    /// Whether a call shows that its hook runs again. One that was made before a release can arrive after it.
-    pub fn withdraws_release(&self, elapsed_ms: u64) -> bool {
-        self.released_after_ms < Some(elapsed_ms)
     }
 
     /// Whether to ask the API server now about a pod that looks undeleted: the watch may be behind the kubelet's.
@@ -206,15 +209,35 @@ impl AgentSession {
         self.undeleted = !pod.is_deleted();
     }
 
-    /// `gone` says that the pod's object is.
-    fn deletion(&self, pod: &Pod, gone: bool) -> Deletion {
+    /// `gone` says that the pod's object is, and `heard` is what the hook was last told.
+    fn deletion(&mut self, pod: &Pod, gone: bool, heard: Deletion, now: Moment) -> Deletion {
         match (pod.is_deleted(), pod.metadata.deletion_grace_period_seconds) {
             _ if gone => Deletion::Forced,
             (true, Some(0)) => Deletion::Forced,
-            (true, Some(grace_seconds)) => Deletion::Deleted { grace_seconds },
+            (true, Some(shown)) => Deletion::Deleted { grace_seconds: self.restate(shown, pod, heard, now) },
             (false, _) if self.undeleted => Deletion::NotDeleted,
             _ => Deletion::Unknown,
         }
+    }
+
+    /// A later deletion's grace counts from then, though the API server counts it from the first. Where that would be past
+    /// already, the pod shows 1 s. All that is known then is that the grant was no longer than the drain so far.
+    fn restate(&mut self, shown: u64, pod: &Pod, heard: Deletion, now: Moment) -> u64 {
+        let earlier = match (self.grace_seconds, heard) {
+            (Some((known, told)), _) if known == shown => return told,
+            (Some((_, told)), _) => Some(told),
+            (None, Deletion::Deleted { grace_seconds }) => Some(grace_seconds).filter(|heard| *heard > shown),
+            (None, _) => None,
+        };
+        let told = earlier.map_or(shown, |earlier| {
+            let elapsed = now.since(self.since).as_secs() + 1;
+            let granted = if shown == 1 { elapsed } else { shown };
+            // Hooks leave the app its own grace. Here the job comes first, and the app only has time to take its TERM.
+            let own_grace = pod.hook().map_or(0, |hook| hook.own_grace.saturating_sub(LEAST_GRACE).as_secs());
+            earlier.min(elapsed.saturating_add(granted).saturating_add(own_grace))
+        });
+        self.grace_seconds = Some((shown, told));
+        told
     }
 
     /// A reading is fresh for this hook if it began at this moment or later.
@@ -261,12 +284,19 @@ impl AgentSession {
         !std::mem::replace(&mut self.trouble_reported, true)
     }
 
-    fn conclude(&mut self) -> bool {
-        !std::mem::replace(&mut self.concluded, true)
+    fn conclude(&mut self, now: Moment) -> bool {
+        let is_first = self.took.is_none();
+        self.took.get_or_insert(now.since(self.since));
+        is_first
+    }
+
+    /// How long the drain took, if it had work to wait for.
+    pub fn waited(&self) -> Option<Duration> {
+        self.took.filter(|_| self.announced)
     }
 
     pub fn is_concluded(&self) -> bool {
-        self.concluded
+        self.took.is_some()
     }
 }
 

@@ -11,8 +11,12 @@ use std::time::Duration;
 #[cfg(test)]
 mod tests;
 
-/// The longest wait for a pod that is `unknown` and was never seen busy.
-pub const NEVER_KNOWN: Duration = Duration::from_secs(60);
+/// How much longer than `idle-after` a pod is waited for that is `unknown`, and was never seen busy.
+pub const NEVER_KNOWN: Duration = Duration::from_secs(3);
+/// A source that has given no reading by then has failed.
+const NO_READING: Duration = Duration::from_secs(15);
+/// A stopped worker may still start a job that it had fetched, and the kubelet's TERM would be its second.
+const EXIT_PATIENCE: Duration = Duration::from_secs(3);
 /// An older sample says nothing about now.
 pub const SAMPLE_LIFE: Duration = Duration::from_secs(3);
 
@@ -58,6 +62,8 @@ pub struct Facts<'a> {
     pub seen_busy: bool,
     /// This is the container whose worker gets the stop.
     pub leads: bool,
+    /// Another measured container has ended.
+    pub peer_is_down: bool,
 }
 
 /// What a drain is waiting for.
@@ -141,14 +147,22 @@ impl Completion {
                 return Err(WaitReason::Activity(activity));
             }
             Intake::Stopped { worker_gone: true, .. } => return Ok(Outcome::Exited),
-            Intake::Stopped { .. } if policy.drain_until == DrainUntil::Exit => return Err(WaitReason::WorkerExit),
+            // CPU cannot tell a worker that waits on its last job from one that has hung.
+            Intake::Stopped { .. } if policy.drain_until == DrainUntil::Exit => {
+                let is_over = policy.counts_work()
+                    && self.clock.is_idle(policy, now)
+                    && now.since(self.samples_from) >= EXIT_PATIENCE;
+                return if is_over { Ok(Outcome::Idle) } else { Err(WaitReason::WorkerExit) };
+            }
             _ => {}
         }
         let waited = now.since(self.gate_closed_at);
         match activity {
             Activity::Working { .. } => Err(WaitReason::Activity(activity)),
             Activity::Unknown { .. } if self.released_before => Ok(Outcome::Idle),
-            Activity::Unknown { .. } if !facts.seen_busy && waited >= NEVER_KNOWN => Ok(Outcome::NeverKnown),
+            Activity::Unknown { .. } if !facts.seen_busy && waited >= policy.idle_after + NEVER_KNOWN => {
+                Ok(Outcome::NeverKnown)
+            }
             Activity::Unknown { .. } | Activity::Measuring => Err(WaitReason::Activity(activity)),
             _ if stopped && facts.sample.is_some_and(|sample| sample.awaits_stop) => Err(WaitReason::StoppedTitle),
             _ if (stopped || policy.cpu.is_some()) && !self.clock.is_idle(policy, now) => Err(WaitReason::IdleAfter),
@@ -169,10 +183,11 @@ impl Completion {
             None => Activity::Measuring,
         };
         match activity {
+            Activity::Unknown { .. } if facts.peer_is_down => Activity::Quiet,
             Activity::Quiet if facts.holds.is_none() && policy.holds => {
                 unknown("holds: the shared volume cannot be read")
             }
-            Activity::Measuring if now.since(self.samples_from) >= NEVER_KNOWN => {
+            Activity::Measuring if now.since(self.samples_from) >= NO_READING => {
                 unknown("a source has given no reading")
             }
             activity => activity,

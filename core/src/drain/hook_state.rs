@@ -39,6 +39,8 @@ pub struct HookState {
     pub expires_at: Stamp,
     pub deleted: bool,
     pub pre_stop_done: bool,
+    /// How much of the app's own grace its preStop took.
+    pub pre_stop_ms: u64,
     pub gate_closed_at: Option<Stamp>,
     pub stop: Option<StopDone>,
     pub seen_busy: bool,
@@ -48,12 +50,20 @@ pub struct HookState {
     pub outcome: Option<Outcome>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StopDone {
     pub at: Stamp,
-    /// The process that was signalled.
+    /// The first process that was signalled, and the rest.
     pub target: Option<StopTarget>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<StopTarget>,
+}
+
+impl StopDone {
+    pub fn targets(&self) -> impl Iterator<Item = StopTarget> {
+        self.target.into_iter().chain(self.others.iter().copied())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -197,7 +207,7 @@ mod tests {
         let stored = r#"{"version":1,"life":1,"hookTicks":9,"startedAt":100000,"expiresAt":135000,"deleted":true,
             "preStopDone":true,"gateClosedAt":100000,"stop":{"at":5,"target":{"pid":7,"startTicks":3}},
             "seenBusy":true,"clear":true,"releasedAt":101000,"outcome":"exited","later":[1]}"#;
-        let stop = Some(StopDone { at: 5.into(), target: Some(StopTarget { pid: 7, start_ticks: 3 }) });
+        let stop = Some(StopDone { at: 5.into(), target: Some(StopTarget { pid: 7, start_ticks: 3 }), others: vec![] });
         let expected = HookState { stop, seen_busy: true, outcome: Some(Outcome::Exited), ..in_mid_drain(true) };
         assert_eq!(serde_json::from_str::<HookState>(stored).unwrap(), expected);
     }

@@ -3,7 +3,9 @@
 pub mod agent_session;
 pub mod completion;
 pub mod deadline;
-pub mod grace_kill;
+pub mod grace;
 pub mod hook_state;
+pub mod hook_trace;
 pub mod peers;
 pub mod stop_target;
+pub mod termination;

@@ -7,7 +7,7 @@ use std::time::Duration;
 /// A hook whose lock has been free this long has ended with its container.
 const GONE_AFTER: Duration = Duration::from_secs(1);
 /// A pod's hooks start up to 2 s apart on a busy node.
-const START_SPREAD: Duration = Duration::from_secs(2);
+pub const START_SPREAD: Duration = Duration::from_secs(2);
 /// A hook that has not shown itself by then has no running container.
 const ABSENT_AFTER: Duration = Duration::from_secs(5);
 
@@ -18,8 +18,9 @@ pub enum PeerState {
     Clear,
     /// It does not run, but may be about to.
     Awaited,
-    /// It has released, or is not coming.
-    Done,
+    Released,
+    /// Its container has ended, or never ran.
+    Down,
 }
 
 /// Another container's hook, in a container whose work counts.
@@ -43,8 +44,10 @@ impl Peer {
         let of_this_drain = |state: &HookState| {
             state.released_at.is_some_and(|at| state.deleted || at.0 + START_SPREAD >= self.drain_began)
         };
-        if state.is_some_and(of_this_drain) || (now >= self.gone_at && !working) {
-            PeerState::Done
+        if state.is_some_and(of_this_drain) {
+            PeerState::Released
+        } else if now >= self.gone_at && !working {
+            PeerState::Down
         } else {
             PeerState::Awaited
         }
@@ -54,13 +57,13 @@ impl Peer {
 impl PeerState {
     /// Measured containers agree among themselves, and the others leave after them.
     pub fn lets_go(self, asker_is_measured: bool) -> bool {
-        self == Self::Done || (self == Self::Clear && asker_is_measured)
+        matches!(self, Self::Released | Self::Down) || (self == Self::Clear && asker_is_measured)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::PeerState::{Awaited, Clear, Done, Draining};
+    use super::PeerState::{Awaited, Clear, Down, Draining, Released};
     use super::*;
 
     fn at(millis: u64) -> Moment {
@@ -74,7 +77,7 @@ mod tests {
     #[test]
     fn a_hook_that_never_shows_is_awaited_for_five_seconds_or_while_the_pod_works() {
         assert_eq!(peer().observe(None, false, false, at(104_999)), Awaited);
-        assert_eq!(peer().observe(None, false, false, at(105_000)), Done);
+        assert_eq!(peer().observe(None, false, false, at(105_000)), Down);
         assert_eq!(peer().observe(None, false, true, at(900_000)), Awaited);
     }
 
@@ -83,12 +86,13 @@ mod tests {
         let (mut peer, state) = (peer(), HookState::default());
         assert_eq!(peer.observe(Some(&state), true, false, at(200_000)), Draining);
         assert_eq!(peer.observe(Some(&state), false, false, at(200_999)), Awaited);
-        assert_eq!(peer.observe(Some(&state), false, false, at(201_000)), Done);
+        assert_eq!(peer.observe(Some(&state), false, false, at(201_000)), Down);
     }
 
     #[test]
     fn only_a_release_of_this_drain_counts() {
-        for (released_at, deleted, expected) in [(99_000, false, Done), (50_000, false, Awaited), (50_000, true, Done)]
+        for (released_at, deleted, expected) in
+            [(99_000, false, Released), (50_000, false, Awaited), (50_000, true, Released)]
         {
             let state =
                 HookState { released_at: Some(released_at.into()), clear: true, deleted, ..HookState::default() };

@@ -1,18 +1,42 @@
-//! Which process of a container a stop signal is for.
+//! Which processes of a container a stop signal is for.
 
 use regex_lite::Regex;
 
-use crate::policy::Preset;
+use crate::policy::{Preset, is_helper_program};
 use crate::work::process::{Process, with_descendants, without_hook};
 
 /// Programs that only start the worker. Some pass a signal on to the whole group, which cuts jobs.
 const INITS: [&str; 5] = ["tini", "tini-static", "dumb-init", "docker-init", "catatonit"];
+/// These pass a signal on, and kill the worker when a deadline of their own has passed.
+const SUPERVISORS: [&str; 17] = [
+    "circusd",
+    "forego",
+    "foreman",
+    "goreman",
+    "hivemind",
+    "honcho",
+    "my_init",
+    "pm2",
+    "pm2-runtime",
+    "runit",
+    "runsv",
+    "runsvdir",
+    "s6-supervise",
+    "s6-svscan",
+    "supervisord",
+    "timeout",
+    "watchmedo",
+];
+/// What jobs rely on, where it runs in the worker's container.
+const SERVICES: [&str; 9] =
+    ["Xvfb", "cron", "crond", "memcached", "pgbouncer", "redis-server", "rsyslogd", "sshd", "stunnel"];
 const SHELLS: [&str; 7] = ["sh", "ash", "dash", "bash", "ksh", "mksh", "zsh"];
 const SIGINT: i32 = 2;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Target {
-    Handles(Process),
+    /// The oldest first, and never none.
+    Handles(Vec<Process>),
     /// The signal would kill or freeze this process, or be lost on it.
     Unhandled(Process),
     Missing,
@@ -23,19 +47,26 @@ pub fn oldest(processes: &[Process]) -> Option<&Process> {
     processes.iter().min_by_key(|process| age_order(process))
 }
 
-/// Picks the topmost process of the preset's program or, failing that, the topmost that is not a wrapper. Among
-/// several, one that handles the signal comes first, and then the oldest.
+/// Picks the topmost processes of the preset's program or, failing that, the topmost that are not wrappers. Of those it
+/// takes each that handles the signal, and a helper only if there is nothing else.
 pub fn target(container: Vec<Process>, signal: i32, preset: Option<&Preset>) -> Target {
     let pattern = preset.and_then(|preset| Regex::new(preset.program).ok());
     let is_program = |command: &str| pattern.as_ref().is_some_and(|pattern| pattern.is_match(command));
     let tree = without_hook(main_tree(container));
     let of_program = topmost(&tree, |process| !is_init(process) && !is_shell(process) && is_program(&process.command));
-    let candidates =
+    let mut candidates =
         if of_program.is_empty() { topmost(&tree, |process| !is_wrapper(process, signal)) } else { of_program };
-    match candidates.into_iter().min_by_key(|process| (!process.handles(signal), age_order(process))) {
-        Some(process) if process.handles(signal) => Target::Handles(process.clone()),
+    let is_helper = |process: &Process| is_helper_program(program(process)) || SERVICES.contains(&program(process));
+    if !candidates.iter().all(|process| is_helper(process)) {
+        candidates.retain(|process| !is_helper(process));
+    }
+    candidates.sort_by_key(|process| age_order(process));
+    let workers: Vec<_> =
+        candidates.iter().filter(|process| process.handles(signal)).map(|process| (*process).clone()).collect();
+    match candidates.first().copied().or_else(|| oldest(&tree)) {
+        _ if !workers.is_empty() => Target::Handles(workers),
         Some(process) => Target::Unhandled(process.clone()),
-        None => oldest(&tree).cloned().map_or(Target::Missing, Target::Unhandled),
+        None => Target::Missing,
     }
 }
 
@@ -71,7 +102,11 @@ fn has_trap(shell: &Process, signal: i32) -> bool {
 }
 
 fn is_init(process: &Process) -> bool {
-    INITS.contains(&program(process))
+    // A supervisor is often a script, whose name follows its interpreter's.
+    let is_script = ["node", "python", "ruby"].iter().any(|name| program(process).starts_with(name));
+    let script = process.command.split(' ').skip(1).find(|word| !word.starts_with('-')).filter(|_| is_script);
+    let names = [Some(program(process)), script.and_then(|path| path.rsplit('/').next())];
+    names.into_iter().flatten().any(|name| INITS.contains(&name) || SUPERVISORS.contains(&name.trim_end_matches(':')))
 }
 
 fn is_shell(process: &Process) -> bool {
@@ -98,8 +133,8 @@ mod tests {
 
     /// A pid, its parent, its command, and whether it catches the signal. Higher pids are younger.
     type Row = (u32, u32, &'static str, bool);
-    /// The pid that is signalled, or else the one that would not handle it.
-    type Picked = Result<u32, Option<u32>>;
+    /// The pids that are signalled, or else the one that would not handle it.
+    type Picked = Result<Vec<u32>, Option<u32>>;
 
     fn processes(rows: &[Row], signal: i32) -> Vec<Process> {
         let process = |&(pid, parent, command, catches): &Row| Process {
@@ -115,7 +150,7 @@ mod tests {
 
     fn pick(container: Vec<Process>, signal: i32) -> Picked {
         match target(container, signal, Preset::named("celery")) {
-            Target::Handles(process) => Ok(process.pid),
+            Target::Handles(workers) => Ok(workers.iter().map(|worker| worker.pid).collect()),
             Target::Unhandled(process) => Err(Some(process.pid)),
             Target::Missing => Err(None),
         }
@@ -124,17 +159,44 @@ mod tests {
     #[test]
     fn the_signal_goes_to_the_worker_and_not_to_its_wrappers_or_children() {
         let cases: &[(&[Row], Picked)] = &[
-            (&[(1, 0, "worker", true), (2, 1, "worker", true), (9, 0, HOOK, true)], Ok(1)),
-            (&[(1, 0, "/bin/sh -c worker; true", false), (2, 1, "worker", true)], Ok(2)),
-            (&[(1, 0, "/sbin/tini -- sh -c w", true), (2, 1, "sh -c w", false), (3, 2, "w", true)], Ok(3)),
-            (&[(1, 0, "dumb-init worker", true), (2, 1, "worker", true)], Ok(2)),
-            (&[(1, 0, "/bin/busybox sh run.sh", false), (2, 1, "worker", true)], Ok(2)),
-            (&[(1, 0, "/idlefirst/drain-hook run -- worker", true), (2, 1, "worker", true)], Ok(2)),
-            (&[(1, 0, "/bin/bash loop.sh", true), (2, 1, "job", true)], Ok(1)),
-            (&[(1, 0, "sh start.sh", false), (2, 1, "tail -f log", false), (3, 1, "worker", true)], Ok(3)),
-            (&[(1, 0, "sh start.sh", false), (2, 1, "a", true), (3, 1, "b", true)], Ok(2)),
-            (&[(1, 0, "sh start.sh", false), (2, 1, "exporter", true), (3, 1, "celery worker", true)], Ok(3)),
-            (&[(1, 0, "bash -c trap x TERM; celery", true), (2, 1, "celery", true), (3, 2, "celery", true)], Ok(2)),
+            (&[(1, 0, "worker", true), (2, 1, "worker", true), (9, 0, HOOK, true)], Ok(vec![1])),
+            (&[(1, 0, "/bin/sh -c worker; true", false), (2, 1, "worker", true)], Ok(vec![2])),
+            (&[(1, 0, "/sbin/tini -- sh -c w", true), (2, 1, "sh -c w", false), (3, 2, "w", true)], Ok(vec![3])),
+            (&[(1, 0, "dumb-init worker", true), (2, 1, "worker", true)], Ok(vec![2])),
+            (&[(1, 0, "/bin/busybox sh run.sh", false), (2, 1, "worker", true)], Ok(vec![2])),
+            (&[(1, 0, "/idlefirst/drain-hook run -- worker", true), (2, 1, "worker", true)], Ok(vec![2])),
+            (&[(1, 0, "/bin/bash loop.sh", true), (2, 1, "job", true)], Ok(vec![1])),
+            (&[(1, 0, "sh start.sh", false), (2, 1, "tail -f log", false), (3, 1, "worker", true)], Ok(vec![3])),
+            (&[(1, 0, "sh start.sh", false), (2, 1, "a", true), (3, 1, "b", true)], Ok(vec![2, 3])),
+            (
+                &[
+                    (1, 0, "sh x", false),
+                    (2, 1, "celery worker", true),
+                    (3, 1, "celery worker", true),
+                    (4, 2, "celery worker", true),
+                ],
+                Ok(vec![2, 3]),
+            ),
+            (
+                &[
+                    (1, 0, "sh x", false),
+                    (2, 1, "/cloud-sql-proxy db", true),
+                    (3, 1, "redis-server *:6379", true),
+                    (4, 1, "w", true),
+                ],
+                Ok(vec![4]),
+            ),
+            (
+                &[(1, 0, "/usr/bin/python3 -u /usr/bin/supervisord -c celery.conf", true), (2, 1, "w", true)],
+                Ok(vec![2]),
+            ),
+            (&[(1, 0, "timeout -k 5 1d celery worker", true), (2, 1, "celery worker", true)], Ok(vec![2])),
+            (&[(1, 0, "envoy -c envoy.yaml", true)], Ok(vec![1])),
+            (&[(1, 0, "sh start.sh", false), (2, 1, "exporter", true), (3, 1, "celery worker", true)], Ok(vec![3])),
+            (
+                &[(1, 0, "bash -c trap x TERM; celery", true), (2, 1, "celery", true), (3, 2, "celery", true)],
+                Ok(vec![2]),
+            ),
             (&[(1, 0, "worker", false), (2, 1, "job", true)], Err(Some(1))),
             (&[(1, 0, "worker", false), (7, 0, "celery inspect ping", true), (8, 0, "bash", true)], Err(Some(1))),
             (&[(1, 0, "sh loop.sh", false)], Err(Some(1))),
@@ -150,9 +212,9 @@ mod tests {
     fn a_shell_is_not_taken_to_trap_what_it_only_blocks_or_always_catches() {
         let mut forking = processes(&[(1, 0, "sh start.sh", false), (2, 1, "worker", true)], TERM);
         forking[0].blocks = u64::MAX;
-        assert_eq!(pick(forking, TERM), Ok(2));
+        assert_eq!(pick(forking, TERM), Ok(vec![2]));
         let inline = processes(&[(1, 0, "sh -c worker; true", true), (2, 1, "worker", true)], SIGINT);
-        assert_eq!(pick(inline, SIGINT), Ok(2));
+        assert_eq!(pick(inline, SIGINT), Ok(vec![2]));
     }
 
     proptest! {
@@ -167,7 +229,7 @@ mod tests {
         ) {
             let rows: Vec<Row> = (1..).zip(rows).map(|(pid, (parent, command, catches))| (pid, parent, command, catches)).collect();
             let picked = pick(processes(&rows, TERM), TERM);
-            if let Ok(pid) = picked {
+            for pid in picked.clone().unwrap_or_default() {
                 let (_, _, command, catches) = rows[pid as usize - 1];
                 prop_assert!(catches && command != HOOK && !command.starts_with("tini"));
             }

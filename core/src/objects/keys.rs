@@ -6,6 +6,8 @@ pub const MODE: &str = "idlefirst.io/mode";
 pub const SETTING_PREFIX: &str = "idlefirst.io/";
 /// What injection added and replaced, so that it can be redone or undone.
 pub const INJECTION: &str = "hook.idlefirst.io/injection";
+/// Set to `namespace` on a pod that had no mode label of its own.
+pub const MODE_FROM: &str = "hook.idlefirst.io/mode-from";
 /// On a workload or its template: the checks that `doctor` leaves out for it.
 pub const DOCTOR_IGNORE: &str = "doctor.idlefirst.io/ignore";
 

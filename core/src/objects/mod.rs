@@ -5,6 +5,7 @@ pub mod downward_api;
 pub mod injection;
 pub mod keys;
 pub mod managed_fields;
+pub mod namespace;
 pub mod node;
 pub mod pod;
 pub mod quantity;

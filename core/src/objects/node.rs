@@ -29,6 +29,13 @@ pub struct Taint {
 pub struct Status {
     pub allocatable: Amounts,
     pub addresses: Vec<Address>,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Condition {
+    r#type: String,
+    status: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -39,6 +46,11 @@ pub struct Address {
 impl Node {
     pub fn has_taint(&self, key: &str) -> bool {
         self.spec.taints.iter().any(|taint| taint.key == key)
+    }
+
+    /// False too once its kubelet has stopped reporting.
+    pub fn is_ready(&self) -> bool {
+        self.status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
     }
 
     /// Whether Karpenter has begun to take the node. v1alpha5 had no taint: it deleted the Node.

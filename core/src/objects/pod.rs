@@ -1,6 +1,6 @@
 //! The few fields of a Pod that idlefirst reads. The rest is skipped while parsing, which keeps caches small.
 
-use crate::objects::injection::HookSpec;
+use crate::objects::injection::{HookSpec, UNDELETED_DRAIN};
 use crate::objects::keys;
 use crate::objects::managed_fields::Owners;
 use crate::objects::quantity::Quantity;
@@ -9,6 +9,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
 pub type Strings = BTreeMap<String, String>;
 
@@ -69,6 +70,8 @@ pub struct Spec {
     pub node_name: String,
     pub host_network: bool,
     pub termination_grace_period_seconds: Option<u64>,
+    active_deadline_seconds: Option<u32>,
+    restart_policy: Option<String>,
     pub containers: Vec<Container>,
     #[serde(deserialize_with = "or_empty")]
     pub init_containers: Vec<Container>,
@@ -96,13 +99,29 @@ pub struct Container {
     /// Our hook, if that is this container's preStop.
     #[serde(rename = "lifecycle", deserialize_with = "our_hook")]
     pub hook: Option<Box<HookSpec>>,
-    #[serde(rename = "resizePolicy", deserialize_with = "restarts_on_cpu_resize")]
-    pub restarts_on_cpu_resize: bool,
+    #[serde(rename = "resizePolicy", deserialize_with = "restarts_on_resize")]
+    pub restarts_on_resize: RestartsOnResize,
+    liveness_probe: Option<Probe>,
+    startup_probe: Option<Probe>,
 }
 
-fn restarts_on_cpu_resize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Probe {
+    termination_grace_period_seconds: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RestartsOnResize {
+    pub cpu: bool,
+    pub memory: bool,
+}
+
+fn restarts_on_resize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<RestartsOnResize, D::Error> {
     let rules: Vec<serde_json::Value> = or_empty(deserializer)?;
-    Ok(rules.iter().any(|rule| rule["resourceName"] == "cpu" && rule["restartPolicy"] == "RestartContainer"))
+    let on =
+        |name| rules.iter().any(|rule| rule["resourceName"] == name && rule["restartPolicy"] == "RestartContainer");
+    Ok(RestartsOnResize { cpu: on("cpu"), memory: on("memory") })
 }
 
 fn our_hook<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<HookSpec>>, D::Error> {
@@ -135,6 +154,7 @@ pub struct Status {
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
     pub host_ip: String,
+    start_time: Option<Moment>,
     /// None unless the pod is Ready. The epoch if the condition gives no time.
     pub ready_since: Option<Moment>,
     pub pending_resize: Option<PendingResize>,
@@ -158,6 +178,7 @@ struct SentStatus {
     init_container_statuses: Vec<ContainerStatus>,
     #[serde(rename = "hostIP")]
     host_ip: String,
+    start_time: Option<Moment>,
     conditions: Option<Vec<Condition>>,
 }
 
@@ -172,7 +193,8 @@ struct Condition {
 
 impl From<SentStatus> for Status {
     fn from(sent: SentStatus) -> Self {
-        let SentStatus { phase, pod_ips, container_statuses, init_container_statuses, host_ip, conditions } = sent;
+        let SentStatus { phase, pod_ips, container_statuses, init_container_statuses, host_ip, start_time, conditions } =
+            sent;
         let holding = |name: &str| conditions.iter().flatten().find(|one| one.r#type == name && one.status == "True");
         let ready_since =
             holding("Ready").map(|ready| Moment::deserialize(&ready.last_transition_time).unwrap_or_default());
@@ -180,7 +202,16 @@ impl From<SentStatus> for Status {
             Some("Infeasible") => PendingResize::Infeasible,
             _ => PendingResize::Deferred,
         });
-        Self { phase, pod_ips, container_statuses, init_container_statuses, host_ip, ready_since, pending_resize }
+        Self {
+            phase,
+            pod_ips,
+            container_statuses,
+            init_container_statuses,
+            host_ip,
+            start_time,
+            ready_since,
+            pending_resize,
+        }
     }
 }
 
@@ -215,6 +246,13 @@ pub struct ContainerStatus {
 #[serde(default)]
 struct ContainerState {
     running: Option<Running>,
+    terminated: Option<Terminated>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Terminated {
+    exit_code: i32,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -241,6 +279,13 @@ impl Container {
     pub fn is_native_sidecar(&self) -> bool {
         self.restart_policy.as_deref() == Some("Always")
     }
+
+    /// What a failed probe would have left a hooked container before injection: the longer, if it has two.
+    pub fn own_probe_grace(&self) -> Option<Duration> {
+        let injected = [self.liveness_probe, self.startup_probe].into_iter().flatten();
+        let longest = injected.filter_map(|probe| probe.termination_grace_period_seconds).max()?;
+        Duration::from_secs(longest.into()).checked_sub(UNDELETED_DRAIN)
+    }
 }
 
 impl Pod {
@@ -254,6 +299,12 @@ impl Pod {
 
     pub fn is_batch(&self) -> bool {
         self.controller().is_some_and(|owner| owner.kind == "Job" && owner.api_version.starts_with("batch/"))
+    }
+
+    /// Deleting it means cancelling it: it is a Job's, or runs to completion and only its namespace has opted it in.
+    pub fn is_task(&self) -> bool {
+        let restarts = self.spec.restart_policy.as_deref().is_none_or(|policy| policy == "Always");
+        self.is_batch() || (!restarts && self.annotation(keys::MODE_FROM).is_some())
     }
 
     /// The kind and name that people know its workload by: a Deployment, not its ReplicaSet.
@@ -274,6 +325,16 @@ impl Pod {
 
     pub fn is_deleted(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// When the kubelet stops it for `activeDeadlineSeconds`.
+    pub fn active_deadline(&self) -> Option<Moment> {
+        Some(self.status.start_time? + Duration::from_secs(self.spec.active_deadline_seconds?.into()))
+    }
+
+    pub fn exit_code(&self, container: &str) -> Option<i32> {
+        let status = self.status.container_statuses.iter().find(|status| status.name == container)?;
+        Some(status.state.terminated?.exit_code)
     }
 
     pub fn is_finished(&self) -> bool {

@@ -1,7 +1,11 @@
 //! The settings in force for a pod, and what follows from them.
 
 use super::gauge::Gauge;
-use super::{DrainUntil, Mode, Origin, PolicyError, Preset, ProcessRule, Setting, Shape, Source, Stop, Value};
+use super::{
+    DrainUntil, Mode, Origin, PolicyError, PreStopEffect, PreStopOrder, Preset, ProcessRule, Setting, Shape, Source,
+    Stop, Value,
+};
+use crate::objects::injection::PreStop;
 use crate::objects::keys;
 use crate::objects::pod::Pod;
 use crate::objects::quantity::Millicores;
@@ -24,6 +28,8 @@ pub struct Policy {
     /// A batch Job's pod with no work count.
     pub busy_until_exit: bool,
     pub stop: Option<Stop>,
+    /// None leaves it to `pre_stop_order`.
+    pub pre_stop: Option<PreStopOrder>,
     pub drain_until: DrainUntil,
     pub idle_after: Duration,
     pub endpoint_wait: Duration,
@@ -37,7 +43,7 @@ pub struct Policy {
     pub bound_to_node: bool,
     /// Each setting in force, and where it came from.
     pub values: Vec<Value>,
-    /// Any error makes the pod `unknown`. The wrong setting has its default meanwhile.
+    /// A wrong setting has its default meanwhile.
     pub errors: Vec<PolicyError>,
 }
 
@@ -66,6 +72,19 @@ impl Policy {
     /// Whether some source counts work, rather than guessing at it from CPU.
     pub fn counts_work(&self) -> bool {
         self.sources().any(|source| source != Source::Cpu)
+    }
+
+    /// The error that keeps a pod with no work in sight from being idle.
+    pub fn doubt(&self) -> Option<&PolicyError> {
+        self.errors.iter().find(|error| error.may_hide_work())
+    }
+
+    /// For a measured container. Any other's runs after the wait.
+    pub fn pre_stop_order(&self, own: &PreStop) -> PreStopOrder {
+        self.pre_stop.unwrap_or(match PreStopEffect::of(own) {
+            PreStopEffect::EndsTheWorker => PreStopOrder::After,
+            PreStopEffect::Harmless | PreStopEffect::Unclear => PreStopOrder::Before,
+        })
     }
 
     /// How long CPU is averaged, so that a probe or a garbage collection is not work.

@@ -2,7 +2,9 @@
 
 mod effective;
 pub mod gauge;
+mod inherit;
 mod mode;
+mod pre_stop;
 mod presets;
 mod process_rule;
 mod resolve;
@@ -15,10 +17,12 @@ mod tests;
 mod values;
 
 pub use effective::Policy;
+pub use inherit::Inherited;
 pub use mode::Mode;
+pub use pre_stop::{PreStopEffect, PreStopOrder};
 pub use presets::{PRESETS, Preset};
 pub use process_rule::ProcessRule;
 pub use setting::{Origin, PolicyError, Setting, Value};
-pub use shape::Shape;
+pub use shape::{Shape, is_helper_program};
 pub use source::Source;
 pub use stop::{DrainUntil, HttpStop, Signal, Stop};

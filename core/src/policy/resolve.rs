@@ -1,7 +1,9 @@
 //! Label and annotations → policy. An annotation wins over the preset, and the preset over the default.
 
 use super::values::{self, unless_off};
-use super::{DrainUntil, Mode, Origin, Policy, PolicyError, Preset, ProcessRule, Setting, Shape, Stop, Value, stop};
+use super::{
+    DrainUntil, Mode, Origin, Policy, PolicyError, PreStopOrder, Preset, ProcessRule, Setting, Shape, Stop, Value, stop,
+};
 use crate::invalid::Invalid;
 use crate::objects::injection::JOB_DRAIN_TIMEOUT;
 use crate::objects::keys::{MODE, SETTING_PREFIX};
@@ -214,6 +216,7 @@ fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape) -> Option<Pol
         busy_until_exit,
         drain_until: resolver.drain_until(stop.as_ref()),
         stop,
+        pre_stop: resolver.read(Setting::PreStop, "", |text| PreStopOrder::parse(text.trim()).map(Some)),
         idle_after: resolver.read(Setting::IdleAfter, "10s", parse_duration),
         endpoint_wait,
         drain_timeout: resolver.drain_timeout(mode, endpoint_wait),

@@ -32,6 +32,7 @@ settings! {
     Stop "stop",
     StopHeaders "stop-headers",
     StopBody "stop-body",
+    PreStop "pre-stop",
     DrainUntil "drain-until",
     IdleAfter "idle-after",
     EndpointWait "endpoint-wait",
@@ -49,6 +50,12 @@ impl Setting {
 
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|setting| setting.name() == name)
+    }
+
+    /// Whether it bears on what is measured.
+    pub fn is_about_sources(self) -> bool {
+        use Setting::{Connections, Containers, Cpu, Gauge, Holds, Port, Preset, Process};
+        matches!(self, Preset | Port | Containers | Cpu | Gauge | Connections | Process | Holds)
     }
 
     /// Its value may hold a secret or a command line, so no message repeats it.
@@ -78,6 +85,13 @@ pub struct Value {
 pub struct PolicyError {
     pub key: String,
     pub problem: Invalid,
+}
+
+impl PolicyError {
+    /// Whether work may go unseen because of it. A key that is no setting could have been meant as any.
+    pub fn may_hide_work(&self) -> bool {
+        self.key.strip_prefix(SETTING_PREFIX).and_then(Setting::from_name).is_none_or(Setting::is_about_sources)
+    }
 }
 
 impl fmt::Display for PolicyError {

@@ -34,6 +34,10 @@ const HELPERS: &[&str] = &[
     "vector",
 ];
 
+pub fn is_helper_program(name: &str) -> bool {
+    HELPERS.contains(&name)
+}
+
 fn is_helper(container: &Container) -> bool {
     let image = container.image.rsplit('/').next().and_then(|last| last.split([':', '@']).next());
     HELPERS.contains(&container.name.as_str()) || image.is_some_and(|image| HELPERS.contains(&image))
@@ -43,7 +47,7 @@ fn is_helper(container: &Container) -> bool {
 pub struct Shape {
     containers: Vec<Member>,
     pub host_network: bool,
-    /// A batch Job's pod. A template has no owner, so whoever reads one sets this.
+    /// See `Pod::is_task`. A Job's template has no owner, so whoever reads one sets this.
     pub batch: bool,
     pub bound_to_node: bool,
     pub spreads: bool,
@@ -71,7 +75,7 @@ impl Shape {
         Self {
             containers: pod.spec.containers.iter().map(member).collect(),
             host_network: pod.spec.host_network,
-            batch: pod.is_batch(),
+            batch: pod.is_task(),
             bound_to_node: pod.is_bound_to_node(),
             spreads: pod.spreads(),
         }

@@ -33,6 +33,8 @@ enum Risk {
     Finishing {
         job: String,
     },
+    /// It runs to completion, and whoever started it takes a deletion for a failure.
+    Task,
     NoHook,
     /// Nothing, if it leaves the pod this much grace.
     LessGraceThan(Duration),
@@ -54,6 +56,7 @@ impl Guarded {
                 Risk::LessGraceThan(drain?.min(granted))
             }
             (Some(job), _) if pod.is_batch() => Risk::Batch { job: plain(&job.name, 100) },
+            _ if pod.is_task() => Risk::Task,
             (_, None) => Risk::NoHook,
             (_, Some(drain)) => Risk::LessGraceThan(drain),
         };
@@ -88,6 +91,7 @@ impl Guarded {
             Risk::Batch { job } => {
                 (format!("evicting it would make Job {job} cut that work, or run it twice"), String::new())
             }
+            Risk::Task => ("it runs to completion, so evicting it would cancel that work".into(), String::new()),
             Risk::NoHook => ("it has no drain hook, so evicting it would cut that work".into(), String::new()),
             Risk::LessGraceThan(needed) => {
                 let grace = grace.filter(|grace| grace < needed)?;

@@ -17,7 +17,7 @@ pub const REPORT_EVERY: Duration = Duration::from_secs(5);
 pub enum Call {
     /// `DrainRequest` → `DrainReply`.
     Drain,
-    /// `Release` → 204.
+    /// `Release` → 204, or 202 for a repeat that is still wanted.
     Release,
     /// `Report` → `ReportReply`.
     Report,
@@ -48,6 +48,8 @@ pub struct DrainRequest {
     /// A sidecar that dies in a drain stays down, so the hook counts for it.
     pub holds: Option<u32>,
     pub stop_trouble: Option<StopTrouble>,
+    /// How far into the drain the stop action worked.
+    pub stopped_after_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -71,7 +73,8 @@ pub struct DrainReply {
 pub enum Deletion {
     /// A live read showed none: a probe failed, or the pod's deadline passed.
     NotDeleted,
-    /// The grace counts from the first delete, which is when the first hook started. No two clocks are compared.
+    /// The grace counts from the first delete, which is when the first hook started, so no two clocks are compared.
+    /// The agent restates a later deletion's in the same way.
     Deleted { grace_seconds: u64 },
     /// The pod object is gone.
     Forced,
@@ -110,6 +113,12 @@ pub struct Release {
     /// What the hook was still waiting for, if it stopped waiting.
     pub held_by: Option<String>,
     pub stop_trouble: Option<StopTrouble>,
+    /// How much of the app's own grace has passed already, as in its own preStop.
+    pub grace_used_ms: u64,
+    /// See `Report::holds_killed`.
+    pub holds_killed: Option<u64>,
+    /// An agent has heard it before, and reported it.
+    pub repeat: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -141,6 +150,8 @@ pub enum Outcome {
 pub struct Report {
     pub uid: String,
     pub holds: u32,
+    /// How many holds have ended because their process was killed, in the pod's whole life.
+    pub holds_killed: u64,
     /// Only while the agent asks for it.
     pub gauge: Option<Reading>,
     /// Hold the answer until protection is published or cannot come, for `HEARTBEAT` at most.
@@ -189,6 +200,9 @@ pub struct PodStatus {
     pub protection: Option<Protection>,
     pub hooked: bool,
     pub drain: Option<DrainStatus>,
+    /// Why it is still there after its own grace period.
+    #[serde(default)]
+    pub lingers: Option<String>,
     /// Wrong settings, keys left to other writers, and the like.
     #[serde(default)]
     pub problems: Vec<String>,
@@ -208,6 +222,32 @@ pub struct BurstStatus {
     /// The node has no room for the raised request yet.
     pub deferred: bool,
     pub refused: Option<String>,
+}
+
+/// `GET /v1/workloads`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TallyList {
+    /// When the agent started.
+    pub since: Moment,
+    pub dry_run: bool,
+    pub workloads: Vec<Tally>,
+}
+
+/// What has happened to one workload's pods.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Tally {
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+    pub clean: u64,
+    pub cut: u64,
+    pub unverified: u64,
+    pub deleted_while_busy: u64,
+    pub drain_seconds: f64,
+    /// A node that several workloads hold counts for each.
+    pub node_held_seconds: f64,
 }
 
 /// `GET /v1/load/{namespace}`: what an HPA can scale on. A pod that is `unknown` is left out.

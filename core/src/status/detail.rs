@@ -32,7 +32,7 @@ pub struct Detail {
     /// Keys that the agent would manage, but someone else has set.
     #[serde(default, skip_serializing_if = "is_default")]
     pub left: Vec<String>,
-    /// When each container's hook stopped waiting, by the container's ID. Only on a pod that lingers after its drain.
+    /// When each container's own grace began, by the container's ID. Only on a pod that lingers after its drain.
     #[serde(default, skip_serializing_if = "is_default")]
     pub released: BTreeMap<String, Moment>,
 }

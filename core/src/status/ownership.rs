@@ -1,7 +1,9 @@
-//! Whose each published key is. What others set is theirs.
+//! Whose each published key is. What others set is theirs, unless they only copied it from an agent.
 
 use crate::objects::keys;
 use crate::objects::pod::{Pod, Strings};
+use crate::policy::Policy;
+use crate::status::detail::Detail;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ownership<'a> {
@@ -22,17 +24,38 @@ pub fn ownership<'a>(pod: &'a Pod, key: &str) -> Ownership<'a> {
     }
 }
 
-/// One server-side apply. A key that is left out is released.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Whether a key that is not the agent's came along with an agent's detail, as in a restore or a clone. The detail says
+/// which keys were set by others even then.
+pub fn is_copy(pod: &Pod, key: &str) -> bool {
+    let is_theirs = |key| matches!(ownership(pod, key), Ownership::Theirs(_));
+    let Some(detail) = (is_theirs(key) && is_theirs(keys::DETAIL)).then(|| Detail::of(pod)).flatten() else {
+        return false;
+    };
+    let protects = |(own, on): &(&str, &str)| *own == key && pod.annotation(key) == Some(on) && detail.is_protected();
+    let ranks = || Policy::of(pod).is_some_and(|policy| policy.rank);
+    !detail.left.iter().any(|left| left == key)
+        && (matches!(key, keys::STATE | keys::DETAIL)
+            || (key == keys::DELETION_COST && ranks())
+            || keys::PROTECTION.iter().any(protects))
+}
+
+/// One server-side apply, in which a key that is left out is released.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Write {
     pub annotations: Strings,
+    /// If there are any, the write only removes these, by a patch: an apply would share them with their manager.
+    pub copies: Vec<&'static str>,
     /// Set when the write claims a key, which someone else may have set since the pod was read.
     pub if_version: Option<String>,
 }
 
 /// The write that brings the agent's keys to `wanted`, or none if they are there already.
 pub fn plan_write(pod: &Pod, wanted: &Strings) -> Option<Write> {
-    let mut write = Write { annotations: Strings::new(), if_version: None };
+    let copies: Vec<_> = keys::PUBLISHED.into_iter().filter(|key| !wanted.is_empty() && is_copy(pod, key)).collect();
+    if !copies.is_empty() {
+        return Some(Write { copies, if_version: Some(pod.metadata.resource_version.clone()), ..Write::default() });
+    }
+    let mut write = Write::default();
     let mut changes = false;
     for key in keys::PUBLISHED {
         let value = wanted.get(key);
@@ -70,14 +93,17 @@ mod tests {
     #[test]
     fn an_absent_key_is_claimed_only_at_the_version_that_showed_it_absent() {
         let wanted = strings(&[(STATE, "busy")]);
-        assert_eq!(plan_write(&pod(&[]), &wanted), Some(Write { annotations: wanted, if_version: Some("7".into()) }));
+        assert_eq!(
+            plan_write(&pod(&[]), &wanted),
+            Some(Write { annotations: wanted, if_version: Some("7".into()), copies: vec![] })
+        );
     }
 
     #[test]
     fn our_own_key_is_changed_or_dropped_with_no_precondition() {
         let pod = pod(&[(STATE, "busy", &[FIELD_MANAGER]), (DO_NOT_DISRUPT, "true", &[FIELD_MANAGER])]);
         let wanted = strings(&[(STATE, "idle")]);
-        assert_eq!(plan_write(&pod, &wanted), Some(Write { annotations: wanted, if_version: None }));
+        assert_eq!(plan_write(&pod, &wanted), Some(Write { annotations: wanted, ..Write::default() }));
         assert_eq!(plan_write(&pod, &strings(&[(STATE, "busy"), (DO_NOT_DISRUPT, "true")])), None);
     }
 

@@ -111,6 +111,10 @@ impl WriteQueue {
     pub fn send(&mut self, now: Moment) -> Option<Write> {
         let write = self.next.clone()?;
         self.sending = true;
+        // The apply that follows a removal of copies is the same news.
+        if self.news && !write.copies.is_empty() {
+            return Some(write);
+        }
         if !std::mem::take(&mut self.news) && self.failures == 0 {
             self.repairs = if now.since(self.written_at) > LAST_REPAIR * 2 { 1 } else { self.repairs + 1 };
         }

@@ -11,7 +11,7 @@ use crate::policy::{Mode, Policy};
 use crate::ranking::cost::{self, Order};
 use crate::ranking::node_rank::NodeRank;
 use crate::status::detail::{self, Detail, Protection, ProtectionStatus};
-use crate::status::ownership::{Ownership, ownership};
+use crate::status::ownership::{Ownership, is_copy, ownership};
 use crate::work::{Activity, State, Tracker, WARM_UP};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -100,7 +100,7 @@ impl Publisher {
         let node = frozen.map_or(inputs.rank.filter(|_| by_node), |old| old.node);
         let protection = protection(inputs, state, old.and_then(|old| old.protection), now);
         let kept = same.filter(|old| match &live.why {
-            Activity::Unknown { reason } => *reason == old.why || (!refresh && inputs.policy.errors.is_empty()),
+            Activity::Unknown { reason } => *reason == old.why || (!refresh && inputs.policy.doubt().is_none()),
             _ => true,
         });
         if kept.is_some_and(|old| {
@@ -133,7 +133,7 @@ impl Publisher {
             Activity::Stopped if pod.is_finished() || pod.is_deleted() => self.detail.is_some(),
             Activity::Stopped if pod.status.phase == Phase::Pending => overdue,
             // An app that is still starting refuses its gauge's port.
-            Activity::Unknown { .. } => overdue || !policy.errors.is_empty(),
+            Activity::Unknown { .. } => overdue || policy.doubt().is_some(),
             _ => true,
         }
     }
@@ -146,7 +146,7 @@ impl Publisher {
         if let Some(published) = published.filter(|published| *published != live.state) {
             let wait = match live.state {
                 _ if !tracker.is_settled() => Duration::MAX,
-                _ if pod.is_finished() || !policy.errors.is_empty() => Duration::ZERO,
+                _ if pod.is_finished() || policy.doubt().is_some() => Duration::ZERO,
                 State::Busy => Duration::ZERO,
                 State::Unknown => self.damper.delay().max(UNKNOWN_AFTER),
                 State::Idle => self.damper.delay(),
@@ -171,13 +171,14 @@ fn work_step(inputs: &Inputs, state: State, now: Moment) -> u8 {
     }
 }
 
-/// Busy begins it, `unknown` keeps it, and only idle ends it. So spent protection does not come back by itself.
+/// Busy begins it, and only the end of the work ends it. So spent protection does not come back by itself.
 fn protection(inputs: &Inputs, state: State, old: Option<Protection>, now: Moment) -> Option<Protection> {
     let Inputs { pod, policy, rules, .. } = inputs;
     let longest = policy.protect_for.min(rules.max_protect_for);
     let since = match state {
         _ if !policy.protects() || longest.is_zero() => return None,
         State::Idle => return None,
+        State::Unknown if !inputs.tracker.is_unfinished() => return None,
         State::Unknown => old?.since,
         State::Busy => old.map_or(now.whole_seconds(), |old| old.since),
     };
@@ -194,7 +195,7 @@ fn protection(inputs: &Inputs, state: State, old: Option<Protection>, now: Momen
 
 /// Whether an eviction would cut nothing, and its drain would end even on an endless queue.
 pub fn hands_over(pod: &Pod, policy: &Policy) -> bool {
-    pod.hook().is_some() && policy.can_stop_intake() && !policy.batch && policy.errors.is_empty()
+    pod.hook().is_some() && policy.can_stop_intake() && !policy.batch && policy.doubt().is_none()
 }
 
 /// The keys that the agent would manage on this pod, but someone else has set.
@@ -203,7 +204,7 @@ fn left<'a>(inputs: &Inputs<'a>) -> impl Iterator<Item = &'static str> + 'a {
     let cost = Order::of(policy).map(|_| keys::DELETION_COST);
     let protection = rules.protection().map(|(key, _)| key).filter(move |_| policy.protects());
     let managed = [keys::STATE, keys::DETAIL].into_iter().chain(cost).chain(protection);
-    managed.filter(move |key| matches!(ownership(pod, key), Ownership::Theirs(_)))
+    managed.filter(move |key| matches!(ownership(pod, key), Ownership::Theirs(_)) && !is_copy(pod, key))
 }
 
 /// The annotations that stand for `detail`.

@@ -28,6 +28,14 @@ impl CpuWindow {
         }
     }
 
+    /// Whether the last second alone is above the threshold. The average stays high for a window after the work.
+    pub fn is_busy_now(&self, threshold: Millicores) -> bool {
+        let Some((now, total)) = self.samples.back() else { return false };
+        let earlier = self.samples.iter().rev().find(|(at, _)| now.since(*at) >= Duration::from_secs(1));
+        let (start, total_at_start) = earlier.unwrap_or(&self.samples[0]);
+        (total - total_at_start) as f64 > threshold.cores() * now.since(*start).as_micros() as f64
+    }
+
     /// Takes the CPU time used since the last call, and gives the average in cores.
     /// Until the window has filled, that is `Pending` unless it is above `threshold` already.
     pub(super) fn record(&mut self, now: Moment, used: Duration, window: Duration, threshold: Millicores) -> Reading {

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 /// A sidecar that is silent for this long makes its pod `unknown`.
 const REPORT_STALE: Duration = Duration::from_secs(15);
+/// A probe answers within seconds, if only to say that it failed. One that is silent for this long has died.
+const PROBE_STALE: Duration = Duration::from_secs(15);
 
 /// One answer of a probe.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +44,7 @@ pub struct Measurements {
     cpu_read_at: Moment,
     /// Each source that is being probed, and when its last finished read began.
     probed: Vec<(Source, Option<Moment>)>,
+    probes_started_at: Moment,
     gauge_unreachable: bool,
     awaits_stop: bool,
     holds_at: Option<Moment>,
@@ -55,6 +58,7 @@ impl Measurements {
             cpu: CpuWindow::default(),
             cpu_read_at: now,
             probed: Vec::new(),
+            probes_started_at: now,
             gauge_unreachable: false,
             awaits_stop: false,
             holds_at: None,
@@ -89,8 +93,29 @@ impl Measurements {
     }
 
     /// From now on these sources are probed, and none has answered.
-    pub fn start_probes(&mut self, sources: impl IntoIterator<Item = Source>) {
+    pub fn start_probes(&mut self, sources: impl IntoIterator<Item = Source>, now: Moment) {
+        self.probes_started_at = now;
         self.probed = sources.into_iter().map(|source| (source, None)).collect();
+    }
+
+    /// Fails a source whose probe has stopped answering. The caller then starts the probes again.
+    pub fn expire_probes(&mut self, now: Moment) -> Option<Source> {
+        let is_stale = |read_at: Option<Moment>| now.since(read_at.unwrap_or(self.probes_started_at)) > PROBE_STALE;
+        let (source, _) = *self.probed.iter().find(|(_, read_at)| is_stale(*read_at))?;
+        self.record(source, Reading::failed("its reader has stopped"))
+    }
+
+    pub fn is_cpu_busy_now(&self, policy: &Policy) -> bool {
+        policy.cpu.is_some_and(|threshold| self.cpu.is_busy_now(threshold))
+    }
+
+    /// `worker_down` says that one of the measured containers does not run.
+    pub fn activity(&self, policy: &Policy, worker_down: bool) -> Activity {
+        if worker_down {
+            self.readings.clone().without_failures().activity(policy)
+        } else {
+            self.readings.activity(policy)
+        }
     }
 
     pub fn has_probes(&self) -> bool {
@@ -149,12 +174,12 @@ impl Measurements {
     }
 
     /// For a hook that asked at `since`.
-    pub fn observe(&self, policy: &Policy, since: Moment) -> Observation {
+    pub fn observe(&self, policy: &Policy, worker_down: bool, since: Moment) -> Observation {
         let mut readings = self.readings.without_holds();
         if self.gauge_unreachable {
             readings.set(Source::Gauge, Reading::Failed("it cannot be reached from the node".into()));
         }
-        let activity = readings.activity(policy);
+        let activity = if worker_down { readings.without_failures() } else { readings }.activity(policy);
         let cpu_is_fresh = policy.cpu.is_none() || self.cpu_read_at > since;
         if policy.cpu.is_none() && !self.has_probes() {
             Observation::Settled(activity)

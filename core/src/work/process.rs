@@ -34,6 +34,11 @@ pub fn is_hook(process: &Process) -> bool {
     runs_hook_program(process) && process.command.split(' ').nth(1) == Some("wait")
 }
 
+/// Whether it may be `drain-hook`, by what can be read without its command line.
+pub fn has_hook_name(name: &str) -> bool {
+    name == HOOK_PROGRAM
+}
+
 fn runs_hook_program(process: &Process) -> bool {
     // A process that is starting or ending has no command line.
     let program = process.command.split(' ').next().filter(|program| !program.is_empty()).unwrap_or(&process.name);

@@ -95,6 +95,16 @@ impl Readings {
         self.0.iter().filter(|(source, _)| *source != Source::Holds).cloned().collect()
     }
 
+    /// For a pod in which a measured container is down. A source that fails is that worker's, and it has no work.
+    pub fn without_failures(mut self) -> Self {
+        for (source, reading) in &mut self.0 {
+            if matches!((*source, &*reading), (Source::Gauge | Source::Process, Reading::Failed(_))) {
+                *reading = Reading::Count(0.0);
+            }
+        }
+        self
+    }
+
     /// The largest work count. Sources may count the same job, so they are not added.
     pub fn in_flight(&self) -> Option<f64> {
         let counts = self.iter().filter_map(|(source, reading)| match reading {
@@ -106,9 +116,6 @@ impl Readings {
 
     /// Of a pod that is running. Any work wins; then any failure; then any source that has yet to answer.
     pub fn activity(&self, policy: &Policy) -> Activity {
-        if let Some(error) = policy.errors.first() {
-            return Activity::Unknown { reason: error.to_string() };
-        }
         if policy.busy_until_exit {
             return Activity::Working { source: Source::Job, amount: 1.0 };
         }
@@ -137,7 +144,9 @@ impl fmt::Display for Activity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Working { source: Source::Cpu, amount } => write!(f, "cpu: {}", Millicores::from_cores(*amount)),
-            Self::Working { source: Source::Job, .. } => f.write_str("a batch Job's pod is busy until it exits"),
+            Self::Working { source: Source::Job, .. } => {
+                f.write_str("a pod that runs to completion is busy until it exits")
+            }
             Self::Working { source, amount } if *amount < 1e12 => write!(f, "{}: {amount}", source.name()),
             Self::Working { source, amount } => write!(f, "{}: {amount:e}", source.name()),
             Self::Quiet => f.write_str("no work"),

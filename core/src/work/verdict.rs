@@ -126,6 +126,10 @@ impl Tracker {
         self.settled = activity != Activity::Measuring;
         self.seen_busy |= state == State::Busy;
         self.unfinished = state == State::Busy || (self.unfinished && state == State::Unknown);
+        let (state, activity) = match policy.doubt().filter(|_| state != State::Busy && activity != Activity::Stopped) {
+            Some(error) => (State::Unknown, Activity::Unknown { reason: error.to_string() }),
+            None => (state, activity),
+        };
         let since = if state == self.verdict.state { self.verdict.since } else { now };
         self.verdict = Verdict { state, since, why: activity };
     }
@@ -142,6 +146,11 @@ impl Tracker {
     /// The last time that work was seen, or could not be ruled out.
     pub fn last_work(&self) -> Moment {
         self.clock.last_work
+    }
+
+    /// Whether work was seen, and has not been seen to end.
+    pub fn is_unfinished(&self) -> bool {
+        self.unfinished
     }
 
     pub fn seen_busy(&self) -> bool {

@@ -13,9 +13,9 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch{{ if .Values.agent.enforceGrace }}, delete{{ end }}]
   - apiGroups: [""]
-    resources: [nodes]
+    resources: [nodes, namespaces]
     verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]

@@ -66,6 +66,10 @@ spec:
             {{- range .Values.autoscaledNodeLabels }}
             - {{ print "--autoscaled-label=" . | quote }}
             {{- end }}
+            - --namespace-defaults={{ .Values.controller.enabled }}
+            {{- range concat (list "kube-system" .Release.Namespace) .Values.controller.excludeNamespaces | uniq }}
+            - {{ print "--exclude-namespace=" . | quote }}
+            {{- end }}
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}
           env:

@@ -25,6 +25,17 @@ spec:
       expression: variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key])
     - name: removed
       expression: variables.before.filter(key, !(key in variables.after))
+    - name: labelsBefore
+      expression: oldObject.metadata.?labels.orValue({})
+    - name: labelsAfter
+      expression: object.metadata.?labels.orValue({})
+    # A pod that the webhook missed gets its namespace's label and settings. With no hook, those can run nothing in it.
+    - name: inherits
+      expression: >-
+        variables.isAgent && !('idlefirst.io/mode' in variables.labelsBefore) && 'idlefirst.io/mode' in variables.labelsAfter &&
+        size(variables.labelsAfter) == size(variables.labelsBefore) + 1 &&
+        variables.labelsBefore.all(key, key in variables.labelsAfter && variables.labelsAfter[key] == variables.labelsBefore[key]) &&
+        !object.spec.?volumes.orValue([]).exists(volume, volume.name == 'idlefirst')
   validations:
     - message: an idlefirst agent may change only the pods of its own node
       reason: Forbidden
@@ -37,7 +48,7 @@ spec:
     - message: idlefirst may not change a pod's labels, owners or finalizers
       reason: Forbidden
       expression: >-
-        object.metadata.?labels.orValue({}) == oldObject.metadata.?labels.orValue({}) &&
+        (variables.labelsAfter == variables.labelsBefore || variables.inherits) &&
         object.metadata.?ownerReferences.orValue([]) == oldObject.metadata.?ownerReferences.orValue([]) &&
         object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([]) &&
         object.metadata.?generateName.orValue('') == oldObject.metadata.?generateName.orValue('')
@@ -49,7 +60,7 @@ spec:
           'karpenter.sh/do-not-disrupt',
           'karpenter.sh/do-not-evict',
           'cluster-autoscaler.kubernetes.io/safe-to-evict'
-        ])
+        ] || (variables.inherits && (key.startsWith('idlefirst.io/') || key == 'hook.idlefirst.io/mode-from')))
     - message: the idlefirst controller may only remove annotations
       reason: Forbidden
       expression: variables.isAgent || size(variables.written) == 0
@@ -61,5 +72,34 @@ metadata:
   labels: {{- include "idlefirst.labels" (list $ "confinement") | nindent 4 }}
 spec:
   policyName: idlefirst-confinement
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: idlefirst-deletions
+  labels: {{- include "idlefirst.labels" (list $ "confinement") | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE]}
+  matchConditions:
+    - name: idlefirst-agent
+      expression: request.userInfo.username == '{{ $account }}-agent'
+  validations:
+    - message: an idlefirst agent may delete only a pod of its own node that has the hook and is terminating already
+      reason: Forbidden
+      expression: >-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][0].orValue('-') == oldObject.spec.?nodeName.orValue('') &&
+        has(oldObject.metadata.deletionTimestamp) && oldObject.spec.?volumes.orValue([]).exists(volume, volume.name == 'idlefirst')
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: idlefirst-deletions
+  labels: {{- include "idlefirst.labels" (list $ "confinement") | nindent 4 }}
+spec:
+  policyName: idlefirst-deletions
   validationActions: [Deny]
 {{- end }}

@@ -1,4 +1,4 @@
-// Package hold holds the pod while a job runs: hold.While(time.Hour, func() error { return run(fetch()) }).
+// Package hold holds the pod while a job runs.
 package hold
 
 import (
@@ -23,12 +23,13 @@ func call(method, url string) int {
 	return reply.StatusCode
 }
 
-// While blocks while the pod is draining. Set ttl above the longest job.
-func While(ttl time.Duration, job func() error) error {
+// While gives job false if the pod is draining. Set ttl above the longest job.
+//
+// If your own loop fetches the jobs, fetch inside job, and only if it is held.
+// If a framework fetches them, set idlefirst.io/stop, and run the job either way.
+func While(ttl time.Duration, job func(held bool) error) error {
 	url := fmt.Sprintf("http://127.0.0.1:9478/v1/holds/%d-%x", time.Now().UnixNano(), rand.Uint64())
-	for call(http.MethodPut, url+"?ttl="+ttl.String()) == http.StatusConflict {
-		time.Sleep(time.Second)
-	}
+	held := call(http.MethodPut, url+"?ttl="+ttl.String()) != http.StatusConflict
 	defer call(http.MethodDelete, url)
-	return job()
+	return job(held)
 }

@@ -1,6 +1,5 @@
-// Holds the pod while a job runs: await withHold(async () => run(await fetchJob())). Needs Node 18.
+// Holds the pod while a job runs. Needs Node 18.
 import { randomUUID } from "node:crypto";
-import { setTimeout as sleep } from "node:timers/promises";
 
 const holds = `http://127.0.0.1:${process.env.IDLEFIRST_SIDECAR_PORT ?? 9478}/v1/holds`;
 
@@ -8,12 +7,14 @@ const holds = `http://127.0.0.1:${process.env.IDLEFIRST_SIDECAR_PORT ?? 9478}/v1
 const call = (method, url) =>
   fetch(url, { method, signal: AbortSignal.timeout(5000) }).then((reply) => reply.status, () => null);
 
-// Waits while the pod is draining. Set `ttl` above the longest job.
+// `job` is given false if the pod is draining. Set `ttl` above the longest job.
+// If your own loop fetches the jobs, fetch inside the hold: withHold(async (held) => held && run(await fetchJob())).
+// If a framework such as BullMQ fetches them, set idlefirst.io/stop, and run the job either way: withHold(() => run(job)).
 export async function withHold(job, ttl = "1h") {
   const url = `${holds}/${randomUUID()}`;
-  while ((await call("PUT", `${url}?ttl=${ttl}`)) === 409) await sleep(1000);
+  const held = (await call("PUT", `${url}?ttl=${ttl}`)) !== 409;
   try {
-    return await job();
+    return await job(held);
   } finally {
     await call("DELETE", url);
   }

@@ -1,10 +1,9 @@
-"""Holds the pod while a job runs: `with hold(): run(fetch())`."""
+"""Holds the pod while a job runs."""
 
 import contextlib
 import http.client
 import os
 import sys
-import time
 import uuid
 from collections.abc import Iterator
 
@@ -21,18 +20,27 @@ def _call(method: str, path: str) -> int | None:
 
 
 @contextlib.contextmanager
-def hold(ttl: str = "1h") -> Iterator[None]:
-    """Blocks while the pod is draining. Set `ttl` above the longest job."""
+def hold(ttl: str = "1h") -> Iterator[bool]:
+    """Gives False if the pod is draining. Set `ttl` above the longest job.
+
+    If your own loop fetches the jobs, fetch inside the hold, and only if it was given:
+
+        with hold() as held:
+            if held:
+                run(fetch())
+
+    If a framework fetches them, set idlefirst.io/stop, and run the job either way.
+    """
     path = f"/v1/holds/{uuid.uuid4()}"
-    while _call("PUT", f"{path}?ttl={ttl}") == http.client.CONFLICT:
-        time.sleep(1)
     try:
-        yield
+        yield _call("PUT", f"{path}?ttl={ttl}") != http.client.CONFLICT
     finally:
         _call("DELETE", path)
 
 
 if __name__ == "__main__":
-    with hold():
+    with hold() as held:
+        if not held:
+            sys.exit(os.EX_TEMPFAIL)
         print("working", flush=True)
         sys.stdin.read()

@@ -110,6 +110,10 @@ impl HoldService {
         holds.count(Expiry::Suspended)
     }
 
+    pub fn killed(&self) -> u64 {
+        self.volume.holds().killed()
+    }
+
     pub fn gate_is_closed(&self) -> io::Result<bool> {
         self.volume.states().gate_is_closed(|state, hook_lives| {
             state.closes_gate(hook_lives, clock::wall_time(), || {

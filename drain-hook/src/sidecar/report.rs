@@ -42,7 +42,13 @@ async fn send_reports(
     loop {
         let (now, await_protection) = (Instant::now(), service.awaited.take());
         let holds = service.count().map(|count| count.total() as u32);
-        let report = |holds| Report { uid: pod.uid.clone(), holds, gauge: gauge.borrow().clone(), await_protection };
+        let report = |holds| Report {
+            uid: pod.uid.clone(),
+            holds,
+            holds_killed: service.killed(),
+            gauge: gauge.borrow().clone(),
+            await_protection,
+        };
         // A count that cannot be read is not sent as zero. Silence makes the pod `unknown`.
         let report = holds.map(report).map_err(|error| format!("cannot count the holds: {error}"));
         let is_known = |(last, at): &(Report, Instant)| report.as_ref() == Ok(last) && now - *at < REPORT_EVERY;

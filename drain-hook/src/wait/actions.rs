@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, USER_AGENT};
 use http::{Request, StatusCode};
 use http_body_util::Full;
-use idlefirst_core::drain::grace_kill::LEAST_GRACE;
+use idlefirst_core::drain::grace::LEAST_GRACE;
 use idlefirst_core::objects::downward_api::expand;
 use idlefirst_core::objects::injection::PreStop;
 use idlefirst_core::objects::time::format_duration;

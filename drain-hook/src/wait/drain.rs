@@ -53,6 +53,8 @@ pub struct Drain<'a> {
     /// Before the stop has worked. After that the state tells.
     pub intake: Cell<Intake>,
     pub stop_trouble: RefCell<Option<StopTrouble>>,
+    /// How long the hook stayed on for a stopped worker, out of its own grace.
+    pub stayed: Cell<Duration>,
     /// Wakes the wait for the work.
     pub news: Notify,
     eager: Cell<bool>,
@@ -83,6 +85,7 @@ impl<'a> Drain<'a> {
             holds: Cell::default(),
             intake: Cell::new(Intake::Open),
             stop_trouble: RefCell::default(),
+            stayed: Cell::default(),
             news: Notify::new(),
             eager: Cell::default(),
             hurry: Notify::new(),
@@ -127,7 +130,7 @@ impl<'a> Drain<'a> {
         }
         if self.leads() {
             // With no process to watch, the worker's exit ends the container, and this hook with it.
-            return self.state_file.get().stop.is_some_and(|stop| !stop.target.is_some_and(container::has_gone));
+            return self.state_file.get().stop.is_some_and(|stop| !container::have_gone(&stop));
         }
         let states = self.volume.states();
         states.hook_lives(self.leader())

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use idlefirst_core::drain::hook_state::Stamp;
 use idlefirst_core::objects::injection::HookSpec;
 use idlefirst_core::objects::time::{format_duration, millis};
-use idlefirst_core::policy::Policy;
+use idlefirst_core::policy::{Policy, PreStopOrder};
 use idlefirst_core::protocol::wire::{Call, Deletion, Outcome, Release};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use tokio::task::LocalSet;
@@ -24,11 +24,13 @@ use tokio::time::sleep;
 
 use crate::agent::{Agent, AgentError};
 use crate::settings::Settings;
-use crate::{container, log, sidecar};
+use crate::{container, log, released, sidecar};
 use drain::{Drain, TICK};
 use work::Ending;
 
 const RESTART_AFTER: Duration = Duration::from_millis(200);
+/// A worker that is being stopped may still ask for the holds of jobs that it has fetched, and wait for those jobs.
+const GATE_AFTER_STOP: Duration = Duration::from_secs(2);
 const RELEASE_TRIES: u32 = 3;
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 const RELEASE_RETRY: Duration = Duration::from_millis(25);
@@ -66,8 +68,10 @@ fn attempt(settings: &Settings, spec: &HookSpec) -> io::Result<()> {
             () = poll::poll_agent(&drain) => unreachable!(),
             () = keep_state_alive(&drain) => unreachable!(),
         };
-        // Only now that the poll has ended: to the agent, a later call would withdraw the release.
-        release(&drain, &ending).await;
+        // Only now that the poll has ended: to an earlier release's agent, a later call would withdraw the release.
+        if let Err(error) = released::leave(&release(&drain, &ending).await) {
+            drain.log(&format!("cannot leave word for the agent: {error}"));
+        }
     });
     Ok(())
 }
@@ -84,7 +88,7 @@ async fn steps(drain: &Drain<'_>) -> Ending {
             Ending { outcome: Outcome::Followed, held_by: None }
         }
     };
-    if ending.outcome != Outcome::Exited && drain.stopped_worker_lives() {
+    if !matches!(ending.outcome, Outcome::Exited | Outcome::Idle) && drain.stopped_worker_lives() {
         // Reported before the stay too: by its end, the kubelet may have killed this hook.
         release(drain, &ending).await;
         stay_through_own_grace(drain).await;
@@ -100,13 +104,17 @@ async fn drain_work(drain: &Drain<'_>, policy: &Policy) -> Ending {
     }
     let in_order = async {
         wait_for_endpoints(drain, policy).await;
-        run_own_pre_stop(drain).await;
-        let now = Stamp(drain.now());
-        drain.state_file.change(|state| state.gate_closed_at = state.gate_closed_at.or(Some(now)));
+        if drain.spec.pre_stop.as_ref().is_some_and(|own| policy.pre_stop_order(own) == PreStopOrder::Before) {
+            run_own_pre_stop(drain).await;
+        }
+        let wait = async {
+            close_gate(drain, policy).await;
+            work::wait_for_work(drain, policy).await
+        };
         tokio::select! {
             biased;
             () = forever(stop::stop_intake(drain, policy)) => unreachable!(),
-            ending = work::wait_for_work(drain, policy) => ending,
+            ending = wait => ending,
         }
     };
     let holds = async {
@@ -119,6 +127,14 @@ async fn drain_work(drain: &Drain<'_>, policy: &Policy) -> Ending {
         ending = in_order => ending,
         () = forever(async { tokio::join!(measure::measure(drain, policy), holds).0 }) => unreachable!(),
     }
+}
+
+async fn close_gate(drain: &Drain<'_>, policy: &Policy) {
+    if policy.holds && policy.stop.is_some() && drain.state_file.get().gate_closed_at.is_none() {
+        sleep(GATE_AFTER_STOP.min(drain.deadline().after.saturating_sub(drain.elapsed()))).await;
+    }
+    let now = Stamp(drain.now());
+    drain.state_file.change(|state| state.gate_closed_at = state.gate_closed_at.or(Some(now)));
 }
 
 async fn forever(first: impl Future<Output = ()>) {
@@ -138,10 +154,12 @@ async fn run_own_pre_stop(drain: &Drain<'_>) {
     let Some(pre_stop) = drain.spec.pre_stop.as_ref().filter(|_| !drain.state_file.get().pre_stop_done) else { return };
     let _turn = drain.state_file.take_turn().await;
     if !drain.state_file.get().pre_stop_done {
+        let began = drain.now();
         if let Err(why) = actions::pre_stop(drain.settings, pre_stop, drain.spec.own_grace).await {
             drain.log(&format!("the app's own preStop failed: {why}"));
         }
-        drain.state_file.change(|state| state.pre_stop_done = true);
+        let took = millis(drain.now().since(began));
+        drain.state_file.change(|state| (state.pre_stop_done, state.pre_stop_ms) = (true, took));
     }
 }
 
@@ -152,33 +170,36 @@ async fn stay_through_own_grace(drain: &Drain<'_>) {
     while drain.now() < until && drain.stopped_worker_lives() {
         sleep(TICK).await;
     }
+    drain.stayed.set(drain.spec.own_grace.saturating_sub(until.since(drain.now())));
 }
 
-async fn release(drain: &Drain<'_>, ending: &Ending) {
+async fn release(drain: &Drain<'_>, ending: &Ending) -> Release {
     let (now, elapsed) = (Stamp(drain.now()), drain.elapsed());
     drain.state_file.change(|state| (state.released_at, state.outcome) = (Some(now), Some(ending.outcome)));
     drain.log(&format!("after {}, {ending}", format_duration(elapsed)));
-    let release = Release {
+    let mut release = Release {
         uid: drain.pod.uid.clone(),
         container: drain.spec.container.clone(),
         elapsed_ms: millis(elapsed),
         outcome: ending.outcome,
         held_by: ending.held_by.clone(),
         stop_trouble: drain.stop_trouble.borrow().clone(),
+        grace_used_ms: drain.state_file.get().pre_stop_ms + millis(drain.stayed.get()),
+        holds_killed: Some(drain.volume.holds().killed()),
+        repeat: false,
     };
     let mut agent = Agent::new(drain.settings, &drain.pod, Call::Release);
-    for tries in 1.. {
+    for _ in 0..RELEASE_TRIES {
         match agent.tell(&release, RELEASE_TIMEOUT).await {
-            Ok(_) | Err(AgentError::NoAddress) => return,
-            Err(AgentError::Refused(status)) if status.is_client_error() => return,
-            Err(_) if tries < RELEASE_TRIES => sleep(RELEASE_RETRY).await,
-            // Only the agent can end such an app, and only once it has heard this. Staying costs the app nothing.
-            Err(_) if drain.elapsed() < drain.deadline().after && container::is_deaf_to_term() => {
-                sleep(RELEASE_TIMEOUT).await;
+            // What the hook leaves behind goes on trying.
+            Err(AgentError::Http(_)) => sleep(RELEASE_RETRY).await,
+            answer => {
+                release.repeat = answer.is_ok();
+                break;
             }
-            Err(_) => return,
         }
     }
+    release
 }
 
 async fn keep_state_alive(drain: &Drain<'_>) {

@@ -13,7 +13,7 @@ use crate::agent::Agent;
 pub async fn poll_agent(drain: &Drain<'_>) {
     let mut agent = Agent::new(drain.settings, &drain.pod, Call::Drain);
     loop {
-        let asked_at = drain.now();
+        let (asked_at, state) = (drain.now(), drain.state_file.get());
         let request = DrainRequest {
             uid: drain.pod.uid.clone(),
             container: drain.spec.container.clone(),
@@ -21,6 +21,7 @@ pub async fn poll_agent(drain: &Drain<'_>) {
             deletion: drain.deletion(),
             holds: drain.holds.get().map(|holds| holds as u32),
             stop_trouble: drain.stop_trouble.borrow().clone(),
+            stopped_after_ms: state.stop.map(|stop| millis(stop.at.0.since(state.started_at.0))),
         };
         let had_verdict = drain.agent_verdict().is_some();
         let before = match agent.ask(&request).await {

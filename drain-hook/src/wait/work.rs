@@ -4,10 +4,10 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use idlefirst_core::drain::completion::{Completion, Facts, Intake, WaitReason};
-use idlefirst_core::drain::peers::Peer;
+use idlefirst_core::drain::peers::{Peer, PeerState, START_SPREAD};
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::{DrainUntil, Policy};
-use idlefirst_core::protocol::wire::Outcome;
+use idlefirst_core::protocol::wire::{Deletion, Outcome};
 use idlefirst_core::work::Activity;
 use idlefirst_sources::holds::Expiry;
 use tokio::time::timeout;
@@ -16,7 +16,7 @@ use super::drain::{Contact, Drain, TICK};
 use crate::container;
 
 /// While holds are all that is left, so that the hook exits within 100 ms of the last one.
-const HOLD_TICK: Duration = Duration::from_millis(40);
+const HOLD_TICK: Duration = Duration::from_millis(30);
 const LOG_GAP: Duration = Duration::from_secs(10);
 
 pub struct Ending {
@@ -53,8 +53,8 @@ pub async fn wait_for_work(drain: &Drain<'_>, policy: &Policy) -> Ending {
         let sample = drain.agent_verdict().or_else(|| drain.own_sample.borrow().clone());
         seen_busy |= holds > Some(0) || drain.state_file.get().seen_busy;
         seen_busy |= sample.as_ref().is_some_and(|sample| matches!(sample.activity, Activity::Working { .. }));
-        let facts =
-            Facts { holds, sample: sample.as_ref(), intake: intake(drain, policy), seen_busy, leads: drain.leads() };
+        let (intake, leads, peer_is_down) = (intake(drain, policy), drain.leads(), peers.any_is_down);
+        let facts = Facts { holds, sample: sample.as_ref(), intake, seen_busy, leads, peer_is_down };
         let result = completion.observe(&facts, policy, drain.now());
         drain.state_file.change(|state| (state.clear, state.seen_busy) = (result.is_ok(), seen_busy));
         drain.set_eager(result.as_ref().err().is_none_or(WaitReason::turns_on_samples));
@@ -89,6 +89,13 @@ pub async fn wait_for_work(drain: &Drain<'_>, policy: &Policy) -> Ending {
 pub async fn wait_for_peers(drain: &Drain<'_>) -> Ending {
     let mut peers = Peers::new(drain);
     while let Some(container) = peers.awaited(drain) {
+        // The kubelet is stopping this container alone, or the workers have ended by themselves.
+        let is_stopped =
+            drain.agent_sample.borrow().as_ref().is_some_and(|sample| sample.activity == Activity::Stopped);
+        let is_alone = drain.deletion() == Deletion::NotDeleted && drain.elapsed() >= START_SPREAD;
+        if (is_stopped || is_alone) && !drain.spec.measured.iter().any(|name| drain.volume.states().hook_lives(name)) {
+            break;
+        }
         let deadline = drain.deadline();
         if drain.elapsed() >= deadline.after {
             // A measured container's hook meets the same deadline, and reports it for the pod.
@@ -110,7 +117,7 @@ fn count_holds(drain: &Drain<'_>) -> Option<usize> {
 fn intake(drain: &Drain<'_>, policy: &Policy) -> Intake {
     if drain.leads() {
         let Some(stop) = drain.state_file.get().stop else { return drain.intake.get() };
-        return Intake::Stopped { at: stop.at.0, worker_gone: stop.target.is_some_and(container::has_gone) };
+        return Intake::Stopped { at: stop.at.0, worker_gone: container::have_gone(&stop) };
     }
     match drain.volume.states().read(drain.leader()).and_then(|state| state.stop) {
         Some(stop) => {
@@ -122,13 +129,16 @@ fn intake(drain: &Drain<'_>, policy: &Policy) -> Intake {
 }
 
 /// The hooks of the other measured containers.
-struct Peers<'a>(Vec<(&'a str, Peer)>);
+struct Peers<'a> {
+    all: Vec<(&'a str, Peer)>,
+    any_is_down: bool,
+}
 
 impl<'a> Peers<'a> {
     fn new(drain: &Drain<'a>) -> Self {
         let peer = Peer::new(drain.state_file.get().started_at.0, drain.now());
         let others = drain.spec.measured.iter().filter(|container| **container != drain.spec.container);
-        Self(others.map(|container| (container.as_str(), peer.clone())).collect())
+        Self { all: others.map(|container| (container.as_str(), peer.clone())).collect(), any_is_down: false }
     }
 
     /// The first container that keeps this hook from leaving.
@@ -136,9 +146,11 @@ impl<'a> Peers<'a> {
         let states = drain.volume.states();
         let working = drain.agent_verdict().is_some_and(|sample| sample.activity != Activity::Quiet);
         let mut awaited = None;
-        for (container, peer) in &mut self.0 {
+        self.any_is_down = false;
+        for (container, peer) in &mut self.all {
             let lives = states.hook_lives(container);
             let state = peer.observe(states.read(container).as_ref(), lives, working, drain.now());
+            self.any_is_down |= state == PeerState::Down;
             if !state.lets_go(drain.spec.is_measured()) {
                 awaited = awaited.or(Some(*container));
             }

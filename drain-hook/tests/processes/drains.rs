@@ -187,11 +187,12 @@ fn a_pod_that_is_turned_off_is_released_at_once() {
 }
 
 #[test]
-fn with_neither_volume_the_hook_waits_as_for_an_unknown_pod() {
+fn with_neither_volume_the_hook_says_so_and_waits_by_cpu() {
     let pod = Pod::new(&[]);
     fs::remove_dir_all(pod.path("info")).unwrap();
     fs::remove_dir_all(pod.path("shared/v1")).unwrap();
     let container = pod.container(IDLE);
     assert!(container.hook(&HookSpec { drain_timeout: Duration::from_secs(1), ..app() }).exit().success());
-    assert!(pod.read("log").contains("stopped waiting at the drain timeout (the pod's settings: cannot read"));
+    let log = pod.read("log");
+    assert!(log.contains("the pod's settings: cannot read") && log.contains("stopped waiting at the drain timeout"));
 }

@@ -40,7 +40,8 @@ fn run_exits_as_a_shell_would() {
     ] {
         assert_eq!(pod.drain_hook().args(arguments).status().unwrap().code(), Some(code), "{arguments:?}");
     }
-    assert_eq!(fs::read_dir(pod.path("shared/v1/holds")).unwrap().count(), 0);
+    let left = fs::read_dir(pod.path("shared/v1/holds")).unwrap().map(|entry| entry.unwrap().file_name());
+    assert_eq!(left.collect::<Vec<_>>(), ["killed"]);
 }
 
 #[test]
@@ -248,4 +249,40 @@ fn the_python_example_holds_while_it_works_and_runs_with_no_sidecar() {
     assert_eq!(pod.holds(), 1);
     job.finish();
     assert_eq!(pod.holds(), 0);
+}
+
+#[test]
+fn the_python_example_fetches_nothing_once_the_pod_is_draining() {
+    let pod = Pod::new(&[HOLDS]);
+    let example = || Running::job(pod.command("python3").arg(format!("{EXAMPLES}/hold.py")));
+    let (_sidecar, container) = (pod.sidecar(), pod.container(IDLE));
+    let (job, hook) = (example().unwrap(), container.hook(&app()));
+    until("the gate is closed", || pod.state("app").gate_closed_at.is_some());
+    assert_eq!(example().err(), Some(Some(75)));
+    job.finish();
+    assert_eq!(pod.outcome(hook, "app"), Outcome::Idle);
+}
+
+/// As BullMQ's `close` does, the worker waits for a job that it had fetched, and that has yet to take its hold.
+#[test]
+fn a_stopped_worker_still_gets_the_holds_of_jobs_that_it_had_fetched() {
+    let pod = Pod::new(&[HOLDS, ("stop", "signal:TERM")]);
+    let last_job = "until shared/drain-hook run -- touch done; do sleep 1; done; exit";
+    let container = pod.container(&format!("trap '{last_job}' TERM; touch ready; while :; do sleep 0.05; done"));
+    let mut hook = container.hook(&app());
+    hook.exit();
+    assert!(pod.path("done").exists());
+}
+
+#[test]
+fn a_hold_whose_command_was_killed_is_counted_apart() {
+    let pod = Pod::new(&[HOLDS]);
+    let killed = || idlefirst_sources::holds::Volume::new(&pod.path("shared")).holds().killed();
+    pod.job().unwrap().finish();
+    assert!(!pod.drain_hook().args(["run", "false"]).status().unwrap().success());
+    assert_eq!(killed(), 0);
+    let mut job = pod.job().unwrap();
+    job.signal_child(Signal::KILL);
+    job.exit();
+    assert_eq!(killed(), 1);
 }

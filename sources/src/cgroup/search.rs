@@ -46,8 +46,8 @@ impl Cgroups {
         Cgroup::open(dir, self.hierarchy.version)
     }
 
-    /// Every process of a pod, its sandbox included, in order.
-    pub fn pod_pids(&self, pod_uid: &str) -> Result<Vec<u32>, CgroupError> {
+    /// The ID and the processes of each container of a pod that has any, its sandbox included.
+    pub fn containers_of(&self, pod_uid: &str) -> Result<Vec<(String, Vec<u32>)>, CgroupError> {
         if pod_uid.is_empty() || !pod_uid.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
             return Err(CgroupError::BadId);
         }
@@ -55,13 +55,9 @@ impl Cgroups {
         let is_pod = |dir: &Path| pod_uid_in(name_of(dir)).is_some_and(|uid| spellings.iter().any(|s| s == uid));
         let layouts = self.layouts().clone();
         let usual = layouts.iter().flat_map(Layout::pod_dirs).find(|dir| is_pod(dir));
-        let pids = pids_under(usual.into_iter().collect())?;
-        if !pids.is_empty() {
-            return Ok(pids);
-        }
+        let found = containers_in(usual)?;
         // A cgroupfs runtime under a systemd kubelet leaves the pod's cgroup empty, and makes one per container.
-        let dirs: Vec<PathBuf> = self.hierarchy.search(is_pod).collect();
-        if dirs.is_empty() { Err(CgroupError::Missing) } else { pids_under(dirs) }
+        if found.is_empty() { containers_in(self.hierarchy.search(is_pod)) } else { Ok(found) }
     }
 
     fn find_in_known_layouts(&self, id: &str) -> Option<PathBuf> {
@@ -75,6 +71,21 @@ impl Cgroups {
     fn layouts(&self) -> MutexGuard<'_, BTreeSet<Layout>> {
         self.layouts.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Each of `dirs` is a pod's cgroup, or one of its containers'.
+fn containers_in(dirs: impl IntoIterator<Item = PathBuf>) -> Result<Vec<(String, Vec<u32>)>, CgroupError> {
+    let mut found = Vec::new();
+    for dir in dirs {
+        for dir in if container_id_in(name_of(&dir)).is_some() { vec![dir] } else { children(&dir)? } {
+            if let Some(id) = container_id_in(name_of(&dir)).map(String::from) {
+                found.push((id, pids_under(vec![dir])?));
+            }
+        }
+    }
+    found.retain(|(_, pids)| !pids.is_empty());
+    found.sort();
+    Ok(found)
 }
 
 impl Layout {

@@ -14,6 +14,8 @@ use super::locks::open_for_all;
 const LOCKED_PREFIX: &str = "run.";
 /// A hold that lasts until its file's modification time.
 const TIMED_PREFIX: &str = "ttl.";
+/// Its length counts the locked holds that ended because their process was killed.
+const KILLED: &str = "killed";
 
 /// Whether timed holds run out. They do not while their owner has no sidecar to renew them with.
 #[derive(Debug, Clone, Copy)]
@@ -58,6 +60,16 @@ impl Holds {
         }
     }
 
+    /// Says whether a locked hold's job is under way. A hold that ends while it is counts as killed.
+    pub fn mark_running(hold: &File, running: bool) -> io::Result<()> {
+        hold.set_len(running.into())
+    }
+
+    /// Of those that a count has cleared away.
+    pub fn killed(&self) -> u64 {
+        fs::metadata(self.dir.join(KILLED)).map_or(0, |file| file.len())
+    }
+
     pub fn has(&self, name: &HoldName) -> bool {
         self.timed_path(name).exists()
     }
@@ -78,7 +90,7 @@ impl Holds {
         for entry in fs::read_dir(&self.dir)? {
             let entry = entry?;
             if is_named(&entry, LOCKED_PREFIX) {
-                count.locked += usize::from(or_gone(is_held(&entry), false)?);
+                count.locked += usize::from(or_gone(self.is_held(&entry), false)?);
             } else if is_named(&entry, TIMED_PREFIX) {
                 count.timed += usize::from(or_gone(is_current(&entry, expiry), false)?);
             }
@@ -100,6 +112,21 @@ impl Holds {
         Ok(swept)
     }
 
+    fn is_held(&self, entry: &DirEntry) -> io::Result<bool> {
+        let file = File::open(entry.path())?;
+        match file.try_lock_shared() {
+            Ok(()) => {
+                if file.metadata()?.len() > 0 {
+                    let _ = open_for_all(&self.dir.join(KILLED)).and_then(|count| count.set_len(self.killed() + 1));
+                }
+                // Removed while the lock is ours, so that a taker who gets it next can tell.
+                fs::remove_file(entry.path()).map(|()| false)
+            }
+            Err(TryLockError::WouldBlock) => Ok(true),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
     fn timed_path(&self, name: &HoldName) -> PathBuf {
         self.dir.join(format!("{TIMED_PREFIX}{}", name.as_str()))
     }
@@ -107,16 +134,6 @@ impl Holds {
 
 fn is_named(entry: &DirEntry, prefix: &str) -> bool {
     entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes())
-}
-
-fn is_held(entry: &DirEntry) -> io::Result<bool> {
-    let file = File::open(entry.path())?;
-    match file.try_lock_shared() {
-        // Removed while the lock is ours, so that a taker who gets it next can tell.
-        Ok(()) => fs::remove_file(entry.path()).map(|()| false),
-        Err(TryLockError::WouldBlock) => Ok(true),
-        Err(TryLockError::Error(error)) => Err(error),
-    }
 }
 
 fn is_current(entry: &DirEntry, expiry: Expiry) -> io::Result<bool> {

@@ -44,6 +44,10 @@ fn add(tree: &Tree, mount: &str, dir: &str, number: u32) {
     tree.write(&format!("{mount}/{dir}/cgroup.procs"), format!("{number}\n"));
 }
 
+fn pod_pids(cgroups: &Cgroups, uid: &str) -> Result<Vec<u32>, CgroupError> {
+    Ok(cgroups.containers_of(uid)?.into_iter().flat_map(|(_, pids)| pids).collect())
+}
+
 fn seconds(cgroup: Result<Cgroup, CgroupError>) -> Result<u64, CgroupError> {
     Ok(cgroup?.cpu_usage()?.as_secs())
 }
@@ -56,12 +60,12 @@ fn containers_and_pods_are_found_in_every_layout() {
             add(&tree, mount, &path(layout, pod, container), container);
         }
         let cgroups = Cgroups::new(tree.root());
-        assert_eq!(cgroups.pod_pids(&uid(1)), Ok(vec![10, 11]), "{layout}");
+        assert_eq!(pod_pids(&cgroups, &uid(1)), Ok(vec![10, 11]), "{layout}");
         assert_eq!(seconds(cgroups.find(&id(11))), Ok(11), "{layout}");
         assert_eq!(cgroups.find(&id(20)).unwrap().pids(), Ok(vec![20]), "{layout}");
-        assert_eq!(cgroups.pod_pids(&uid(1).replace('-', "_")), Ok(vec![10, 11]), "{layout}");
+        assert_eq!(pod_pids(&cgroups, &uid(1).replace('-', "_")), Ok(vec![10, 11]), "{layout}");
         assert_eq!(seconds(cgroups.find(&id(30))), Err(CgroupError::Missing), "{layout}");
-        assert_eq!(cgroups.pod_pids(&uid(3)), Err(CgroupError::Missing), "{layout}");
+        assert_eq!(pod_pids(&cgroups, &uid(3)), Ok(vec![]), "{layout}");
 
         add(&tree, mount, &path(LAYOUTS[0], 3, 30), 30);
         assert_eq!(seconds(cgroups.find(&id(30))), Ok(30), "a later container, in {layout}");
@@ -82,7 +86,7 @@ fn every_container_of_a_node_with_systemd_and_cgroup_v2_is_found() {
         let Some((pod, scope)) = line[0].split_once(".slice/cri-containerd-") else { continue };
         let cgroup = cgroups.find(scope.trim_end_matches(".scope")).unwrap();
         assert_eq!(cgroup.cpu_usage().unwrap().as_micros().to_string(), line[1]);
-        let of_pod = cgroups.pod_pids(&pod.rsplit("-pod").next().unwrap().replace('_', "-")).unwrap();
+        let of_pod = pod_pids(&cgroups, &pod.rsplit("-pod").next().unwrap().replace('_', "-")).unwrap();
         assert!(line[2..].iter().all(|pid| of_pod.contains(&pid.parse().unwrap())) && of_pod.len() < 4, "{line:?}");
         containers += 1;
     }
@@ -100,7 +104,7 @@ fn a_monitor_is_skipped_and_processes_in_child_cgroups_count() {
     add(&tree, ".", &dir, 10);
     tree.write(&format!("{dir}/container/cgroup.procs"), "12\n0\n11\n");
     assert_eq!(cgroups.find(&id(10)).unwrap().pids(), Ok(vec![10, 11, 12]));
-    assert_eq!(cgroups.pod_pids(&uid(1)), Ok(vec![10, 11, 12]));
+    assert_eq!(pod_pids(&cgroups, &uid(1)), Ok(vec![10, 11, 12]));
 }
 
 #[test]
@@ -139,9 +143,9 @@ fn a_malformed_id_matches_nothing() {
     let cgroups = Cgroups::new(tree.root());
     for bad in ["", "..", "a/b"] {
         assert_eq!(seconds(cgroups.find(bad)), Err(CgroupError::BadId));
-        assert_eq!(cgroups.pod_pids(bad), Err(CgroupError::BadId));
+        assert_eq!(pod_pids(&cgroups, bad), Err(CgroupError::BadId));
     }
-    assert_eq!(cgroups.pod_pids("0a1b2c3d"), Err(CgroupError::Missing));
+    assert_eq!(pod_pids(&cgroups, "0a1b2c3d"), Ok(vec![]));
 }
 
 /// The usage that the process 10 finds for itself, when `/proc/self/cgroup` gives this path.

@@ -98,3 +98,19 @@ fn no_fault_of_the_agent_the_node_or_the_api_server_cuts_a_job_or_drops_protecti
     eventually("every pod has ended", || t.pods("").is_empty());
     assert_eq!(t.workers_cut(), [control]);
 }
+
+#[test]
+fn a_pod_that_is_made_in_a_labelled_namespace_while_the_controller_is_down_is_protected() {
+    let t = Setup::private(1).faults().start();
+    t.patch_namespace(json!({"metadata": {
+        "labels": {"idlefirst.io/mode": "job"}, "annotations": {"idlefirst.io/gauge": format!(":{WORKER_PORT}/metrics#jobs_running")},
+    }}));
+    t.during(Fault::ControllerDown, "node1", || {
+        let pod = t.worker("missed").stock().pod();
+        t.start_job(&pod, Job::sleep());
+        assert!(t.wait_pod(&pod, "is protected", Pod::is_protected).cost().is_some());
+        t.wait_event(&pod, "HookMissing");
+    });
+    eventually("the guard refuses to evict it", || t.would_refuse_eviction("missed"));
+    assert_eq!(t.jobs_cut(), 0);
+}

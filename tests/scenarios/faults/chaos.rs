@@ -19,8 +19,11 @@ const POD_FAULTS: [PodFault; 4] =
     [PodFault::OutOfMemory, PodFault::FailedLiveness, PodFault::ForceDelete, PodFault::ShortGrace];
 /// How long a fault can keep a kubelet from reporting a pod's end.
 const REPORTING: Duration = secs(60);
+/// `idle-after`, the 10 s of the promise, and what a stock pod takes with its 1 s of grace.
+const PROMISED: Duration = secs(1 + 10 + 5);
 /// A broken worker dies within this time, and takes one job with it.
 const POD_FAULT_LASTS: Duration = secs(90);
+const JOB: Duration = secs(5);
 const MEMORY_GROWTH_MB: f64 = 1.0;
 
 #[derive(Clone, Copy, Debug)]
@@ -156,6 +159,17 @@ impl Termination {
         self.took > self.allowed && self.allowed > secs(60)
     }
 
+    /// How long it stayed after its last job, and after the last fault that it met.
+    fn stayed_for_nothing(&self, runs: &[Run], faults: &[(AnyFault, Range<SystemTime>)]) -> Duration {
+        let gone = self.since + self.took;
+        let jobs = runs
+            .iter()
+            .filter(|run| run.pod() == self.pod && run.started < gone)
+            .map(|run| run.finished.unwrap_or(run.started + JOB));
+        let faults = faults.iter().filter(|(_, span)| self.overlaps(span)).map(|(_, span)| span.end);
+        gone.duration_since(jobs.chain(faults).fold(self.since, SystemTime::max)).unwrap_or_default()
+    }
+
     fn overlaps(&self, span: &Range<SystemTime>) -> bool {
         span.start < self.since + self.took && self.since < span.end
     }
@@ -204,7 +218,7 @@ fn chaos_cuts_no_job_that_the_promises_cover() {
     for (number, step) in (1..).zip(plan(seed.0)) {
         assert!(number <= most_steps, "the counts were not reached");
         println!("{number}: {step:?}");
-        t.endless_queue(Some(Job::sleep().lasting(secs(5))));
+        t.endless_queue(Some(Job::sleep().lasting(JOB)));
         let began = SystemTime::now();
         broken.extend(play(&t, &step));
         faults.push((step.fault, began..SystemTime::now()));
@@ -251,6 +265,12 @@ fn chaos_cuts_no_job_that_the_promises_cover() {
     ));
     assert!(cut.is_empty(), "{cut:#?}");
     assert!(!stock_cut.is_empty(), "the control shows the loss");
+    assert!(at_deadline.is_empty(), "{at_deadline:?}");
+    // The short form shares its machine, so it leaves speed out.
+    let (runs, most) = (t.records().runs, count(REPORTING, PROMISED));
+    let outstayed: Vec<_> =
+        ended.iter().filter(|end| !is_stock(&end.pod) && end.stayed_for_nothing(&runs, &faults) > most).collect();
+    assert!(outstayed.is_empty(), "{outstayed:?}");
     let late: Vec<_> = ended.iter().filter(|end| end.took > end.allowed + REPORTING).collect();
     assert!(late.is_empty(), "{late:?}");
     assert!(count(true, last - settled <= MEMORY_GROWTH_MB), "{memory:?}");

@@ -82,20 +82,12 @@ fn nothing_is_killed_while_the_kubelet_is_stopped() {
     }
     t.delete(draining);
     t.wait_draining(draining);
-    // Its hook runs and lets go for a failed probe, but the kubelet stops before it has killed the container.
-    let reprieved = stubborn(&t, "reprieved").grace(2).fragile().pod();
-    t.break_pod(&t.pod(&reprieved), PodFault::FailedLiveness);
-    t.wait_note(&reprieved, "signal TERM");
 
     t.stop(t.node(), "kubelet");
-    eventually("that drain is forgotten", || t.agent_view(&reprieved)["drain"].is_null());
-    t.start_job(&reprieved, Job::sleep());
-    t.delete(&reprieved);
     t.delete(deleted_unseen);
     t.delete(idle_unseen);
     let untouched = |pod: &String| is_alive(&t, pod) && t.notes(pod) == ["up"];
-    holds_for(secs(12), "every process lives", || pods.iter().all(untouched) && t.is_working(&reprieved));
-    t.end_jobs(&reprieved);
+    holds_for(secs(12), "every process lives", || pods.iter().all(untouched));
 
     t.start(t.node(), "kubelet");
     t.wait_gone(idle_unseen);

@@ -47,7 +47,7 @@ impl<'t> Side<'t> {
     /// Starts a job that runs until `end_jobs`, and waits for its protection.
     pub fn start_job(&self, pod: &str) {
         self.t.start_job(pod, Job::sleep());
-        self.t.wait_pod(pod, "is protected", |pod| !self.is_managed() || pod.is_protected());
+        eventually("the pod is protected", || !self.is_managed() || self.model.sees_protected(pod));
     }
 
     /// Fills a first node that no model may take, so that the next pods need a second.

@@ -55,6 +55,7 @@ pub trait Model: Send + 'static {
 pub struct Autoscaler<'t> {
     pub pool: Pool,
     cloud: Arc<Mutex<Cloud>>,
+    caches: Arc<view::Caches>,
     running: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
     _test: PhantomData<&'t Test>,
 }
@@ -63,23 +64,33 @@ impl Test {
     #[track_caller]
     pub fn autoscale(&self, mut model: impl Model, pool: Pool) -> Autoscaler<'_> {
         self.require_private();
-        let caches = view::Caches::start(self);
+        let caches = Arc::new(view::Caches::start(self));
         let cloud = Arc::new(Mutex::new(Cloud::new(self, pool)));
-        let (shared, (stop, stopped)) = (cloud.clone(), mpsc::channel());
+        let (shared, watched, (stop, stopped)) = (cloud.clone(), caches.clone(), mpsc::channel());
         let thread = std::thread::spawn(move || {
             while stopped.recv_timeout(millis(100)) == Err(RecvTimeoutError::Timeout) {
-                let (view, mut cloud) = (caches.view(), shared.lock().unwrap());
+                // In this order, so that a change to the cloud is never met with an older view.
+                let (mut cloud, view) = (shared.lock().unwrap(), watched.view());
                 cloud.refresh(&view);
                 model.step(&mut cloud, &view);
             }
         });
-        Autoscaler { pool, cloud, running: Some((stop, thread)), _test: PhantomData }
+        Autoscaler { pool, cloud, caches, running: Some((stop, thread)), _test: PhantomData }
     }
 }
 
 impl Autoscaler<'_> {
     fn with<T>(&self, act: impl FnOnce(&mut Cloud) -> T) -> T {
         act(&mut self.cloud.lock().expect("the model has not failed"))
+    }
+
+    /// By its own watch, which may be behind the test's reads.
+    pub fn sees_protected(&self, pod: &str) -> bool {
+        self.caches
+            .view()
+            .pods
+            .iter()
+            .any(|own| own.metadata.name.as_deref() == Some(pod) && crate::PodExt::is_protected(&**own))
     }
 
     /// Every node that it has launched, those since removed included.

@@ -6,6 +6,7 @@ pub mod ledger;
 pub mod listener;
 pub mod records;
 pub mod routes;
+pub mod supervisor;
 pub mod worker;
 
 /// Where the worker serves its gauge and its stop route, unless told otherwise.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use idlefirst_test_worker::listener::{FilteredListener, Outsiders};
 use idlefirst_test_worker::worker::{Options, Worker};
-use idlefirst_test_worker::{WORKER_PORT, job, ledger};
+use idlefirst_test_worker::{WORKER_PORT, job, ledger, supervisor};
 
 /// Runs jobs from a ledger's queue
 #[derive(Parser)]
@@ -23,6 +23,11 @@ enum Instead {
     Note { text: String },
     /// Use a core for a moment, as a costly probe does
     Spin { millis: u64 },
+    /// Run a worker with these arguments, as a supervisor does
+    Supervise {
+        #[arg(last = true)]
+        arguments: Vec<String>,
+    },
     /// Serve a ledger
     Ledger,
 }
@@ -36,6 +41,7 @@ async fn main() -> Result<()> {
         Some(Instead::Once) => worker.run_one().await,
         Some(Instead::Note { text }) => worker.note(&text).await,
         Some(Instead::Spin { millis }) => job::spin(Duration::from_millis(millis)),
+        Some(Instead::Supervise { arguments }) => supervisor::supervise(&arguments).await?,
         Some(Instead::Ledger) => {
             axum::serve(
                 FilteredListener::open(WORKER_PORT, Outsiders::Served).await?,

@@ -23,6 +23,7 @@ pub fn router(worker: Arc<Worker>) -> Router {
         .route("/healthz", get(health))
         .route("/sicken", any(async |worker: Shared| worker.status.send_modify(|status| status.sick = true)))
         .route("/bloat", any(async || drop(std::hint::black_box(vec![1u8; 256 << 20]))))
+        .route("/fill/{kilobytes}", any(async |Path(kilobytes)| fill(kilobytes)))
         .route("/bad/hang", get(std::future::pending::<()>))
         .route("/bad/garbage", get(async || &b"\x00\xff\x1b[31m jobs_running{ = \xfe"[..]))
         .route("/bad/huge", get(huge))
@@ -44,6 +45,17 @@ async fn drain(worker: Shared, method: Method, headers: HeaderMap, body: String)
 
 async fn health(worker: Shared) -> StatusCode {
     if worker.status.borrow().sick { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK }
+}
+
+/// Grows, for good, until the process has this much memory that cannot be paged out.
+fn fill(kilobytes: u64) {
+    let held = || {
+        let status = std::fs::read_to_string("/proc/self/status").ok()?;
+        status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim_end_matches("kB").trim().parse::<u64>().ok())
+    };
+    while held().is_some_and(|held| held < kilobytes) {
+        std::hint::black_box(vec![1u8; 64 << 10].leak());
+    }
 }
 
 /// Never ends.

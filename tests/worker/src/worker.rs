@@ -56,6 +56,8 @@ enum OnTerm {
     Ignore,
     /// Stop intake, finish and exit; a second TERM cuts the jobs
     Finish,
+    /// Drop the jobs at once, and exit with 0 a little later, as Temporal's SDKs do
+    Cancel,
 }
 
 #[derive(Default)]
@@ -63,6 +65,7 @@ pub struct Status {
     pub running: usize,
     pub stopped: bool,
     pub sick: bool,
+    cancelled: bool,
 }
 
 pub struct Worker {
@@ -108,12 +111,16 @@ impl Worker {
     async fn on_signal(self: Arc<Self>, kind: Signal, name: &str, count: u32) {
         let finishes = kind == Signal::TERM && matches!(self.options.on_term, OnTerm::Finish) && count == 1;
         let noted = format!("signal {name}");
-        if finishes || kind == Signal::TSTP {
-            self.status.send_modify(|status| status.stopped = true);
+        let cancels = kind == Signal::TERM && matches!(self.options.on_term, OnTerm::Cancel);
+        if finishes || cancels || kind == Signal::TSTP {
+            self.status.send_modify(|status| (status.stopped, status.cancelled) = (true, cancels));
         }
         self.note(&noted).await;
         if finishes {
             let _ = self.status.subscribe().wait_for(|status| status.running == 0).await;
+            exit(0);
+        } else if cancels {
+            sleep(Duration::from_secs(2)).await;
             exit(0);
         } else if kind == Signal::TERM && !matches!(self.options.on_term, OnTerm::Ignore) {
             exit(143);
@@ -182,7 +189,9 @@ impl Worker {
         let (id, running) = (format!("/{id}"), job.start());
         // Stays open until the finish is on record: hanging up earlier would count as dying.
         let mut attendance = self.call("attend", &id, "").boxed();
+        let mut status = self.status.subscribe();
         tokio::select! {
+            _ = status.wait_for(|status| status.cancelled) => return true,
             _ = &mut attendance => {}
             () = sleep(job.length.unwrap_or(Duration::MAX)) => {}
         }

@@ -23,8 +23,10 @@ fn a_busy_pods_hook_waits_until_the_work_ends() {
     node.tick();
     assert_eq!(node.hook_calls("p", 2250).activity, Activity::Quiet);
     node.hook_releases("p", 2250, Outcome::Idle);
-    assert_eq!(node.events("p"), ["Draining", "Drained"]);
+    node.tick();
     assert_eq!(node.status("p").drain.unwrap().released, ["app"]);
+    node.finish("p", 143);
+    assert_eq!((node.events("p"), node.results()), (vec!["Draining", "Drained"], [1, 0, 0]));
     assert_eq!([node.metric(r#"drains_total{outcome="idle"}"#), node.metric("busy_deletions_total")], [1.0, 1.0]);
 }
 
@@ -45,7 +47,9 @@ fn an_idle_pod_goes_with_no_event() {
     node.delete("p");
     node.hook_calls("p", 0);
     node.hook_releases("p", 10, Outcome::Idle);
+    node.finish("p", 143);
     assert_eq!((node.events("p"), node.metric(r#"drains_total{outcome="idle"}"#)), (vec![], 1.0));
+    assert_eq!(node.results(), [1, 0, 0]);
 }
 
 #[test]
@@ -55,7 +59,8 @@ fn a_drain_that_times_out_in_mid_job_counts_as_one_cut_job() {
     node.hook_calls("p", 0);
     node.hook_releases("p", 10, Outcome::TimedOut);
     node.hook_releases("p", 20, Outcome::TimedOut);
-    assert_eq!(node.events("p"), ["Draining", "DrainTimedOut"]);
+    node.finish("p", 143);
+    assert_eq!(node.events("p"), ["Draining", "DrainTimedOut", "WorkCut"]);
     assert_eq!(node.metric(r#"jobs_cut_total{cause="timed_out"}"#), 1.0);
 }
 
@@ -89,6 +94,7 @@ fn a_force_deleted_pod_is_answered_for_as_long_as_it_has_a_process() {
     assert_eq!(node.events("p"), ["Draining", "DrainCutShort"]);
     node.end_processes("p");
     node.tick();
+    assert_eq!(node.results(), [0, 1, 0]);
     assert_eq!(node.index.entries().count(), 0);
 }
 
@@ -97,11 +103,12 @@ fn a_worker_that_exits_under_its_hook_ends_the_drain() {
     let mut node = FakeNode::with_worker(&[], 1.0);
     node.delete("p");
     node.hook_calls("p", 0);
-    node.end_processes("p");
+    node.finish("p", 137);
     node.run(6);
+    assert_eq!(node.metric(r#"jobs_cut_total{cause="worker_ended"}"#), 1.0);
     assert_eq!(
         (node.events("p"), node.metric(r#"drains_total{outcome="exited"}"#)),
-        (vec!["Draining", "Drained"], 1.0)
+        (vec!["Draining", "WorkCut"], 1.0)
     );
 }
 
@@ -114,7 +121,9 @@ fn a_new_agent_takes_up_a_drain_without_announcing_it_again() {
     node.restart_agent();
     node.run(1);
     assert_eq!(node.hook_calls("p", 3000).activity, WORKING);
+    node.set_count("p", 0.0);
     node.hook_releases("p", 3000, Outcome::Idle);
+    node.finish("p", 0);
     assert_eq!(node.events("p"), ["Draining", "Drained"]);
 }
 
@@ -125,7 +134,31 @@ fn a_busy_pod_that_is_deleted_with_no_hook_counts_as_a_cut_job() {
     node.set_count("p", 1.0);
     node.run(2);
     node.delete("p");
+    node.finish("p", 143);
     node.remove("p");
-    assert_eq!(node.events("p"), ["HookMissing", "DeletedWhileBusy"]);
+    assert_eq!(node.events("p"), ["HookMissing", "DeletedWhileBusy", "WorkCut"]);
     assert_eq!(node.metric(r#"jobs_cut_total{cause="no_hook"}"#), 1.0);
+}
+
+#[test]
+fn a_pod_gets_one_result_across_agents_and_in_a_dry_run_too() {
+    for flags in [&[][..], &["--dry-run=true"]] {
+        let mut node = FakeNode::with_worker(flags, 1.0);
+        node.finish("p", 137);
+        node.run(60);
+        assert_eq!(node.results(), [0, 1, 0]);
+        node.restart_agent();
+        node.delete("p");
+        node.remove("p");
+        node.run(1);
+        assert_eq!((node.results(), node.events("p")), ([0; 3], vec!["WorkCut"]), "{flags:?}");
+    }
+}
+
+#[test]
+fn a_pod_that_finished_while_no_agent_ran_is_unverified() {
+    let mut node = FakeNode::with_worker(&[], 1.0);
+    node.store("p", serde_json::json!({"status": {"phase": "Failed"}}));
+    node.restart_agent();
+    assert_eq!((node.results(), node.events("p")), ([0, 0, 1], vec!["DrainUnverified"]));
 }

@@ -1,8 +1,10 @@
 //! Carries out the index's effects in memory, on a clock that only `run` moves.
 
 use crate::Config;
-use crate::index::{Context, Effect, Entry, Index, Kill, NextWrite, PodWrite, Probing};
+use crate::index::{Context, Effect, Entry, Index, NextWrite, PodRef, PodWrite, Probing};
 use clap::Parser;
+use idlefirst_core::drain::grace::{Action, Survey};
+use idlefirst_core::drain::hook_trace::{HookTrace, Stage};
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
@@ -28,7 +30,9 @@ pub struct FakeNode {
     pub now: Moment,
     /// Every write that was tried, by pod.
     pub writes: Vec<String>,
-    pub kills: Vec<Kill>,
+    pub kills: Vec<Action>,
+    /// For each pod whose container the node shows, when its hook started if that still runs.
+    processes: BTreeMap<String, Option<Moment>>,
     pub live_reads: usize,
     /// What the API server answers to a write, in place of storing it.
     pub write_failure: Option<WriteResult>,
@@ -86,10 +90,11 @@ impl FakeNode {
             now,
             writes: Vec::new(),
             kills: Vec::new(),
+            processes: BTreeMap::new(),
             live_reads: 0,
             write_failure: None,
             config,
-            node: json!({"metadata": {"name": "node"}, "status": {"allocatable": {"cpu": "1"}}}),
+            node: json!({"metadata": {"name": "node"}, "status": {"allocatable": {"cpu": "1"}, "conditions": [{"type": "Ready", "status": "True"}]}}),
             stored: BTreeMap::new(),
             version: 0,
             events: Vec::new(),
@@ -146,12 +151,23 @@ impl FakeNode {
         self.set_reading(name, Reading::Count(count));
     }
 
+    pub fn stop_reading(&mut self, name: &str) {
+        self.readings.remove(name);
+    }
+
+    /// As a restore of etcd does.
+    pub fn rewind_versions(&mut self) {
+        self.version = 0;
+    }
+
     pub fn set_reading(&mut self, name: &str, reading: Reading) {
         self.readings.insert(name.into(), reading);
     }
 
     pub fn add(&mut self, pod: Value) {
-        self.set_cpu_time(pod["metadata"]["name"].as_str().unwrap(), Duration::ZERO);
+        let name = pod["metadata"]["name"].as_str().unwrap();
+        self.set_cpu_time(name, Duration::ZERO);
+        self.processes.insert(name.into(), None);
         self.add_without_cgroup(pod);
     }
 
@@ -196,8 +212,23 @@ impl FakeNode {
     }
 
     pub fn end_processes(&mut self, name: &str) {
-        let ids = [self.with(name, |entry, _| entry.pod.running().next().unwrap().1.to_owned())];
-        self.with(name, |entry, context| entry.note_ended(&ids, context));
+        self.processes.remove(name);
+        self.tick();
+    }
+
+    /// The container exits, and the kubelet reports that.
+    pub fn finish(&mut self, name: &str, exit_code: i32) {
+        self.end_processes(name);
+        let status = json!({"name": "app", "state": {"terminated": {"exitCode": exit_code}}});
+        self.patch(name, json!({"status": {"phase": "Failed", "containerStatuses": [status]}}));
+    }
+
+    /// Clean, cut and unverified.
+    pub fn results(&self) -> [u64; 3] {
+        self.index
+            .tallies
+            .iter()
+            .fold([0; 3], |[a, b, c], tally| [a + tally.clean, b + tally.cut, c + tally.unverified])
     }
 
     pub fn run(&mut self, seconds: u64) {
@@ -242,16 +273,29 @@ impl FakeNode {
                 let found = Cgroups::new(self.cgroups.path()).find(&container_id);
                 self.index.with(&uid, self.now, |entry, context| entry.note_cgroup(&container_id, found, context));
             }
-            Effect::FindEnded { uid, .. } => {
-                self.index.with(&uid, self.now, |entry, context| entry.note_ended(&[], context));
+            Effect::Survey { uid, .. } => {
+                let trace = |started| HookTrace {
+                    container: "app".into(),
+                    stage: Stage::Waiting { age: self.now.since(started) },
+                };
+                let containers =
+                    self.processes.get(&uid).map(|hook| (container_id(&uid), hook.map(trace))).into_iter().collect();
+                let survey = Survey { containers, runtime_age: None };
+                self.index.with(&uid, self.now, |entry, context| entry.note_survey(Some(survey), context));
             }
             Effect::Probe(probing) => self.probes.push(probing),
-            Effect::LiveRead { uid, .. } => {
+            Effect::LiveRead(PodRef { uid, .. }) => {
                 self.live_reads += 1;
                 let pod = self.pod(&uid);
                 self.index.with(&uid, self.now, |entry, context| entry.note_live_read(pod, context));
             }
-            Effect::Kill(kill) => self.kills.push(kill),
+            Effect::Enforce(_, action) => self.kills.push(action),
+            Effect::Label(pod, _, inherited) => {
+                self.writes.push(pod.name.clone());
+                let patch = json!({"metadata": {"labels": inherited.labels(), "annotations": inherited.annotations()}});
+                let labelled = self.store(&pod.name, patch);
+                self.index.apply(labelled, self.now);
+            }
             Effect::Write | Effect::Resize => {}
         }
     }
@@ -262,7 +306,7 @@ impl FakeNode {
         let answer = self.write_failure.map_or(Ok(()), Err).map(|()| {
             let pod = self.pod(&sent.name);
             let ours = keys::PUBLISHED.into_iter().filter(|key| ownership(&pod, key) == Ownership::Ours);
-            let released = ours.map(|key| (key, Value::Null));
+            let released = ours.chain(sent.write.copies.iter().copied()).map(|key| (key, Value::Null));
             let applied = sent.write.annotations.iter().map(|(key, value)| (key.as_str(), json!(value)));
             let annotations: BTreeMap<_, _> = released.chain(applied).collect();
             let owned: BTreeMap<_, _> =
@@ -311,12 +355,15 @@ impl FakeNode {
 
     /// The hook's call, and the answer that it would get at the heartbeat.
     pub fn hook_calls(&mut self, name: &str, elapsed_ms: u64) -> DrainReply {
+        let started = self.now - Duration::from_millis(elapsed_ms);
+        self.processes.entry(name.into()).and_modify(|hook| *hook = hook.or(Some(started)));
         let request = DrainRequest { container: "app".into(), elapsed_ms, ..DrainRequest::default() };
         self.with(name, |entry, context| entry.note_drain_call(&request, context));
         self.with(name, |entry, context| entry.drain_reply(&request, true, context)).expect("a heartbeat is answered")
     }
 
     pub fn hook_releases(&mut self, name: &str, elapsed_ms: u64, outcome: Outcome) {
+        self.processes.entry(name.into()).and_modify(|hook| *hook = None);
         let release = Release { container: "app".into(), elapsed_ms, outcome, ..Release::default() };
         self.with(name, |entry, context| entry.note_release(&release, context));
     }

@@ -1,23 +1,25 @@
 //! When an app that runs past its own grace after a drain is killed.
 
-use super::fake_node::{FakeNode, OWN_GRACE};
-use idlefirst_core::drain::grace_kill::Attempt;
+use super::fake_node::{FakeNode, GAUGE, OWN_GRACE, hooked};
+use idlefirst_core::drain::grace::TERM_ALLOWANCE;
 use idlefirst_core::protocol::wire::Outcome;
 
-/// The app's own grace, and the time that is allowed for its TERM to come.
-const KILL_AFTER: u64 = OWN_GRACE + 5;
+const KILL_AFTER: u64 = OWN_GRACE + TERM_ALLOWANCE.as_secs();
 
-fn drained(flags: &[&str]) -> FakeNode {
-    let mut node = FakeNode::with_worker(flags, 0.0);
+fn drain(mut node: FakeNode, outcome: Outcome) -> FakeNode {
     node.delete("p");
     node.hook_calls("p", 0);
-    node.hook_releases("p", 10, Outcome::Idle);
+    node.hook_releases("p", 10, outcome);
     node
 }
 
-fn report(node: &mut FakeNode, attempt: &Attempt) {
-    let overdue = node.kills.last().unwrap().overdue;
-    node.with("p", |entry, context| entry.note_kill(overdue, attempt, context));
+fn drained(flags: &[&str]) -> FakeNode {
+    drain(FakeNode::with_worker(flags, 0.0), Outcome::Idle)
+}
+
+fn report(node: &mut FakeNode, done: Result<bool, String>) {
+    let action = node.kills.last().unwrap().clone();
+    node.with("p", |entry, context| entry.note_enforcement(&action, done, context));
 }
 
 #[test]
@@ -25,32 +27,50 @@ fn the_grace_counts_from_the_hooks_release() {
     let mut node = drained(&[]);
     node.run(KILL_AFTER - 1);
     assert!(node.kills.is_empty());
-    node.run(30);
-    assert_eq!(node.kills.len(), 1, "one try at a time");
-    report(&mut node, &Attempt::Killed);
+    node.run(2);
+    assert_eq!(node.kills.len(), 1);
+    report(&mut node, Ok(true));
     assert_eq!((node.events("p"), node.metric("grace_kills_total")), (vec!["GraceEnforced"], 1.0));
 }
 
 #[test]
 fn nothing_is_killed_with_enforcement_off_or_in_a_dry_run() {
-    for flag in ["--enforce-grace=false", "--dry-run=true"] {
+    for (flag, events) in [("--enforce-grace=false", &["GraceNotEnforced"][..]), ("--dry-run=true", &[])] {
         let mut node = drained(&[flag]);
         node.run(600);
-        assert!(node.kills.is_empty(), "{flag}");
+        assert!(node.kills.is_empty() && node.events("p") == events, "{flag}");
     }
 }
 
 #[test]
-fn nothing_is_killed_before_a_release_or_after_the_hook_has_run_again() {
-    let mut waiting = FakeNode::with_worker(&[], 0.0);
-    waiting.delete("p");
-    let mut again = drained(&[]);
-    again.run(2);
-    again.hook_calls("p", 2000);
-    for mut node in [waiting, again] {
-        node.run(600);
-        assert!(node.kills.is_empty());
-    }
+fn nothing_is_killed_after_the_hook_has_run_again() {
+    let mut node = drained(&[]);
+    node.run(2);
+    node.hook_calls("p", 0);
+    node.run(600);
+    assert!(node.kills.is_empty());
+}
+
+#[test]
+fn work_that_outlasts_its_drain_is_named_and_killed_only_once_it_is_over() {
+    let mut node = drain(FakeNode::with_worker(&[], 1.0), Outcome::Deadline);
+    node.run(600);
+    assert!(node.kills.is_empty() && node.status("p").lingers.unwrap().contains("still has work"));
+    assert_eq!(node.events("p"), ["Draining", "DrainCutShort", "GraceNotEnforced"]);
+    node.set_count("p", 0.0);
+    node.run(1);
+    assert_eq!(node.kills.len(), 1);
+}
+
+#[test]
+fn a_container_with_no_cgroup_on_the_node_is_named_once() {
+    let mut node = FakeNode::start(&[]);
+    node.add_without_cgroup(hooked("p", &[GAUGE]));
+    node.set_count("p", 0.0);
+    node.run(2);
+    let mut node = drain(node, Outcome::Idle);
+    node.run(600);
+    assert_eq!((node.kills.len(), node.events("p")), (0, vec!["GraceNotEnforced"]));
 }
 
 #[test]
@@ -65,10 +85,11 @@ fn a_new_agent_learns_of_the_release_from_the_pod() {
 }
 
 #[test]
-fn a_kill_that_fails_is_reported_and_not_tried_in_a_loop() {
+fn a_kill_that_fails_is_reported_once() {
     let mut node = drained(&[]);
-    node.run(KILL_AFTER + 1);
-    report(&mut node, &Attempt::Failed("not permitted".into()));
-    node.run(600);
-    assert_eq!((node.kills.len(), node.events("p")), (1, vec!["GraceNotEnforced"]));
+    for _ in 0..3 {
+        node.run(KILL_AFTER + 1);
+        report(&mut node, Err("not permitted".into()));
+    }
+    assert_eq!(node.events("p"), ["GraceNotEnforced"]);
 }

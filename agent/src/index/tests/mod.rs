@@ -5,3 +5,4 @@ mod fake_node;
 mod grace;
 mod pods;
 mod publishing;
+mod recovery;

@@ -85,7 +85,8 @@ fn a_new_list_drops_the_pods_that_went_while_the_watch_was_down() {
 fn an_older_copy_from_the_watch_does_not_replace_a_newer_one() {
     let mut node = FakeNode::with_worker(&[], 0.0);
     let older = node.store("p", json!({"metadata": {"labels": {keys::MODE: null}}}));
-    node.patch("p", json!({"metadata": {"labels": {keys::MODE: "job"}}}));
+    let answered = node.store("p", json!({"metadata": {"labels": {keys::MODE: "job"}}}));
+    node.with("p", |entry, context| entry.update(answered, context));
     node.index.apply(older, node.now);
     assert_eq!(node.status("p").state, State::Idle);
 }

@@ -55,7 +55,7 @@ fn only_a_live_read_shows_that_a_pod_is_not_deleted() {
         (pod.metadata.deletion_timestamp, pod.metadata.deletion_grace_period_seconds) = (Some(at(70)), grace);
         pod
     };
-    assert_eq!(session.deletion(&running, false), Deletion::Unknown);
+    assert_eq!(session.deletion(&running, false, Deletion::Unknown, at(10)), Deletion::Unknown);
     assert_eq!([10, 11, 12].map(|second| session.take_live_read(at(second))), [true, false, true]);
     session.note_live_read(&running);
     assert!(!session.take_live_read(at(99)));
@@ -66,15 +66,29 @@ fn only_a_live_read_shows_that_a_pod_is_not_deleted() {
         (deleted(Some(0)), false, Deletion::Forced),
         (deleted(None), false, Deletion::Unknown),
     ] {
-        assert_eq!(session.deletion(&pod, gone), deletion);
+        assert_eq!(session.deletion(&pod, gone, Deletion::Unknown, at(10)), deletion);
     }
 }
 
 #[test]
-fn only_a_call_made_after_a_release_withdraws_it() {
-    let mut session = called();
-    session.note_release(3000, at(13));
-    assert_eq!([2999, 3000, 3001].map(|elapsed| session.withdraws_release(elapsed)), [false, false, true]);
+fn a_later_deletion_leaves_what_it_grants_from_then_on() {
+    let pod = pod("job", &[]);
+    // Seconds into the drain and the grace that the pod then shows, and the grace from the first deletion that follows.
+    for (deletions, told) in [
+        (&[(0, 14_400)][..], 14_400),
+        (&[(0, 14_400), (32, 41)], 74),
+        (&[(0, 14_400), (32, 41), (40, 41)], 74),
+        (&[(0, 14_400), (32, 41), (42, 1)], 74),
+        (&[(0, 14_400), (70, 1)], 142),
+        (&[(0, 50), (32, 41)], 50),
+    ] {
+        let mut session = called();
+        let restated =
+            deletions.iter().map(|(second, shown)| session.restate(*shown, &pod, Deletion::Unknown, at(10 + second)));
+        assert_eq!(restated.collect::<Vec<_>>().pop(), Some(told), "{deletions:?}");
+    }
+    let heard = Deletion::Deleted { grace_seconds: 14_400 };
+    assert_eq!(called().restate(41, &pod, heard, at(42)), 74, "a new agent learns of the first from the hook");
 }
 
 #[test]
@@ -86,7 +100,7 @@ fn a_restarted_agent_repeats_nothing_that_the_last_one_reported() {
         let mut session = AgentSession::begin(4000, trouble, at(agent_started), at(10));
         assert_eq!((session.since(), [session.announce(), session.report_trouble()]), (at(6), news));
         assert_eq!([session.announce(), session.report_trouble()], [false, false]);
-        assert_eq!([session.conclude(), session.conclude()], [true, false]);
+        assert_eq!([session.conclude(at(11)), session.conclude(at(12))], [true, false]);
     }
 }
 

@@ -29,6 +29,7 @@ struct Drain {
     seen_busy: bool,
     awaits_stop: bool,
     leads: bool,
+    peer_is_down: bool,
     last_work: Option<Moment>,
 }
 
@@ -46,6 +47,7 @@ impl Drain {
             seen_busy: false,
             awaits_stop: false,
             leads: true,
+            peer_is_down: false,
             last_work: None,
         }
     }
@@ -68,6 +70,7 @@ impl Drain {
             intake: self.intake,
             seen_busy: self.seen_busy,
             leads: self.leads,
+            peer_is_down: self.peer_is_down,
         };
         self.completion.observe(&facts, &self.policy, at(now))
     }
@@ -120,9 +123,34 @@ fn a_title_from_before_the_stop_is_not_trusted() {
 }
 
 #[test]
-fn an_exit_stop_waits_for_the_worker_whatever_the_counts_say() {
+fn a_stopped_worker_with_no_work_is_not_waited_for_unless_only_cpu_says_so() {
     let mut drain = Drain::stopped(&[GAUGE, TERM]);
-    assert_eq!(drain.see(100, Activity::Quiet), Err(WaitReason::WorkerExit));
+    assert_eq!(drain.see(50, working(Source::Gauge)), Err(WaitReason::WorkerExit));
+    assert_eq!(drain.see(59, Activity::Quiet), Err(WaitReason::WorkerExit));
+    assert_eq!(drain.see(60, Activity::Quiet), Ok(Outcome::Idle));
+    assert_eq!(Drain::stopped(&[TERM]).see(900, Activity::Quiet), Err(WaitReason::WorkerExit));
+}
+
+#[test]
+fn a_dead_workers_gauge_keeps_no_other_container() {
+    let mut drain = Drain { seen_busy: true, ..Drain::new(&[GAUGE], Intake::Open) };
+    assert!(drain.see(900, unknown()).is_err());
+    drain.peer_is_down = true;
+    assert_eq!(drain.see(901, unknown()), Ok(Outcome::Idle));
+}
+
+#[test]
+fn a_wrong_setting_neither_hides_work_nor_keeps_a_pod_whose_work_is_over() {
+    let mut drain = Drain { seen_busy: true, ..Drain::new(&[HOLDS, ("idle-aftr", "5s")], Intake::Open) };
+    drain.holds = Some(1);
+    assert!(drain.see(900, Activity::Quiet).is_err());
+    drain.holds = Some(0);
+    assert_eq!(drain.see(901, Activity::Quiet), Ok(Outcome::Idle));
+}
+
+#[test]
+fn an_exit_stop_waits_for_a_worker_that_has_closed_its_gauge() {
+    let mut drain = Drain::stopped(&[GAUGE, TERM]);
     assert_eq!(drain.see(900, unknown()), Err(WaitReason::WorkerExit));
     drain.intake = Intake::Stopped { at: at(0), worker_gone: true };
     assert_eq!(drain.see(901, working(Source::Gauge)), Ok(Outcome::Exited));
@@ -165,17 +193,14 @@ fn a_stale_sample_releases_nothing() {
 
 #[test]
 fn unknown_is_bounded_only_if_the_pod_was_never_seen_busy() {
-    let wrong = [HOLDS, ("cpu", "off"), ("drain-timout", "1h")];
-    let cases: [(&[_], _, _); 4] = [
-        (&[GAUGE], Some(0), unknown()),
-        (&[GAUGE], Some(0), Activity::Measuring),
-        (&[HOLDS], None, Activity::Quiet),
-        (&wrong, Some(0), Activity::Quiet),
-    ];
-    for (settings, holds, activity) in cases {
+    for (settings, holds, activity, bound) in [
+        (&[GAUGE], Some(0), unknown(), 13),
+        (&[GAUGE], Some(0), Activity::Measuring, 15),
+        (&[HOLDS], None, Activity::Quiet, 13),
+    ] {
         let mut drain = Drain { holds, ..Drain::new(settings, Intake::Open) };
-        assert!(drain.see(59, activity.clone()).is_err(), "{settings:?}");
-        assert_eq!(drain.see(60, activity.clone()), Ok(Outcome::NeverKnown), "{settings:?}");
+        assert!(drain.see(bound - 1, activity.clone()).is_err(), "{settings:?}");
+        assert_eq!(drain.see(bound, activity.clone()), Ok(Outcome::NeverKnown), "{settings:?}");
         drain.seen_busy = true;
         assert!(drain.see(9000, activity).is_err(), "{settings:?}");
     }

@@ -1,0 +1,70 @@
+//! The Event that says what became of a pod's work.
+
+use super::notices::seconds;
+use idlefirst_core::drain::termination::{Cause, Doubt, Verdict};
+use idlefirst_core::policy::{DrainUntil, Policy};
+use idlefirst_core::protocol::wire::Outcome;
+use idlefirst_k8s::events::Event;
+use std::time::Duration;
+
+/// `waited` is how long a drain waited for work. A pod that had none ends with no Event.
+pub fn event(verdict: Verdict, policy: &Policy, waited: Option<Duration>) -> Option<Event> {
+    let harmless = match policy.drain_until {
+        DrainUntil::Exit => " A FailedPreStopHook says only that the hook ended with the worker.",
+        DrainUntil::Idle => "",
+    };
+    Some(match verdict {
+        Verdict::Clean => {
+            let by_cpu = !policy.counts_work() && !policy.busy_until_exit;
+            let basis = if by_cpu {
+                " That rests on CPU alone: a job that was only waiting would not have been seen."
+            } else {
+                ""
+            };
+            Event::normal("Drained", format!("The work ended after {}.{basis}{harmless}", seconds(waited?)))
+        }
+        Verdict::Cut(cause) => {
+            Event::warning("WorkCut", format!("Work was in flight when the worker ended. {}", cut(cause)))
+        }
+        Verdict::Unverified(doubt) => Event::normal(
+            "DrainUnverified",
+            format!("Cannot tell whether work was cut. {}{harmless}", unverified(doubt)),
+        ),
+    })
+}
+
+/// The cause, and then the fix.
+fn cut(cause: Cause) -> String {
+    let exit = |code| match code {
+        137 => "was killed (exit code 137): check its memory limit, and any supervisor's stop timeout".to_owned(),
+        code => format!("exited with code {code}: see its log, and raise its own shutdown timeout if it has one"),
+    };
+    match cause {
+        Cause::NoHook => "The pod had no drain hook. Recreate it with the label while the controller runs; one that runs to completion also needs idlefirst.io/drain-timeout.".into(),
+        Cause::Bound(Outcome::TimedOut) => "The drain timeout had passed. Raise idlefirst.io/drain-timeout above the longest job, and set idlefirst.io/stop if new jobs kept coming.".into(),
+        Cause::Bound(Outcome::Forced) => "The pod was force-deleted. Delete without --force to let the work finish.".into(),
+        Cause::Bound(Outcome::NotDeleted) => "The kubelet stopped it with no deletion. Check its probes and activeDeadlineSeconds.".into(),
+        Cause::Bound(_) => "The deletion's grace period had run out. Delete without --grace-period, or lengthen the node's termination grace period.".into(),
+        Cause::OwnPreStop => "The pod's own preStop had just run. Set idlefirst.io/pre-stop to after.".into(),
+        Cause::AfterStop { exit_code } => format!("After the stop action it {}.", exit(exit_code)),
+        Cause::HoldKilled => "A command under a hold was killed. See that nothing passes a signal on to the jobs, and check the memory limit.".into(),
+        Cause::Died { exit_code: Some(code) } => format!("It {}.", exit(code)),
+        Cause::Died { exit_code: None } => "It left while the hook was waiting: see its log.".into(),
+    }
+}
+
+fn unverified(doubt: Doubt) -> &'static str {
+    match doubt {
+        Doubt::Unknown => "The pod's state was unknown. kubectl idlefirst doctor names the source to fix.",
+        Doubt::LeftUnseen => {
+            "The worker left after its signal, and its work was last seen in flight. Its log says whether it finished."
+        }
+        Doubt::EndedAtSignal => {
+            "The work ended just as the worker was signalled, so it may have been cancelled. If it was, use a stop action that lets jobs finish."
+        }
+        Doubt::Connections => {
+            "A connection was still open, and may have been an idle one. Set idlefirst.io/requests to tell them apart."
+        }
+        Doubt::CpuPaused => "It had been using CPU until a moment before. Count its work to be sure.",
+    }
+}

@@ -1,0 +1,92 @@
+//! Ends a container that has run past its own grace. The kubelet would give it the rest of the drain timeout.
+
+use crate::index::PodRef;
+use crate::shared::Agent;
+use anyhow::Context;
+use idlefirst_core::drain::grace::Action;
+use idlefirst_core::drain::hook_trace::{HookTrace, Stage};
+use idlefirst_core::drain::stop_target::oldest;
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_k8s::client::timed;
+use idlefirst_k8s::slim::Slim;
+use idlefirst_sources::cgroup::{Cgroup, CgroupError, Cgroups};
+use idlefirst_sources::proc;
+use idlefirst_sources::survey::hook_trace;
+use kube::Api;
+use kube::api::{DeleteParams, Preconditions};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+use std::path::Path;
+use std::sync::Arc;
+use tokio::task::spawn_blocking;
+
+pub async fn run(agent: Arc<Agent>, cgroups: Arc<Cgroups>, pod: PodRef, action: Action) {
+    let send = async |ids: &[String], signal| {
+        let (proc_root, cgroups, ids) = (agent.config.proc_root.clone(), cgroups.clone(), ids.to_vec());
+        // On a thread of its own: reading one pod's processes can hang.
+        spawn_blocking(move || {
+            ids.iter().try_fold(false, |any, id| Ok(any | signal_container(&proc_root, &cgroups, id, signal)?))
+        })
+        .await?
+    };
+    let done = match &action {
+        Action::Terminate(ids) => send(ids, Signal::TERM).await,
+        Action::Kill(ids) => send(ids, Signal::KILL).await,
+        Action::DeletePod => delete(&agent, &pod).await,
+    };
+    let done = done.map_err(|error: anyhow::Error| format!("{error:#}"));
+    agent.with_pod(&pod.uid, |entry, context| entry.note_enforcement(&action, done, context));
+}
+
+async fn delete(agent: &Agent, pod: &PodRef) -> anyhow::Result<bool> {
+    let same_pod = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
+    let pods = Api::<Slim<Pod>>::namespaced(agent.client.clone(), &pod.namespace);
+    match timed(pods.delete(&pod.name, &DeleteParams::default().grace_period(0).preconditions(same_pod))).await {
+        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(false),
+        result => result.map(|_| true).context("deleting the pod"),
+    }
+}
+
+/// KILL goes to every process, and any other signal to the first alone. False if it went to none.
+fn signal_container(proc_root: &Path, cgroups: &Cgroups, id: &str, signal: Signal) -> anyhow::Result<bool> {
+    let cgroup = match cgroups.find(id) {
+        Err(CgroupError::Missing) => return Ok(false),
+        found => found?,
+    };
+    let mut pids = cgroup.pids()?;
+    // The kubelet may have run the hook again since the survey.
+    if let Some(HookTrace { stage: Stage::Waiting { .. }, .. }) = hook_trace(proc_root, &pids)? {
+        return Ok(false);
+    }
+    if signal != Signal::KILL {
+        pids = oldest(&proc::read(proc_root, &pids)?).map(|first| first.pid).into_iter().collect();
+    }
+    with_kill_capability(|| send(&cgroup, &pids, signal))
+}
+
+fn send(cgroup: &Cgroup, pids: &[u32], signal: Signal) -> anyhow::Result<bool> {
+    let open = |pid: &u32| Some((*pid, pidfd_open(Pid::from_raw((*pid).try_into().ok()?)?, PidfdFlags::empty())));
+    let handles: Vec<_> = pids.iter().filter_map(open).collect();
+    // A PID may have been reused before its handle was opened. One that is still in the cgroup has not.
+    let (members, mut sent) = (cgroup.pids()?, false);
+    for (_, handle) in handles.into_iter().filter(|(pid, _)| members.contains(pid)) {
+        match handle.and_then(|handle| pidfd_send_signal(handle, signal)) {
+            Ok(()) => sent = true,
+            Err(Errno::SRCH) => {}
+            Err(error) => return Err(error).context("sending a signal"),
+        }
+    }
+    Ok(sent)
+}
+
+/// The file only permits `CAP_KILL`, so that it also runs where that is dropped. This thread holds it while it signals.
+fn with_kill_capability(act: impl FnOnce() -> anyhow::Result<bool>) -> anyhow::Result<bool> {
+    let usual = capabilities(None)?;
+    let mut raised = usual;
+    raised.effective |= usual.permitted & CapabilitySet::KILL;
+    set_capabilities(None, raised)?;
+    let result = act();
+    set_capabilities(None, usual)?;
+    result
+}

@@ -1,0 +1,33 @@
+//! A namespace's label and settings, which are defaults for its pods.
+
+use crate::objects::keys;
+use crate::objects::pod::{Metadata, Strings};
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Namespace {
+    pub metadata: Metadata,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Defaults {
+    pub mode: Option<String>,
+    /// Keys that do not start with `keys::SETTING_PREFIX` are ignored.
+    pub annotations: Strings,
+}
+
+impl Defaults {
+    /// Of a Namespace object.
+    pub fn of(namespace: &serde_json::Value) -> Self {
+        Namespace::deserialize(namespace).unwrap_or_default().defaults()
+    }
+}
+
+impl Namespace {
+    pub fn defaults(self) -> Defaults {
+        let Metadata { mut labels, mut annotations, .. } = self.metadata;
+        annotations.retain(|key, _| key.starts_with(keys::SETTING_PREFIX));
+        Defaults { mode: labels.remove(keys::MODE), annotations }
+    }
+}

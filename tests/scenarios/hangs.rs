@@ -1,0 +1,132 @@
+//! Pods with no work that would stay for the hours which injection added to their grace. Stock ends each in seconds.
+
+use idlefirst_tests::*;
+
+use crate::grace::stubborn;
+
+/// Creates the pod with the label and as a stock twin.
+fn twins<'t>(name: &str, shape: impl Fn(&str) -> Workload<'t>) -> [String; 2] {
+    [shape(name).create_pod(), shape(&format!("{name}-stock")).stock().create_pod()]
+}
+
+fn status(t: &Test, pod: &str) -> Value {
+    json!(t.pod(pod).status)
+}
+
+fn wait_restart(t: &Test, pods: &[String], list: &str, container: &str) {
+    let has_restarted = |own: &Value| {
+        own["name"] == container && (own["restartCount"] != 0 || !own["lastState"]["terminated"].is_null())
+    };
+    for pod in pods {
+        eventually(&format!("{container} of {pod} has been ended"), || {
+            status(t, pod)[list].as_array().into_iter().flatten().any(has_restarted)
+        });
+    }
+}
+
+#[test]
+fn a_pod_that_is_deleted_in_a_deaf_init_container_goes() {
+    let t = Test::shared();
+    let pods = twins("starting", |name| t.worker(name).stuck_in_init());
+    for pod in &pods {
+        let is_stuck = |own: &Value| own["name"] == "stuck" && own["state"]["running"].is_object();
+        eventually("it is stuck", || {
+            status(&t, pod)["initContainerStatuses"].as_array().into_iter().flatten().any(is_stuck)
+        });
+        t.delete(pod);
+    }
+    pods.iter().for_each(|pod| t.wait_gone(pod));
+}
+
+#[test]
+fn a_dead_worker_keeps_neither_the_container_beside_it_nor_the_node() {
+    let t = Test::shared();
+    let pods = ["crashed", "crashes-in-drain"].map(|name| {
+        t.worker(name).gauge().fragile().beside("shipper").patch(json!({"spec": {"restartPolicy": "Never"}})).pod()
+    });
+    for pod in &pods {
+        t.start_job(pod, Job::sleep());
+        t.wait_pod(pod, "is protected", Pod::is_protected);
+    }
+    t.break_pod(&t.pod(&pods[0]), PodFault::OutOfMemory);
+    t.wait_pod(&pods[0], "has let its node go", |pod| !pod.is_protected());
+    pods.iter().for_each(|pod| t.delete(pod));
+    t.wait_draining(&pods[1]);
+    t.break_pod(&t.pod(&pods[1]), PodFault::OutOfMemory);
+    pods.iter().for_each(|pod| t.wait_gone(pod));
+    t.wait_event(&pods[1], "WorkCut");
+    assert_eq!(t.workers_cut(), pods);
+}
+
+#[test]
+fn a_deaf_container_that_is_stopped_with_no_deletion_gets_its_own_grace() {
+    let t = Setup::shared().weight(2).start();
+    let deadline = twins("deadline", |name| stubborn(&t, name));
+    let post_start = twins("post-start", |name| {
+        stubborn(&t, name)
+            .container(json!({"lifecycle": {"postStart": {"exec": {"command": ["/worker", "no-such-command"]}}}}))
+    });
+    let resized = twins("resized", |name| {
+        stubborn(&t, name)
+            .container(json!({"resizePolicy": [{"resourceName": "cpu", "restartPolicy": "RestartContainer"}]}))
+    });
+    let probe = json!({"tcpSocket": {"port": 9}, "initialDelaySeconds": 3, "periodSeconds": 1, "failureThreshold": 1});
+    let sidecar = twins("sidecar", |name| {
+        t.worker(name).gauge().sidecar("mesh", &["--on-term=ignore"], json!({ "livenessProbe": probe }))
+    });
+
+    for (ends, grows) in deadline.iter().zip(&resized) {
+        t.wait_note(ends, "up");
+        t.patch::<Pod>(ends, json!({"spec": {"activeDeadlineSeconds": 1}}));
+        t.wait_ready(grows);
+        let more = json!({"spec": {"containers": [{"name": "worker", "resources": {"requests": {"cpu": "6m"}}}]}});
+        t.kubectl(&["patch", "pod", grows, "--subresource=resize", "-p", &more.to_string()]);
+    }
+    for pod in &deadline {
+        eventually("the pod has failed", || status(&t, pod)["phase"] == "Failed");
+    }
+    wait_restart(&t, &[post_start, resized].concat(), "containerStatuses", "worker");
+    wait_restart(&t, &sidecar, "initContainerStatuses", "mesh");
+}
+
+#[test]
+fn releases_that_no_agent_heard_or_could_store_are_found_again() {
+    let t = Setup::own_node().start();
+    let passes_term_on = "trap 'kill $!; wait' TERM; /worker --on-term=ignore & wait";
+    let unheard = [stubborn(&t, "hangs").pod(), t.worker("shell").gauge().shell(passes_term_on, &[]).pod()];
+    let unstored = stubborn(&t, "unstored").grace(15).pod();
+    t.wait_note("shell", "up");
+
+    t.start_job(&unstored, Job::sleep());
+    t.delete(&unstored);
+    t.wait_draining(&unstored);
+    t.during(Fault::ApiServerCutOff, t.node(), || {
+        t.end_jobs(&unstored);
+        t.wait_note(&unstored, "signal TERM");
+        t.process(t.node(), "/idlefirst-agent").signal("KILL");
+    });
+    t.wait_gone(&unstored);
+
+    t.without_agent(t.node(), || {
+        unheard.iter().for_each(|pod| t.delete(pod));
+        unheard.iter().for_each(|pod| _ = t.wait_note(pod, "signal TERM"));
+    });
+    unheard.iter().for_each(|pod| t.wait_gone(pod));
+    assert_eq!(t.jobs_cut(), 0);
+}
+
+#[test]
+fn a_pod_with_a_native_sidecar_goes_after_a_restart_of_the_runtime_in_its_drain() {
+    let t = Setup::own_node().start();
+    let pod = t.worker("meshed").gauge().sidecar("mesh", &[], json!({})).pod();
+    t.start_job(&pod, Job::sleep());
+    t.delete(&pod);
+    t.wait_draining(&pod);
+    holds_for(secs(2), "the job runs on", || t.is_working(&pod));
+    t.restart(t.node(), "containerd");
+    holds_for(secs(5), "the job runs on", || t.is_working(&pod));
+    t.end_jobs(&pod);
+    t.wait_gone(&pod);
+    assert!(t.wait_note(&pod, "signal TERM") <= t.wait_note("meshed.mesh", "signal TERM"));
+    assert_eq!((t.result(t.node(), &pod), t.jobs_cut()), ("clean", 0));
+}
