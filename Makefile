@@ -55,7 +55,7 @@ stage_dev = $(call stage,target/debug/$(1),$(2)/$(1))
 # A cluster is removed after its owner has ended; each holds this lock until it is gone.
 with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
 
-.PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak differential bench demo \
+.PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak differential real-programs bench demo \
 	dist test-dist test-vm test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
 
 help: ## List the targets
@@ -192,6 +192,10 @@ soak: scenarios ## The scenarios with large counts
 differential: export IDLEFIRST_TEST_SOAK := 1
 differential: test-images ## 300 random pods, each with the label and as a stock twin
 	@$(call with_clusters,$(SCENARIOS) --nocapture differential::)
+
+real-programs: export WORKERS_ALL := 1
+real-programs: test-images test-workers ## The table of real workers and servers; PROGRAMS= picks some
+	@$(call with_clusters,$(SCENARIOS) --ignored real_programs::)
 
 # Built as the agent and the controller are.
 baselines-release:

@@ -71,3 +71,12 @@ pub fn deleted(pod: Value, when: u64) -> Value {
     let grace = pod["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(30);
     patched(pod, json!({"metadata": {"deletionTimestamp": at(when + grace), "deletionGracePeriodSeconds": grace}}))
 }
+
+/// The agent's word on an idle pod that it cannot end.
+pub fn lingering(name: &str, why: &str) -> crate::status::Verdicts {
+    let status = json!({
+        "namespace": "jobs", "name": name, "uid": name, "state": "idle", "since": at(0), "reason": "no work", "mode": "job",
+        "readings": {}, "protected": false, "hooked": true, "lingers": why,
+    });
+    [(name.into(), serde_json::from_value(status).unwrap())].into()
+}

@@ -1,4 +1,4 @@
-# A Celery worker. Copy celery_jobs.py into the app and install setproctitle: without them no job is seen.
+# A Celery worker, as it is: the label is all that idlefirst needs.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -13,8 +13,6 @@ spec:
       labels:
         app: celery
         idlefirst.io/mode: job
-      annotations:
-        idlefirst.io/preset: celery
     spec:
       securityContext:
         runAsUser: 1000
@@ -22,7 +20,7 @@ spec:
         - name: worker
           image: my-app:1.0
           workingDir: /app
-          command: [celery, --app=tasks, worker, --concurrency=2, --include=celery_jobs]
+          command: [celery, --app=tasks, worker, --concurrency=2]
           env:
             - name: CELERY_BROKER_URL
               value: redis://redis:6379/0

@@ -1,4 +1,4 @@
-# A Dramatiq worker. The app adds the middleware that counts its jobs: broker.add_middleware(Prometheus()).
+# A Dramatiq worker, as it is.
 # The shutdown timeout is the drain timeout, 4 hours, in milliseconds: the default would cut jobs after 10 minutes.
 apiVersion: apps/v1
 kind: Deployment
@@ -14,8 +14,6 @@ spec:
       labels:
         app: dramatiq
         idlefirst.io/mode: job
-      annotations:
-        idlefirst.io/preset: dramatiq
     spec:
       securityContext:
         runAsUser: 1000

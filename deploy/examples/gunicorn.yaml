@@ -1,4 +1,4 @@
-# A gunicorn server. On another port than 8000, set idlefirst.io/port.
+# A gunicorn server, as it is.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -13,8 +13,6 @@ spec:
       labels:
         app: gunicorn
         idlefirst.io/mode: service
-      annotations:
-        idlefirst.io/preset: gunicorn
     spec:
       securityContext:
         runAsUser: 1000

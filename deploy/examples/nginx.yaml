@@ -1,4 +1,4 @@
-# nginx in front of an app. Its status page has a port of its own, which the Service does not expose.
+# nginx in front of an app, as it is.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -13,9 +13,6 @@ spec:
       labels:
         app: nginx
         idlefirst.io/mode: service
-      annotations:
-        idlefirst.io/preset: nginx
-        idlefirst.io/port: "8081"
     spec:
       containers:
         - name: nginx
@@ -62,13 +59,6 @@ data:
         listen 80;
         location / {
           proxy_pass http://app:8000;
-        }
-      }
-      server {
-        listen 8081;
-        access_log off;
-        location = /nginx_status {
-          stub_status;
         }
       }
     }

@@ -13,8 +13,6 @@ spec:
       labels:
         app: php-fpm
         idlefirst.io/mode: service
-      annotations:
-        idlefirst.io/preset: php-fpm
     spec:
       containers:
         - name: php-fpm

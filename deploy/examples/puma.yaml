@@ -1,4 +1,4 @@
-# A Puma server. On another port than 3000 or 9292, set idlefirst.io/port.
+# A Puma server, as it is.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -13,8 +13,6 @@ spec:
       labels:
         app: puma
         idlefirst.io/mode: service
-      annotations:
-        idlefirst.io/preset: puma
     spec:
       securityContext:
         runAsUser: 1000

@@ -1,4 +1,4 @@
-# An RQ worker. Install setproctitle: without it no job is seen.
+# An RQ worker, as it is.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -13,8 +13,6 @@ spec:
       labels:
         app: rq
         idlefirst.io/mode: job
-      annotations:
-        idlefirst.io/preset: rq
     spec:
       securityContext:
         runAsUser: 1000

@@ -13,8 +13,6 @@ spec:
       labels:
         app: sidekiq
         idlefirst.io/mode: job
-      annotations:
-        idlefirst.io/preset: sidekiq
     spec:
       securityContext:
         runAsUser: 1000

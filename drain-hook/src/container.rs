@@ -22,6 +22,11 @@ pub fn processes() -> Result<Vec<Process>, ProcessError> {
     proc::read(proc_root(), &proc::own_container(proc_root())?)
 }
 
+/// What the container's own command has started.
+pub fn app_processes() -> Vec<Process> {
+    stop_target::app_processes(processes().unwrap_or_default())
+}
+
 pub fn first_process() -> Option<Process> {
     stop_target::oldest(&processes().ok()?).cloned()
 }
@@ -40,12 +45,14 @@ pub fn have_gone(stop: &StopDone) -> bool {
 }
 
 /// The pod, for a probe that runs in this container.
-pub fn target(settings: &Settings, is_first: bool) -> Arc<Target> {
+pub fn target(settings: &Settings, is_first: bool, is_drain: bool) -> Arc<Target> {
     Arc::new(Target {
         proc_root: proc_root().into(),
         containers: Containers::Own { is_first },
         addresses: settings.own_addresses(),
         node_addresses: settings.agent.map(|agent| agent.ip()).into_iter().collect(),
+        meshed: false,
+        is_drain,
         timeout: READ_TIMEOUT,
     })
 }

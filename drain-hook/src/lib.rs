@@ -1,10 +1,12 @@
 //! The preStop hook, holds and sidecar that run inside a workload.
 
+mod actions;
 mod agent;
 mod clock;
 mod container;
 mod install;
 mod log;
+mod observer;
 mod pod;
 mod released;
 mod run;
@@ -17,7 +19,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use idlefirst_core::drain::hook_trace::RELEASED;
-use idlefirst_core::objects::injection::HookSpec;
+use idlefirst_core::objects::injection::{HookSpec, OBSERVE};
 use idlefirst_core::text::quoted;
 
 use settings::Settings;
@@ -29,6 +31,7 @@ Usage: drain-hook COMMAND
 
   run [--] CMD [ARG]...  Run CMD under a hold. Exits as CMD does, or with 75 if the pod takes no more work
   wait [FLAG]...         The preStop hook: stop the intake, and wait for the work to end
+  observe [FLAG]...      The postStart hook: start the observer, which reads what the node cannot
   released [FLAG]...     What the hook leaves behind, until an agent has its release on record
   sidecar                Serve holds on 127.0.0.1:9478, and report them to the node's agent
   install                Copy this program into the pod's shared volume
@@ -57,6 +60,8 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
             wait::wait(&settings, &HookSpec::from_flags(&words[1..]));
             Ok(())
         }
+        [OBSERVE, ..] => observer::start(&settings, &words[1..]),
+        [observer::COMMAND] => observer::observe(&settings),
         [RELEASED, ..] => released::remind_agent(&settings),
         // Flags are ignored, since a template injected by a later release may name an older image.
         ["sidecar", ..] => sidecar::serve(settings),

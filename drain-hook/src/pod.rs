@@ -7,7 +7,7 @@ use std::path::Path;
 use idlefirst_core::objects::downward_api::parse_map;
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::Strings;
-use idlefirst_core::policy::{Mode, Policy, PolicyError, Shape};
+use idlefirst_core::policy::{Mode, Policy, PolicyError, Preset, Shape};
 use idlefirst_core::status::detail::Detail;
 
 #[derive(Clone, Debug, Default)]
@@ -48,13 +48,22 @@ impl PodInfo {
         })
     }
 
+    /// Those of its annotations that are settings.
+    pub fn settings(&self) -> Strings {
+        self.annotations
+            .iter()
+            .filter(|(key, _)| key.starts_with(keys::SETTING_PREFIX))
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
+    }
+
     pub fn fault(&self) -> Option<&str> {
         self.fault.as_deref()
     }
 
     /// None if the pod is no longer managed.
-    pub fn policy(&self, shape: &Shape) -> Option<Policy> {
-        let mut policy = Policy::resolve(&self.labels, &self.annotations, shape)?;
+    pub fn policy(&self, shape: &Shape, program: Option<&'static Preset>) -> Option<Policy> {
+        let mut policy = Policy::resolve_running(&self.labels, &self.annotations, shape, program)?;
         policy.errors.extend(
             self.fault
                 .clone()

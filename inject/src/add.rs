@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use idlefirst_core::objects::injection::{DEFAULT_GRACE, HookSpec, UNDELETED_DRAIN};
+use idlefirst_core::objects::injection::{DEFAULT_GRACE, HookSpec, OBSERVE, UNDELETED_DRAIN};
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::time::format_duration;
 use idlefirst_core::policy::{Policy, Setting};
@@ -48,6 +48,8 @@ pub fn hook(
         drain_timeout,
         cpu_basis: policy.cpu_basis,
         batch: policy.batch,
+        host_network: spec["hostNetwork"] == true,
+        observed: (policy.needs_observer() || policy.recognises) && pre_stop::can_run_post_starts(spec),
         pre_stop: None,
     };
     let reuse = |new: Value| match kept.iter().find(|old| name(old) == name(&new)) {
@@ -60,7 +62,16 @@ pub fn hook(
     }
 
     for (list, index, container) in long_lived_mut(spec) {
-        let pre_stop = pre_stop::own(container, list, index)?;
+        if hook.observed && name(container) == hook.container {
+            let own = HookSpec { pre_stop: pre_stop::own(container, "postStart", list, index)?, ..hook.clone() };
+            record.replace(
+                &mut container["lifecycle"],
+                &hook.container,
+                "postStart",
+                json!({"exec": {"command": own.command_for(OBSERVE)}}),
+            );
+        }
+        let pre_stop = pre_stop::own(container, "preStop", list, index)?;
         hook_container(container, record, &HookSpec { container: name(container).into(), pre_stop, ..hook.clone() });
     }
     // First, so that the app's own init containers can take holds, and the sidecar is the last to be stopped.

@@ -59,6 +59,7 @@ pub fn inject(pod: &Value, options: &Options) -> Result<Injection, Error> {
         options.namespace.map(|defaults| Inherited::apply(&mut own, defaults, options.batch)).unwrap_or_default();
     let mut shape = Shape::of(&own);
     shape.batch |= options.batch;
+    shape.observed = pre_stop::can_run_post_starts(&pod["spec"]);
     let annotations = &own.metadata.annotations;
     let Some(policy) = Policy::resolve(&own.metadata.labels, annotations, &shape) else {
         return untouched(pod, Outcome::Unmanaged);

@@ -1,8 +1,8 @@
-//! The app's own preStop, to and from the form in which the hook runs it.
+//! The app's own preStop and postStart, to and from the form in which the hook runs it.
 
 use std::net::IpAddr;
 
-use idlefirst_core::objects::injection::{HookSpec, PreStop};
+use idlefirst_core::objects::injection::{HOOK_PATH, HookSpec, OBSERVE, PreStop};
 use idlefirst_core::text::quoted;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -15,11 +15,27 @@ pub fn hook_of(container: &Value) -> Option<HookSpec> {
     HookSpec::from_command(&Vec::<String>::deserialize(&container["lifecycle"]["preStop"]["exec"]["command"]).ok()?)
 }
 
+/// The same of the observer's postStart.
+pub fn observer_of(container: &Value) -> Option<HookSpec> {
+    match &Vec::<String>::deserialize(&container["lifecycle"]["postStart"]["exec"]["command"]).ok()?[..] {
+        [program, verb, flags @ ..] if program == HOOK_PATH && verb == OBSERVE => Some(HookSpec::from_flags(flags)),
+        _ => None,
+    }
+}
+
+/// Whether the observer's postStart could stand in for each container's own. The kubelet fails a `tcpSocket` one.
+pub fn can_run_post_starts(spec: &Value) -> bool {
+    items(&spec["containers"]).iter().all(|container| {
+        own(container, "postStart", "", 0)
+            .is_ok_and(|own| own.is_some() || container["lifecycle"]["postStart"].is_null())
+    })
+}
+
 /// A `tcpSocket` handler gives none: the kubelet does not run it either.
-pub fn own(container: &Value, list: &str, index: usize) -> Result<Option<PreStop>, Error> {
+pub fn own(container: &Value, when: &str, list: &str, index: usize) -> Result<Option<PreStop>, Error> {
     let error =
-        |field: &str, message: String| Error::new(format!("spec.{list}[{index}].lifecycle.preStop.{field}"), message);
-    let handler = &container["lifecycle"]["preStop"];
+        |field: &str, message: String| Error::new(format!("spec.{list}[{index}].lifecycle.{when}.{field}"), message);
+    let handler = &container["lifecycle"][when];
     if !handler["exec"].is_null() {
         let command = Vec::<String>::deserialize(&handler["exec"]["command"]).ok().filter(|words| !words.is_empty());
         let command =

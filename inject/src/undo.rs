@@ -48,9 +48,11 @@ pub fn undo(pod: &mut Value) -> Result<Option<Vec<Value>>, Error> {
 
 fn undo_container(container: &mut Value, record: &Record) {
     let owner = name(container).to_owned();
-    if let Some(hook) = pre_stop::hook_of(container) {
-        let own = record.was.get(&place(&owner, "preStop")).cloned().or_else(|| hook.pre_stop.map(pre_stop::handler));
-        restore(&mut container["lifecycle"], "preStop", own);
+    for (when, ours) in [("preStop", pre_stop::hook_of(container)), ("postStart", pre_stop::observer_of(container))] {
+        if let Some(ours) = ours {
+            let own = record.was.get(&place(&owner, when)).cloned().or_else(|| ours.pre_stop.map(pre_stop::handler));
+            restore(&mut container["lifecycle"], when, own);
+        }
     }
     for probe in PROBES {
         if let Some(settings) = container.get_mut(probe) {

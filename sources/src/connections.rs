@@ -1,11 +1,12 @@
 //! The `connections` source: a pod's inbound TCP connections, from the socket tables of its network namespace.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use idlefirst_core::work::Reading;
 use procfs_core::net::{RouteEntries, TcpNetEntries, TcpState};
@@ -13,6 +14,8 @@ use procfs_core::{ExplicitSystemInfo, FromBufRead, FromBufReadSI};
 
 use crate::kernel_file::has_vanished;
 use crate::probe::{Probe, Read, Target, TargetError};
+
+const BUSY_TABLE_LIFE: Duration = Duration::from_secs(5);
 
 /// A socket table depends on the byte order alone.
 const THIS_MACHINE: ExplicitSystemInfo = ExplicitSystemInfo {
@@ -42,68 +45,121 @@ impl From<io::Error> for ConnectionsError {
     }
 }
 
-/// Established connections to `ports` in the network namespace of `pid`, accepted or not, less those from `ignore`.
+/// The peers of the established connections to `ports` in the network namespace of `pid`, accepted or not.
 ///
 /// The kernel walks the whole node's sockets to answer, so callers run this off their main thread.
-pub fn count(proc_root: &Path, pid: u32, ports: &[u16], ignore: &[IpAddr]) -> Result<u32, ConnectionsError> {
+pub fn peers(proc_root: &Path, pid: u32, ports: &[u16]) -> Result<Vec<SocketAddr>, ConnectionsError> {
     let table = |name: &str| fs::read(proc_root.join(format!("{pid}/net/{name}")));
     // tcp6 is absent without IPv6. It is read first, so that a process that ends in between is not taken for that.
     let tcp6 = match table("tcp6") {
         Err(error) if has_vanished(&error) => None,
         read => Some(read?),
     };
-    let (mut established, mut listening) = (0, false);
+    let (mut peers, mut listening) = (Vec::new(), false);
     for table in std::iter::once(table("tcp")?).chain(tcp6) {
         // Even a table with no socket has its heading.
         let sockets = TcpNetEntries::from_buf_read(table.as_slice(), &THIS_MACHINE).ok().filter(|_| !table.is_empty());
         let TcpNetEntries(sockets) = sockets.ok_or(ConnectionsError::Garbled)?;
         for socket in sockets.iter().filter(|socket| ports.contains(&socket.local_address.port())) {
-            let is_ignored = ignore.iter().any(|ip| ip.to_canonical() == socket.remote_address.ip().to_canonical());
             listening |= socket.state == TcpState::Listen;
-            established += u32::from(socket.state == TcpState::Established && !is_ignored);
+            peers.extend((socket.state == TcpState::Established).then_some(socket.remote_address));
         }
     }
-    if established > 0 || listening { Ok(established) } else { Err(ConnectionsError::NotListening) }
+    if !peers.is_empty() || listening { Ok(peers) } else { Err(ConnectionsError::NotListening) }
 }
 
-/// Counts for one server over time. Once it has listened its ports are known to be right, so when it closes them to
-/// stop its intake, no connection means no work.
+/// Of one network namespace, for IPv4 and IPv6 together. They cost a hundredth of its socket table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TcpCounters {
+    accepted: u64,
+    established: u64,
+    pub segments: u64,
+}
+
+/// procfs builds maps of every counter, which would be most of the source's cost in `make bench`.
+pub(crate) fn tcp_counters(proc_root: &Path, pid: u32) -> Option<TcpCounters> {
+    let mut page = [0; 4096];
+    let length =
+        io::Read::read(&mut fs::File::open(proc_root.join(format!("{pid}/net/snmp"))).ok()?, &mut page).ok()?;
+    let mut lines = str::from_utf8(&page[..length]).ok()?.lines().filter(|line| line.starts_with("Tcp:"));
+    let (names, values) = (lines.next()?, lines.next()?);
+    let get = |name| names.split(' ').zip(values.split(' ')).find(|(own, _)| *own == name)?.1.parse::<u64>().ok();
+    Some(TcpCounters {
+        accepted: get("PassiveOpens")?,
+        established: get("CurrEstab")?,
+        segments: get("InSegs")? + get("OutSegs")?,
+    })
+}
+
+/// Counts for one server over time.
 #[derive(Debug)]
 pub struct ConnectionsProbe {
     ports: Vec<u16>,
-    has_listened: AtomicBool,
+    known: Mutex<Known>,
+}
+
+#[derive(Debug, Default)]
+struct Known {
+    gateways: Option<Vec<IpAddr>>,
+    /// The last reading of the table. Once there is one the ports are known to be right, so when the server closes them
+    /// to stop its intake, no connection means no work.
+    table: Option<(Instant, Option<TcpCounters>)>,
+    /// Each with when it was first seen.
+    peers: BTreeMap<SocketAddr, Instant>,
 }
 
 impl Probe for ConnectionsProbe {
     fn read(self: Arc<Self>, target: Arc<Target>) -> Read {
-        Read::Blocking(Box::new(move || self.count_in(&target).unwrap_or_else(Reading::failed).into()))
+        Read::Blocking(Box::new(move || self.count(&target).unwrap_or_else(Reading::failed).into()))
     }
 }
 
 impl ConnectionsProbe {
     /// None with no ports.
     pub fn new(ports: &[u16]) -> Option<Self> {
-        (!ports.is_empty()).then(|| Self { ports: ports.to_vec(), has_listened: AtomicBool::new(false) })
+        (!ports.is_empty()).then(|| Self { ports: ports.to_vec(), known: Mutex::default() })
     }
 
-    fn count_in(&self, target: &Target) -> Result<Reading, TargetError> {
-        let pids = target.network_pids()?;
-        let mut counts = pids.into_iter().map(|pid| self.count(&target.proc_root, pid, &target.node_addresses));
-        let count = counts.find(|count| *count != Err(ConnectionsError::ProcessGone)).ok_or(TargetError::NoProcess)?;
-        Ok(count.map(f64::from).into())
+    fn count(&self, target: &Target) -> Result<Reading, TargetError> {
+        let known = &mut *self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut counts = target.network_pids()?.into_iter().map(|pid| self.count_by(pid, known, target));
+        let counted = counts.find(|count| *count != Err(ConnectionsError::ProcessGone));
+        Ok(counted.ok_or(TargetError::NoProcess)?.map(|count| count as f64).into())
     }
 
-    /// As [`count`], leaving out the pod's gateways as well as `node`.
-    pub fn count(&self, proc_root: &Path, pid: u32, node: &[IpAddr]) -> Result<u32, ConnectionsError> {
-        match count(proc_root, pid, &self.ports, &[node, &node_addresses(proc_root, pid)].concat()) {
-            Err(ConnectionsError::NotListening) if self.has_listened.load(Ordering::Relaxed) => Ok(0),
-            counted => counted.inspect(|_| self.has_listened.store(true, Ordering::Relaxed)),
+    fn count_by(&self, pid: u32, known: &mut Known, target: &Target) -> Result<usize, ConnectionsError> {
+        let sources = target.probe_sources(known.gateways.get_or_insert_with(|| gateways(&target.proc_root, pid)));
+        let clients = |peers: &BTreeMap<SocketAddr, Instant>| {
+            sources.clients(peers.iter().map(|(peer, since)| (peer.ip(), since.elapsed())))
+        };
+        let counters = tcp_counters(&target.proc_root, pid);
+        match (known.table, counters) {
+            (Some(_), Some(now)) if now.established == 0 => known.peers.clear(),
+            (Some((_, Some(then))), Some(now))
+                if (then.accepted, then.established) == (now.accepted, now.established) => {}
+            // Under load the table changes all the time, and it is enough to know that clients are left.
+            (Some((at, Some(then))), Some(now))
+                if at.elapsed() < BUSY_TABLE_LIFE
+                    && !target.is_drain
+                    && clients(&known.peers) > 0
+                    && now.established + known.peers.len() as u64 > then.established => {}
+            _ => {
+                let peers = match peers(&target.proc_root, pid, &self.ports) {
+                    Err(ConnectionsError::NotListening) if known.table.is_some() => Vec::new(),
+                    peers => peers?,
+                };
+                let now = Instant::now();
+                known.peers =
+                    peers.into_iter().map(|peer| (peer, known.peers.get(&peer).copied().unwrap_or(now))).collect();
+                known.table = Some((now, counters));
+            }
         }
+        Ok(clients(&known.peers))
     }
 }
 
 /// The gateways of the pod that `pid` is in. With most network plugins the kubelet's probes come from one of them.
-pub fn node_addresses(proc_root: &Path, pid: u32) -> Vec<IpAddr> {
+pub fn gateways(proc_root: &Path, pid: u32) -> Vec<IpAddr> {
     let table = |name: &str| fs::read_to_string(proc_root.join(format!("{pid}/net/{name}"))).unwrap_or_default();
     let (v4, v6) = (RouteEntries::from_buf_read(table("route").as_bytes()), table("ipv6_route"));
     let v4 = v4.into_iter().flat_map(|routes| routes.0).map(|route| IpAddr::V4(route.gateway));

@@ -6,14 +6,18 @@
 pub mod cgroup;
 pub mod connections;
 pub mod cpu;
+mod exchanges;
+mod exec;
 pub mod gauge;
 pub mod holds;
 pub mod http;
 mod kernel_file;
 mod list;
+mod pool;
 pub mod probe;
 pub mod proc;
 mod process;
+pub mod sock_diag;
 pub mod survey;
 pub mod threads;
 

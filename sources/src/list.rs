@@ -5,16 +5,23 @@ use std::sync::Arc;
 use idlefirst_core::policy::{Policy, Source};
 
 use crate::connections::ConnectionsProbe;
+use crate::exchanges::{Direction, ExchangeProbe};
+use crate::exec::ExecProbe;
 use crate::gauge::GaugeProbe;
+use crate::pool::PoolProbe;
 use crate::probe::Probe;
 use crate::process::ProcessProbe;
 
 /// None if the policy does not use the source, or if the source is not probed.
 pub fn probe(source: Source, policy: &Policy) -> Option<Arc<dyn Probe>> {
     Some(match source {
-        Source::Gauge => Arc::new(GaugeProbe(policy.gauge.clone()?)),
-        Source::Process => Arc::new(ProcessProbe(policy.process.clone()?)),
+        Source::Gauge => Arc::new(GaugeProbe { gauge: policy.gauge.clone()?, headers: policy.gauge_headers.clone() }),
+        Source::Process => Arc::new(ProcessProbe::new(policy.process.clone()?)),
         Source::Connections => Arc::new(ConnectionsProbe::new(&policy.connections)?),
+        Source::Requests => Arc::new(ExchangeProbe::new(Direction::Inbound, policy.requests.clone()?)),
+        Source::Calls => Arc::new(ExchangeProbe::new(Direction::Outbound, policy.calls.clone()?)),
+        Source::Exec => Arc::new(ExecProbe(policy.exec.clone()?)),
+        Source::Pool => Arc::new(PoolProbe::new(policy)?),
         // CPU is read in one pass for a whole node, and holds are reported by the pod.
         Source::Cpu | Source::Holds | Source::Job | Source::Other => return None,
     })

@@ -1,13 +1,14 @@
 //! What a source of work implements, and what it is given. The agent, the hook and the sidecar all read through it.
 
 use std::fmt::Debug;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use idlefirst_core::work::Measurement;
+use idlefirst_core::work::probe_filter::ProbeSources;
 
 use crate::cgroup::{Cgroup, CgroupError};
 use crate::proc::{self, ProcessError};
@@ -35,6 +36,11 @@ impl Read {
     }
 }
 
+/// The CPU time of the calling thread. Unlike the clock, it does not run while the reader is starved.
+pub fn thread_time() -> Duration {
+    Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime)).unwrap_or_default()
+}
+
 /// A pod, as its reader can reach it.
 #[derive(Clone, Debug)]
 pub struct Target {
@@ -44,6 +50,10 @@ pub struct Target {
     pub addresses: Vec<IpAddr>,
     /// The kubelet's probes and the agent's own reads come from these, and are not work.
     pub node_addresses: Vec<IpAddr>,
+    /// A mesh's proxy runs in the pod, and carries the probes.
+    pub meshed: bool,
+    /// A hook is about to let the pod go, so work counts however young it is, and even if it may be a probe.
+    pub is_drain: bool,
     pub timeout: Duration,
 }
 
@@ -74,6 +84,18 @@ impl Target {
                 Ok(cgroups.iter().map(Cgroup::pids).collect::<Result<Vec<_>, _>>()?.concat())
             }
         }
+    }
+
+    /// `gateways` are the pod's.
+    pub(crate) fn probe_sources(&self, gateways: &[IpAddr]) -> ProbeSources {
+        let own = self.addresses.iter().copied().chain([Ipv4Addr::LOCALHOST.into()]).filter(|_| self.meshed);
+        let sources = ProbeSources { node: [&self.node_addresses, gateways].concat(), proxy: own.collect() };
+        if self.is_drain { ProbeSources::default() } else { sources }
+    }
+
+    /// Whether the reader is in a measured container other than the first, which need not hold the worker.
+    pub(crate) fn is_beside_worker(&self) -> bool {
+        matches!(self.containers, Containers::Own { is_first: false })
     }
 
     /// Processes in the pod's network namespace.

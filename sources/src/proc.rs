@@ -64,6 +64,13 @@ pub fn own_container(proc_root: &Path) -> Result<Vec<u32>, ProcessError> {
     Ok(pids)
 }
 
+/// Only the command lines, which is half the reading. A process that has ended has none.
+pub fn commands(proc_root: &Path, pids: &[u32]) -> Result<Vec<String>, ProcessError> {
+    let read = |pid: &u32| text(&proc_root.join(format!("{pid}/cmdline")), MAX_COMMAND_BYTES).transpose();
+    let all = pids.iter().filter_map(read).map(|command| Ok(command?.trim_end_matches('\0').replace('\0', " ")));
+    all.filter(|command| !command.as_ref().is_ok_and(String::is_empty)).collect()
+}
+
 /// The kernel's short name for a process. Unlike the command line, it can be read without waiting for the process.
 pub fn name(proc_root: &Path, pid: u32) -> Option<String> {
     Some(text(&proc_root.join(format!("{pid}/comm")), u64::MAX).ok()??.trim_end().into())
@@ -86,6 +93,7 @@ fn read_one(proc_root: &Path, pid: u32) -> Result<Option<Process>, ProcessError>
     Ok((!has_ended).then(|| Process {
         pid,
         parent: stat.ppid.cast_unsigned(),
+        group: stat.pgrp.cast_unsigned(),
         start_ticks: stat.starttime,
         name: stat.comm,
         command: command.trim_end_matches('\0').replace('\0', " "),

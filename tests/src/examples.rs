@@ -74,7 +74,6 @@ impl Test {
             container["image"] = json!(IMAGE);
             push(&mut container["volumeMounts"], json!({"name": "programs", "mountPath": "/usr", "readOnly": true}));
             push(&mut container["env"], json!({"name": "LEDGER", "value": self.ledger_address().to_string()}));
-            push(&mut container["env"], json!({"name": "PYTHONPATH", "value": TITLES}));
         }
     }
 }
@@ -111,10 +110,21 @@ impl Example<'_> {
         self
     }
 
-    pub fn without_setproctitle(mut self) -> Self {
-        let environment = self.template()["spec"]["containers"][0]["env"].as_array_mut().unwrap();
-        environment.retain(|variable| variable["value"] != TITLES);
+    /// A variable of the first container.
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        let environment = &mut self.template()["spec"]["containers"][0]["env"];
+        environment.as_array_mut().unwrap().retain(|variable| variable["name"] != name);
+        push(environment, json!({"name": name, "value": value}));
         self
+    }
+
+    pub fn with_setproctitle(self) -> Self {
+        self.env("PYTHONPATH", TITLES)
+    }
+
+    /// The name of the Deployment, and of its Service if it has one.
+    pub fn name(&self) -> String {
+        self.name.clone()
     }
 
     /// Applies it, waits until the Deployment has settled, and returns its pods' names.

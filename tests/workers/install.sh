@@ -1,12 +1,15 @@
 #!/usr/bin/env bash
 # Unpacks the real workers and servers into a directory, and prints its path. Test pods mount it as /usr.
 # Nothing is installed on this machine, so no system service starts. Needs root, apt and pip.
+# WORKERS_ALL=1 adds those that only `make real-programs` runs, and also needs npm and micromamba.
 set -euo pipefail
 
 HERE=$(dirname "$(readlink -f "$0")")
 # php-fpm would otherwise bring all of systemd.
 PACKAGES=(busybox dash nginx php-fpm puma python3 redis-server ruby-sidekiq systemd-standalone-tmpfiles)
-RECIPE=$(cat "$HERE/install.sh" "$HERE/requirements.txt" | sha256sum | cut -c1-12)
+ALL=${WORKERS_ALL:+-all}
+[[ -z $ALL ]] || PACKAGES+=(haproxy nodejs postgresql-15)
+RECIPE=$(cat "$HERE/install.sh" "$HERE"/requirements*.txt | sha256sum | cut -c1-12)$ALL
 ROOT=${WORKERS_CACHE:-${TMPDIR:-/tmp}}/idlefirst-workers-$RECIPE
 
 download_debs() {
@@ -26,20 +29,29 @@ unpack_debs() {
   rm -r "$root/debs"
   ln -sr "$root"/usr/sbin/php-fpm?* "$root/usr/bin/php-fpm"
   ln -sr "$root/usr/sbin/nginx" "$root/usr/bin/nginx"
-  for applet in cat env sleep; do ln -s busybox "$root/usr/bin/$applet"; done
+  for applet in cat env sleep su; do ln -s busybox "$root/usr/bin/$applet"; done
 }
 
 install_wheels() {
   local root=$1 version
   version=$(basename "$(readlink "$root/usr/bin/python3")")
   local pip=(python3 -m pip install -q --root-user-action ignore --no-compile --only-binary :all: --python-version "${version#python}")
-  "${pip[@]}" --target "$root/usr/local/lib/$version/dist-packages" -r "$HERE/requirements.txt"
-  # Apart from the rest, so that a test can leave it out.
+  "${pip[@]}" --target "$root/usr/local/lib/$version/dist-packages" -r "$HERE/requirements$ALL.txt"
+  # Apart from the rest, so that only the tests that ask for it have it.
   "${pip[@]}" --target "$root/usr/local/titles" setproctitle
   mv "$root/usr/local/lib/$version/dist-packages/bin" "$root/usr/local/bin"
-  sed -i '1s|.*|#!/usr/bin/python3|' "$root"/usr/local/bin/*
+  sed -i '1s|^#!.*python.*|#!/usr/bin/python3|' "$root"/usr/local/bin/*
   # Pods mount it read-only, and would each compile every module they import.
-  chroot "$root" python3 -m compileall -qq "/usr/lib/$version" /usr/local
+  chroot "$root" python3 -m compileall -qq "/usr/lib/$version" /usr/local || true
+}
+
+install_others() {
+  local root=$1
+  npm install --silent --no-audit --no-fund --prefix "$root/usr/local/node" bullmq@6.9.0 ioredis
+  micromamba create -q -y -p "$root/conda" -c conda-forge --override-channels temporalio-cli=1.7.0
+  cp "$root/conda/bin/temporal" "$root/usr/local/bin"
+  rm -r "$root/conda"
+  ln -sr "$root/usr/sbin/haproxy" "$root/usr/bin/haproxy"
 }
 
 exec 9>"$ROOT.lock"
@@ -49,6 +61,7 @@ if [[ ! -d $ROOT ]]; then
   rm -rf "$ROOT.partial"
   unpack_debs "$ROOT.partial" >&2
   install_wheels "$ROOT.partial" >&2
+  [[ -z $ALL ]] || install_others "$ROOT.partial" >&2
   mv "$ROOT.partial" "$ROOT"
 fi
 echo "$ROOT"

@@ -7,7 +7,9 @@ use crate::shared::Agent;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use idlefirst_core::protocol::wire::{Deletion, DrainReply, DrainRequest, HEARTBEAT, Release, Report, ReportReply};
+use idlefirst_core::protocol::wire::{
+    Deletion, DrainReply, DrainRequest, HEARTBEAT, Observed, Release, Report, ReportReply,
+};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -106,4 +108,16 @@ pub async fn report(
         (due || !report.await_protection || !reply.protection_pending).then_some(reply)
     });
     answer.await.map(Json).ok_or_else(Refusal::no_such_pod)
+}
+
+pub async fn observe(
+    State(agent): State<Arc<Agent>>,
+    Extension(caller): Extension<Caller>,
+    Json(observed): Json<Observed>,
+) -> Result<Json<ReportReply>, Refusal> {
+    let note = |entry: &mut Entry, context: &mut Context| {
+        entry.note_observed(&observed, context);
+        entry.report_reply(context)
+    };
+    as_pod(&agent, caller, &observed.uid, None, note)?.map(Json).ok_or_else(Refusal::no_such_pod)
 }

@@ -20,6 +20,7 @@ pub fn router(agent: Arc<Agent>) -> Router {
         .route("/v1/pods/{namespace}/{name}/drain", post(calls::drain))
         .route("/v1/pods/{namespace}/{name}/release", post(calls::release))
         .route("/v1/pods/{namespace}/{name}/report", post(calls::report))
+        .route("/v1/pods/{namespace}/{name}/observe", post(calls::observe))
         .route("/v1/workloads", get(reads::workloads))
         .route("/v1/load/{namespace}", get(reads::load))
         .route("/readyz", get(async || "ok\n"))

@@ -11,6 +11,7 @@ use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::{Inherited, Source};
 use idlefirst_core::ranking::node_rank::NodeRank;
 use idlefirst_k8s::events::{Event, ObjectReference, reference};
+use idlefirst_sources::cgroup::Cgroup;
 use idlefirst_sources::probe::{Probe, Target};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -29,6 +30,11 @@ pub enum Effect {
     FindCgroup {
         uid: String,
         container_id: String,
+    },
+    /// Which program runs in this container: `note_program`.
+    Recognise {
+        uid: String,
+        cgroup: Cgroup,
     },
     /// `note_survey`.
     Survey {

@@ -11,8 +11,8 @@ use idlefirst_core::drain::agent_session::{AgentSession, has_job};
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::{Pod, Strings};
 use idlefirst_core::objects::time::Moment;
-use idlefirst_core::policy::{Policy, Source};
-use idlefirst_core::protocol::wire::Report;
+use idlefirst_core::policy::{Policy, Preset, Source};
+use idlefirst_core::protocol::wire::{Observed, Report};
 use idlefirst_core::status::pacing::WriteQueue;
 use idlefirst_core::status::publish;
 use idlefirst_core::work::{Measurement, State};
@@ -125,7 +125,8 @@ impl Entry {
 
     fn reconcile(&mut self, policy_changed: bool, context: &mut Context) {
         if policy_changed {
-            match (Policy::of(&self.pod), &mut self.managed) {
+            let program = self.managed.as_ref().and_then(|managed| managed.recognition.program);
+            match (Policy::of_running(&self.pod, program), &mut self.managed) {
                 (Some(policy), Some(managed)) => managed.set_policy(policy),
                 (Some(policy), None) => self.managed = Some(Box::new(Managed::new(policy, &self.pod, context.now))),
                 (None, _) => self.managed = None,
@@ -196,6 +197,24 @@ impl Entry {
         self.evaluate(context);
     }
 
+    pub fn note_observed(&mut self, observed: &Observed, context: &mut Context) {
+        if let Some(Managed { measurements, policy, .. }) = self.managed.as_deref_mut() {
+            measurements.note_observed(&observed.readings, observed.command_runs, policy, context.now);
+        }
+        self.evaluate(context);
+    }
+
+    pub fn note_program(&mut self, program: Option<&'static Preset>, may_start_more: bool, context: &mut Context) {
+        let Some(managed) = self.managed.as_mut().filter(|managed| managed.recognition.program.is_none()) else {
+            return;
+        };
+        managed.recognition.note(program, may_start_more, context.now);
+        if program.is_some() {
+            managed.measurements.await_observer(context.now);
+            self.reconcile(true, context);
+        }
+    }
+
     /// Most pods are idle most of the time, so for them a tick skips working out what to publish.
     pub(super) fn rests(&mut self, now: Moment) -> bool {
         self.drain.is_none()
@@ -233,7 +252,9 @@ impl Entry {
 
     /// `waited` is how long the pod's threads waited for a core, in the second up to `at`.
     pub fn close_demand_sample(&mut self, waited: Duration, at: Moment, context: &mut Context) {
-        let sample = self.managed.as_mut().and_then(|managed| managed.demand.close(waited, at));
+        let sample = self.managed.as_mut().and_then(|managed| {
+            managed.demand.close(waited, at).inspect(|sample| managed.measurements.note_demand(sample.cores))
+        });
         if let Some(burst) = self.burst.as_mut().filter(|_| !self.gone) {
             burst.observe(&burst::inputs(&self.pod, self.managed.as_deref(), context), sample, context);
         }

@@ -1,16 +1,17 @@
 //! A managed pod's readings, verdict and published state.
 
 use super::containers::Containers;
+use super::recognition::Recognition;
 use super::{Context, Effect, Probing, notices};
 use idlefirst_core::drain::termination::Termination;
 use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::{Pod, Strings};
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::{Policy, PolicyError};
-use idlefirst_core::status::detail::Detail;
+use idlefirst_core::status::detail::{Detail, Findings};
 use idlefirst_core::status::publish::{self, Inputs, Publisher};
 use idlefirst_core::work::demand::Meter;
-use idlefirst_core::work::{Activity, Measurements, Reading, State, Tracker};
+use idlefirst_core::work::{Activity, Floor, Measurements, Reading, State, Tracker, WARM_UP};
 use idlefirst_sources::cgroup::Cgroup;
 use idlefirst_sources::probe::{self, Target};
 use std::collections::BTreeMap;
@@ -21,6 +22,8 @@ use tokio::sync::watch;
 
 /// How late an idle pod may take up a new node rank. A change to the pod or the Node shows at once.
 const REST: Duration = Duration::from_millis(1500);
+/// An agent that meets an older pod cannot know that it has never been idle.
+const YOUNG: Duration = Duration::from_secs(600);
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Managed {
@@ -30,6 +33,10 @@ pub struct Managed {
     pub publisher: Publisher,
     pub demand: Meter,
     pub termination: Termination,
+    pub recognition: Recognition,
+    floor: Floor,
+    pub findings: Findings,
+    uncounted_since: Option<Moment>,
     /// The measured containers that ran at the last verdict.
     workers: Vec<String>,
     /// Those that have had their Event.
@@ -46,7 +53,14 @@ pub struct Managed {
 impl Managed {
     pub fn new(policy: Policy, pod: &Pod, now: Moment) -> Self {
         let detail = publish::published(pod);
+        let findings = detail.as_ref().map(|detail| detail.findings.clone()).unwrap_or_default();
+        let policy = findings.program().and_then(|program| Policy::of_running(pod, Some(program))).unwrap_or(policy);
+        let is_young = pod.metadata.creation_timestamp.is_none_or(|at| now.since(at) < YOUNG);
         Self {
+            recognition: Recognition::resume(findings.program()),
+            floor: if is_young || findings.suggested_cpu.is_some() { Floor::default() } else { Floor::has_been_idle() },
+            findings,
+            uncounted_since: None,
             measurements: Measurements::new(&policy, now),
             tracker: detail.as_ref().map_or_else(|| Tracker::new(now), |detail| detail.resume(now)),
             errors_reported: if detail.is_some() { policy.errors.clone() } else { Vec::new() },
@@ -78,7 +92,9 @@ impl Managed {
     /// Replaces the probes by ones that point at the pod as it now is.
     pub fn start_probes(&mut self, pod: &Pod, containers: &Containers, context: &mut Context) {
         let can_measure = containers.any_runs(&self.policy.containers);
-        let probes = if can_measure { idlefirst_sources::probes(&self.policy) } else { Vec::new() };
+        let mut probes = if can_measure { idlefirst_sources::probes(&self.policy) } else { Vec::new() };
+        probes.retain(|(source, _)| !self.policy.is_read_inside(*source));
+        self.recognition.start(context.now);
         self.measurements.start_probes(probes.iter().map(|(source, _)| *source), context.now);
         (self.address, self.probes_wanted) = (pod.addresses().next(), None);
         // While a cgroup is being looked for they are only awaited: the answer brings us back here.
@@ -88,6 +104,8 @@ impl Managed {
             containers: probe::Containers::Measured(cgroups),
             addresses: self.address.into_iter().collect(),
             node_addresses: context.node_addresses(),
+            meshed: self.policy.meshed,
+            is_drain: false,
             timeout: READ_TIMEOUT,
         });
         let wanted = self.probes_wanted.insert(watch::Sender::new(()));
@@ -109,6 +127,15 @@ impl Managed {
             context.counters.note_failed_read(Some(source));
             self.start_probes(pod, containers, context);
         }
+        if self.policy.recognises
+            && self.recognition.take_look(context.now)
+            && let Some(Ok(mut first)) = self.policy.containers.get(..1).and_then(|first| containers.cgroups(first))
+        {
+            context
+                .effects
+                .extend(first.pop().map(|cgroup| Effect::Recognise { uid: pod.metadata.uid.clone(), cgroup }));
+        }
+        self.measurements.expire_observed(&self.policy, context.now);
         if self.policy.cpu.is_some() {
             let used = self.take_cpu(containers, context.now);
             let used = used
@@ -160,6 +187,7 @@ impl Managed {
         }
         if !pod.is_deleted() && running.iter().any(|name| !self.workers.contains(name)) {
             self.termination.start_over();
+            self.measurements.await_observer(now);
         }
         self.workers = running;
     }
@@ -167,6 +195,7 @@ impl Managed {
     pub fn update_verdict(&mut self, pod: &Pod, containers: &Containers, now: Moment) {
         self.follow_workers(pod, containers, now);
         let (activity, before) = (self.activity(pod, containers), self.state());
+        self.floor.observe(&activity, self.measurements.readings(), &self.policy, now);
         if !pod.is_finished() {
             self.termination.observe(&activity, self.measurements.is_cpu_busy_now(&self.policy), now);
         }
@@ -187,6 +216,27 @@ impl Managed {
         }
     }
 
+    fn update_findings(&mut self, pod: &Pod, context: &mut Context) {
+        let recognised = self.policy.recognised();
+        if recognised.map(|preset| preset.name) != self.findings.recognised.as_deref() {
+            self.findings.recognised = recognised.map(|preset| preset.name.into());
+        }
+        // A worker that is starting or stopping cannot be counted either.
+        let uncounted = recognised.and_then(|_| self.measurements.readings().uncounted(&self.policy));
+        self.uncounted_since = uncounted.as_ref().map(|_| self.uncounted_since.unwrap_or(context.now));
+        if !pod.is_deleted() && self.uncounted_since.is_none_or(|since| context.now.since(since) >= WARM_UP) {
+            self.findings.uncounted = uncounted;
+        }
+        match self.floor.threshold(&self.policy, context.now) {
+            Some(threshold) if self.findings.suggested_cpu.is_none() => {
+                self.findings.suggested_cpu = Some(threshold.to_string());
+                context.record(pod, self.findings.never_idle().map(notices::never_idle));
+            }
+            None if self.state() == State::Idle => self.findings.suggested_cpu = None,
+            _ => {}
+        }
+    }
+
     /// The annotations, if they have changed, and whether that is more than an answer to another writer.
     pub fn publish(
         &mut self,
@@ -194,6 +244,7 @@ impl Managed {
         released: &BTreeMap<String, Moment>,
         context: &mut Context,
     ) -> Option<(Strings, bool)> {
+        self.update_findings(pod, context);
         let inputs = Inputs {
             pod,
             policy: &self.policy,
@@ -202,6 +253,7 @@ impl Managed {
             rank: context.rank,
             disrupted: context.node.is_some_and(Node::is_disrupted),
             released,
+            findings: &self.findings,
             rules: context.config.rules(),
         };
         self.evaluated_at = context.now;

@@ -14,7 +14,9 @@ mod inherit;
 mod managed;
 mod node;
 mod notices;
+mod recognition;
 mod results;
+mod stopping;
 mod tallies;
 #[cfg(test)]
 mod tests;

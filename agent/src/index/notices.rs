@@ -57,6 +57,10 @@ pub fn change(pod: &Pod, policy: &Policy, before: Option<&Detail>, after: &Detai
     events
 }
 
+pub fn never_idle(note: String) -> Event {
+    Event::warning("NeverIdle", note)
+}
+
 pub fn invalid_policy(error: &PolicyError) -> Event {
     Event::warning("InvalidPolicy", error.to_string())
 }
@@ -133,7 +137,7 @@ fn drain_ended(ended: &Ended) -> Option<Event> {
 }
 
 pub fn grace_enforced(action: &Action, own_grace: Duration) -> Event {
-    let lost = "The container runtime restarted during the drain, and the kubelet lost track of the pod";
+    let lost = "The kubelet seems to have lost track of the pod, as after an error of the container runtime";
     let note = match action {
         Action::Kill(_) => format!(
             "A container with no work was killed: it had run past its own grace period ({}).",
@@ -149,10 +153,11 @@ pub fn lingers(obstacle: &Obstacle) -> String {
     let why = match obstacle {
         Obstacle::Work => "it still has work, and the agent kills no work",
         Obstacle::Unseen => "the node does not show its processes, as under Kata or gVisor. Make the app exit on TERM",
+        Obstacle::Lost => "the kubelet has lost track of it, though nothing runs. Delete the pod",
         Obstacle::TurnedOff => "the chart has agent.enforceGrace=false",
         Obstacle::Failed(why) => &format!("the agent cannot end it: {why}"),
     };
-    format!("A container has run past its own grace period, and lingers because {why}.")
+    format!("The pod has run past its own grace period, and lingers because {why}.")
 }
 
 pub fn grace_not_enforced(obstacle: &Obstacle) -> Event {

@@ -24,6 +24,7 @@ impl Entry {
         problems.extend(detail.into_iter().flat_map(|detail| &detail.left).map(|key| notices::left(pod, key)));
         problems
             .extend(self.writes.is_failing().then(|| "The last write to the pod failed: see the agent's log.".into()));
+        problems.extend(managed.findings.never_idle());
         let burst = self.burst.as_ref().map(|burst| burst.status(pod));
         problems.extend(burst.as_ref().and_then(|burst| burst.refused.clone()));
         let (cpu_use_cores, cpu_demand_cores) = managed.demand.average().unzip();
@@ -36,6 +37,7 @@ impl Entry {
             reason: managed.tracker.reason(),
             mode: managed.policy.mode,
             readings: managed.measurements.readings().clone(),
+            findings: managed.findings.clone(),
             published_state: pod.annotation(keys::STATE).and_then(State::from_name),
             cost: pod.annotation(keys::DELETION_COST).and_then(|cost| cost.parse().ok()),
             protected: self.is_protected(),

@@ -1,6 +1,7 @@
 //! Carries out what the index asks for. Nothing here waits, so a slow effect delays no other.
 
 use super::cgroups::Walker;
+use super::readers::Readers;
 use super::{enforce, probe, write};
 use crate::index::{Effect, PodRef};
 use crate::shared::Agent;
@@ -13,7 +14,7 @@ use tokio::task::spawn;
 
 pub async fn run(agent: Arc<Agent>, mut asked: UnboundedReceiver<Effect>, writes: Arc<Notify>, resizes: Arc<Notify>) {
     let events = Events::start(agent.client.clone(), keys::FIELD_MANAGER, &agent.config.node_name);
-    let walker = Walker::start(agent.clone());
+    let (walker, readers) = (Walker::start(agent.clone()), Readers::start());
     while let Some(effect) = asked.recv().await {
         match effect {
             Effect::Record(regarding, event) => events.send(*regarding, event),
@@ -21,7 +22,10 @@ pub async fn run(agent: Arc<Agent>, mut asked: UnboundedReceiver<Effect>, writes
             Effect::Resize => resizes.notify_one(),
             Effect::FindCgroup { uid, container_id } => walker.find_cgroup(uid, container_id),
             Effect::Survey { uid, with_runtime } => walker.survey(uid, with_runtime),
-            Effect::Probe(probing) => drop(spawn(probe::run(agent.clone(), probing))),
+            Effect::Probe(probing) => drop(spawn(probe::run(agent.clone(), readers.clone(), probing))),
+            Effect::Recognise { uid, cgroup } => {
+                drop(spawn(probe::look_for_program(agent.clone(), readers.clone(), uid, cgroup)))
+            }
             Effect::LiveRead(pod) => drop(spawn(live_read(agent.clone(), pod))),
             Effect::Enforce(pod, action) => drop(spawn(enforce::run(agent.clone(), walker.cgroups(), pod, action))),
             Effect::Label(pod, version, inherited) => drop(spawn(write::label(agent.clone(), pod, version, inherited))),

@@ -5,6 +5,7 @@ mod demand;
 mod effects;
 mod enforce;
 mod probe;
+mod readers;
 mod resize;
 mod watch;
 mod write;

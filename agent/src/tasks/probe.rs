@@ -1,20 +1,31 @@
 //! Reads one source of one pod, for as long as the index wants it. Each has a task of its own, so none delays another.
 
+use super::readers::Readers;
 use crate::index::Probing;
 use crate::shared::Agent;
+use idlefirst_core::drain::stop_target::{app_processes, may_start_more, recognise};
 use idlefirst_core::work::{Measurement, Reading};
-use idlefirst_sources::probe::Read;
+use idlefirst_sources::cgroup::Cgroup;
+use idlefirst_sources::probe::{Read, thread_time};
+use idlefirst_sources::proc;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 const READ_EVERY: Duration = Duration::from_secs(1);
 /// While a hook waits for a reading.
 const HURRIED_EVERY: Duration = Duration::from_millis(250);
+/// A source rests for so many times what its read took, which holds it to 5 millicores.
+const REST_PER_COST: u32 = 200;
+/// Any longer, and the probe would be taken for dead.
+const LONGEST_REST: Duration = Duration::from_secs(9);
+/// A program is recognised by its first processes.
+const MOST_RECOGNISED: usize = 64;
 
-pub async fn run(agent: Arc<Agent>, Probing { uid, source, probe, target, mut wanted }: Probing) {
+pub async fn run(agent: Arc<Agent>, readers: Readers, Probing { uid, source, probe, target, mut wanted }: Probing) {
     while wanted.has_changed().is_ok() {
-        let (began, started) = (Instant::now(), agent.now());
+        let (began, started, mut cost) = (Instant::now(), agent.now(), Duration::ZERO);
         let record = |result: Measurement| {
             agent.with_pod(&uid, |entry, context| {
                 // A probe that has been replaced may have read another container.
@@ -24,22 +35,53 @@ pub async fn run(agent: Arc<Agent>, Probing { uid, source, probe, target, mut wa
             });
         };
         match probe.clone().read(target.clone()) {
-            Read::Async(read) => record(read.await),
+            Read::Async(mut read) => {
+                let timed = poll_fn(|context| {
+                    let (before, step) = (thread_time(), read.as_mut().poll(context));
+                    cost += thread_time() - before;
+                    step
+                });
+                record(timed.await);
+            }
             Read::Blocking(read) => {
-                let mut thread = tokio::task::spawn_blocking(read);
-                match timeout(target.timeout, &mut thread).await {
-                    Ok(result) => record(result.unwrap_or_else(|_| Reading::failed("the reader failed").into())),
-                    Err(_) => {
-                        record(Reading::failed("reading /proc is blocked").into());
-                        // One stuck thread for a pod is enough.
-                        let _ = thread.await;
+                let mut answer = readers.run(read);
+                match timeout(target.timeout, &mut answer).await {
+                    Ok(Ok((result, took))) => {
+                        cost = took;
+                        record(result);
                     }
+                    Ok(Err(_)) => record(Reading::failed("the reader failed").into()),
+                    // One stuck thread for a pod is enough, so the probe waits, and says that it lives.
+                    Err(_) => loop {
+                        record(Reading::failed("reading /proc is blocked").into());
+                        if timeout(target.timeout, &mut answer).await.is_ok() {
+                            break;
+                        }
+                    },
                 }
             }
         }
+        let rested = began + (cost * REST_PER_COST).clamp(HURRIED_EVERY, LONGEST_REST);
+        // All probes wake at the same moment, which takes far less than waking for each.
+        let to_next_round = READ_EVERY - Duration::from_millis(agent.now().millis() % 1000);
         tokio::select! {
-            () = sleep_until(began + READ_EVERY) => {}
-            _ = wanted.changed() => sleep_until(began + HURRIED_EVERY).await,
+            () = sleep(to_next_round) => {}
+            _ = wanted.changed() => {}
         }
+        if Instant::now() < rested {
+            sleep_until(rested).await;
+        }
+    }
+}
+
+pub async fn look_for_program(agent: Arc<Agent>, readers: Readers, uid: String, cgroup: Cgroup) {
+    let proc_root = agent.config.proc_root.clone();
+    let look = move || {
+        let pids = cgroup.pids().ok()?;
+        let app = app_processes(proc::read(&proc_root, &pids[..pids.len().min(MOST_RECOGNISED)]).ok()?);
+        Some((recognise(&app), app.is_empty() || may_start_more(&app)))
+    };
+    if let Ok((Some((program, may_start_more)), _)) = readers.run(look).await {
+        agent.with_pod(&uid, |entry, context| entry.note_program(program, may_start_more, context));
     }
 }

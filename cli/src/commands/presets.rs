@@ -27,18 +27,29 @@ struct Row {
     name: &'static str,
     mode: Mode,
     settings: BTreeMap<&'static str, String>,
+    /// It also counts jobs by what the worker's processes wait for.
+    pool: bool,
+    /// The label alone is enough.
+    recognised: bool,
 }
 
 fn row(preset: &Preset) -> Row {
     let settings =
         preset.settings.iter().filter_map(|(setting, _)| Some((setting.name(), preset.value(*setting, None)?)));
-    Row { name: preset.name, mode: preset.mode, settings: settings.collect() }
+    Row {
+        name: preset.name,
+        mode: preset.mode,
+        settings: settings.collect(),
+        pool: preset.pool.is_some(),
+        recognised: !preset.sign.is_empty(),
+    }
 }
 
 fn overview(rows: Vec<Row>) -> String {
     let line = |mut row: Row| {
         let stop = row.settings.remove(Setting::Stop.name()).unwrap_or_default();
-        let rest: Vec<_> = row.settings.iter().map(|(name, value)| format!("{name}: {value}")).collect();
+        let settings = row.settings.iter().map(|(name, value)| format!("{name}: {value}"));
+        let rest: Vec<_> = row.pool.then(|| "its pool".into()).into_iter().chain(settings).collect();
         vec![row.name.into(), row.mode.name().into(), stop, rest.join("; ")]
     };
     table(

@@ -67,13 +67,17 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             bail!(NOT_INSTALLED);
         }
         let defaults = defaults.ok().map(|namespace| idlefirst_inject::Defaults::of(&namespace).annotations);
+        let live = live(&cluster, &presence, &pod).await;
+        let findings =
+            live.as_ref().ok().map(|live| live.findings.clone()).or_else(|| Some(agents_detail(&pod)?.findings));
+        let policy = Policy::of_running(&pod, findings.and_then(|findings| findings.program())).unwrap_or(policy);
         let evidence = Evidence {
             whole: &whole,
             pod: &pod,
             policy: &policy,
             neighbours: &neighbours.unwrap_or_default(),
             namespace: defaults.as_ref(),
-            live: live(&cluster, &presence, &pod).await,
+            live,
             dry_run: presence.is_dry_run(),
             max_drain_timeout: presence.install().and_then(|install| install.max_drain_timeout),
         };

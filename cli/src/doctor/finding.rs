@@ -15,10 +15,13 @@ pub enum Check {
     Mistyped,
     CannotInject,
     NoHook,
+    Lingers,
     BurstUnderHpa,
     UnknownState,
     DrainCapped,
     CpuOnly,
+    WorkUnseen,
+    NeverIdle,
     NoStop,
     PreStopUnclear,
     PresetFits,
@@ -43,7 +46,15 @@ impl Check {
         use Check::*;
         let is_broken = matches!(
             self,
-            NotInstalled | NoAgent | ControllerDown | Misplaced | Mistyped | CannotInject | NoHook | BurstUnderHpa
+            NotInstalled
+                | NoAgent
+                | ControllerDown
+                | Misplaced
+                | Mistyped
+                | CannotInject
+                | NoHook
+                | Lingers
+                | BurstUnderHpa
         );
         let severity = if is_broken { Severity::Error } else { Severity::Warning };
         Finding {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::protection::sweep::agents_detail;
 use idlefirst_core::protocol::wire::PodList;
@@ -10,6 +11,7 @@ use serde_json::Value;
 
 use super::snapshot::{Live, Snapshot};
 use crate::cluster::{Cluster, Failure, Kind};
+use crate::status::Verdicts;
 
 /// Each with its API group and its kind.
 const NAMESPACED: [(Kind, &str, &str); 7] = [
@@ -66,7 +68,7 @@ pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Result<(Snaps
     snapshot.node_pools = skipped.allow(cluster.list(NODE_POOLS, None, &all).await)?.unwrap_or_default();
 
     let presence = cluster.presence().await?;
-    let (mut controller, mut agents, mut held_in_turns) = (None, None, BTreeMap::new());
+    let (mut controller, mut agents, mut held_in_turns, mut verdicts) = (None, None, BTreeMap::new(), Verdicts::new());
     if let Some(install) = presence.install() {
         controller = skipped.allow(cluster.controller(install).await)?.flatten();
         agents = skipped.allow(cluster.agents(&presence, None).await)?;
@@ -74,16 +76,21 @@ pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Result<(Snaps
         skipped.0.push(Kind::DAEMON_SETS.action("list", None));
     }
     if let Some(agents) = &agents {
-        let holding = snapshot.pods().filter(|pod| agents_detail(pod).is_some_and(|detail| detail.is_protected()));
-        let nodes: BTreeSet<_> = holding.map(|pod| pod.spec.node_name.as_str()).collect();
+        let has_more_to_say = |pod: &&Pod| {
+            presence.is_dry_run() || agents_detail(pod).is_some_and(|detail| detail.is_protected() || pod.is_deleted())
+        };
+        let nodes: BTreeSet<_> =
+            snapshot.pods().filter(has_more_to_say).map(|pod| pod.spec.node_name.as_str()).collect();
         let (answers, failure) = cluster.ask_all(agents, nodes).await;
         if let Some(Failure::Forbidden(action)) = failure {
             skipped.0.push(action);
         }
-        held_in_turns.extend(answers.into_iter().filter_map(|(node, list)| Some((node, held_in_turns_since(&list)?))));
+        held_in_turns
+            .extend(answers.iter().filter_map(|(node, list)| Some((node.clone(), held_in_turns_since(list)?))));
+        verdicts.extend(answers.into_values().flat_map(|list| list.pods).map(|pod| (pod.uid.clone(), pod)));
     }
     let nodes = skipped.allow(cluster.list(Kind::NODES, None, &all).await)?.unwrap_or_default();
     let nodes_with_agent = agents.map(|agents| agents.nodes().map(str::to_owned).collect());
-    snapshot.live = Some(Live { presence, nodes_with_agent, nodes, controller, held_in_turns });
+    snapshot.live = Some(Live { presence, nodes_with_agent, nodes, controller, held_in_turns, verdicts });
     Ok((snapshot, skipped.0))
 }

@@ -9,6 +9,7 @@ mod settings;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod work;
 
 use std::time::Duration;
 
@@ -17,9 +18,9 @@ use idlefirst_core::objects::time::Moment;
 use crate::output::safe;
 pub use finding::{Check, Finding, Severity};
 pub use gather::gather;
-pub use settings::{CPU_ONLY_FIX, is_watched_by_cpu_alone};
 pub use snapshot::Snapshot;
 use snapshot::Subject;
+pub use work::{cpu_only_fix, is_watched_by_cpu_alone};
 
 pub struct Diagnosis {
     pub managed_workloads: usize,
@@ -37,9 +38,8 @@ pub fn diagnose(snapshot: &Snapshot, held_for: Duration, now: Moment) -> Diagnos
             Ok(Some(managed)) => {
                 managed_workloads += 1;
                 let subject = Subject { snapshot, workload, managed: &managed, held_for, now };
-                found.extend(
-                    [settings::findings(&subject), rollouts::findings(&subject), nodes::findings(&subject)].concat(),
-                );
+                let topics = [settings::findings, work::findings, rollouts::findings, nodes::findings];
+                found.extend(topics.iter().flat_map(|findings| findings(&subject)));
             }
             Err(error) => found.push(Check::CannotInject.found(
                 format!("The hook cannot be added: {}.", workload.in_template(&error.to_string())),

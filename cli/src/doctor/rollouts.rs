@@ -23,10 +23,22 @@ pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
     if subject.managed.drain.is_zero() {
         return Vec::new();
     }
-    [recreate, ordered_stateful_set, quota_stall, job_runs_twice, token_expiry]
+    [lingers, recreate, ordered_stateful_set, quota_stall, job_runs_twice, token_expiry]
         .iter()
         .filter_map(|check| check(subject))
         .collect()
+}
+
+fn lingers(Subject { snapshot, workload, .. }: &Subject) -> Option<Finding> {
+    let verdicts = &snapshot.live.as_ref()?.verdicts;
+    let mut stuck =
+        workload.pods.iter().filter_map(|pod| Some((pod, verdicts.get(&pod.metadata.uid)?.lingers.as_ref()?)));
+    let (pod, why) = stuck.next()?;
+    let name = &pod.metadata.name;
+    Some(Check::Lingers.found(
+        format!("Pod {name} is stuck in its termination. {why}"),
+        format!("See to that, or end it now: kubectl delete pod -n {} {name} --force", workload.namespace),
+    ))
 }
 
 fn recreate(Subject { workload, managed, .. }: &Subject) -> Option<Finding> {

@@ -5,23 +5,15 @@ use std::collections::BTreeSet;
 use idlefirst_core::burst::targets_cpu_utilization;
 use idlefirst_core::objects::keys::{self, MODE, SETTING_PREFIX};
 use idlefirst_core::objects::pod::Pod;
-use idlefirst_core::policy::{Mode, PRESETS, Policy, PolicyError, PreStopEffect, Preset, Setting};
-use idlefirst_core::protection::sweep::{agents_detail, published_keys};
+use idlefirst_core::policy::{Mode, Policy, PolicyError, Setting};
+use idlefirst_core::protection::sweep::published_keys;
 use idlefirst_core::ranking::cost::Order;
 use idlefirst_core::status::ownership::{Ownership, ownership};
 use idlefirst_core::text::{nearest, quoted};
-use idlefirst_core::work::State;
 use serde_json::Value;
 
-use super::snapshot::{Snapshot, Subject, Workload, entries, items, text};
+use super::snapshot::{Snapshot, Subject, Workload, entries, items, names, text};
 use super::{Check, Finding};
-use crate::output::{counted, some_of};
-
-pub const CPU_ONLY_FIX: &str = "Count its work: set idlefirst.io/preset, gauge, process or holds.";
-
-pub fn is_watched_by_cpu_alone(policy: &Policy) -> bool {
-    policy.mode == Mode::Job && policy.cpu.is_some() && !policy.counts_work()
-}
 
 fn own_keys(map: &Value) -> impl Iterator<Item = &str> {
     entries(map).map(|(key, _)| key).filter(|key| key.starts_with(SETTING_PREFIX))
@@ -76,8 +68,7 @@ pub(super) fn placement(workload: &Workload, snapshot: &Snapshot) -> Vec<Finding
 }
 
 pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
-    let single =
-        [no_hook, unknown_state, cpu_only, no_stop, pre_stop_unclear, preset_fits, rival_cost, burst_under_hpa];
+    let single = [no_hook, rival_cost, burst_under_hpa];
     let capped =
         |note: &String| Check::DrainCapped.found(format!("{note}."), "Lower it, or raise the chart's maxDrainTimeout.");
     single
@@ -86,10 +77,6 @@ pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
         .chain(mistyped(subject))
         .chain(subject.managed.notes.iter().map(capped))
         .collect()
-}
-
-fn names(pods: &[&Pod]) -> String {
-    format!("{} ({})", counted(pods.len(), "pod"), some_of(pods.iter().map(|pod| pod.metadata.name.as_str())))
 }
 
 fn sentence(words: &str) -> String {
@@ -133,78 +120,6 @@ fn no_hook(Subject { snapshot, workload, managed, .. }: &Subject) -> Option<Find
         Check::NoHook
             .found(format!("The drain hook is missing from {}, so a deletion cuts their work.", names(&bare)), fix),
     )
-}
-
-fn unknown_state(Subject { workload, .. }: &Subject) -> Option<Finding> {
-    let is_unknown = |pod: &&Pod| {
-        agents_detail(pod).is_some_and(|detail| detail.state == State::Unknown)
-            && !pod.is_deleted()
-            && Policy::of(pod).is_some_and(|policy| policy.doubt().is_none())
-    };
-    let unknown: Vec<_> = workload.pods.iter().filter(is_unknown).collect();
-    let first = unknown.first()?;
-    Some(Check::UnknownState.found(
-        format!("idlefirst cannot tell whether there is work in {}: {}.", names(&unknown), agents_detail(first)?.why),
-        format!(
-            "Fix that source. kubectl idlefirst why -n {} {} shows each reading.",
-            workload.namespace, first.metadata.name
-        ),
-    ))
-}
-
-fn cpu_only(Subject { managed, .. }: &Subject) -> Option<Finding> {
-    let cause = "Only CPU is watched, so a job that waits on a database or the network looks idle, and is cut.";
-    (is_watched_by_cpu_alone(&managed.policy) && managed.policy.errors.is_empty())
-        .then(|| Check::CpuOnly.found(cause, CPU_ONLY_FIX))
-}
-
-fn no_stop(Subject { managed, .. }: &Subject) -> Option<Finding> {
-    let policy = &managed.policy;
-    (policy.mode == Mode::Job && !policy.batch && !policy.can_stop_intake() && policy.errors.is_empty()).then(|| {
-        Check::NoStop.found(
-            "Nothing stops it taking jobs during a drain. A steady queue keeps it until the drain timeout, and a job that starts as the drain ends is cut.",
-            "Use a preset or holds, or set idlefirst.io/stop to what makes the worker take no more work. Check first that it lets running jobs finish: many workers cancel them on TERM.",
-        )
-    })
-}
-
-fn pre_stop_unclear(Subject { managed, .. }: &Subject) -> Option<Finding> {
-    let hooks = managed.pod.spec.containers.iter().filter_map(|container| container.hook.as_deref());
-    let mut unclear = hooks.filter(|hook| {
-        hook.is_measured() && hook.pre_stop.as_ref().map(PreStopEffect::of) == Some(PreStopEffect::Unclear)
-    });
-    let hook = unclear.next().filter(|_| managed.policy.pre_stop.is_none())?;
-    Some(Check::PreStopUnclear.found(
-        format!("Container {} has a preStop of its own, which runs before the wait. If it ends the worker, it cuts the job.", hook.container),
-        format!("Set {} to after if it ends the worker, and otherwise to before.", Setting::PreStop.key()),
-    ))
-}
-
-/// By the words of its command line and of its image's name.
-fn runs(container: &Value, preset: &Preset) -> bool {
-    let image = text(&container["image"]).rsplit('/').next().and_then(|last| last.split([':', '@']).next());
-    let command = items(&container["command"]).iter().chain(items(&container["args"])).map(text);
-    let words: Vec<_> =
-        command.flat_map(str::split_whitespace).map(|word| word.rsplit('/').next().unwrap_or(word)).collect();
-    let is_program = |word: &str| {
-        word.strip_prefix(preset.name).is_some_and(|version| version.chars().all(|c| c.is_ascii_digit() || c == '.'))
-    };
-    // Their other commands, such as a scheduler or a dashboard, run no jobs.
-    let needs_verb = matches!(preset.name, "celery" | "rq");
-    words.iter().copied().chain(image).any(is_program) && (!needs_verb || words.contains(&"worker"))
-}
-
-fn preset_fits(Subject { workload, managed, .. }: &Subject) -> Option<Finding> {
-    let policy =
-        Some(&managed.policy).filter(|policy| policy.preset.is_none() && !policy.counts_work() && !policy.batch)?;
-    let containers = items(&workload.template()["spec"]["containers"]).iter();
-    let (container, preset) = containers
-        .filter(|container| policy.containers.iter().any(|name| container["name"] == **name))
-        .find_map(|container| Some((container, PRESETS.iter().find(|preset| runs(container, preset))?)))?;
-    Some(Check::PresetFits.found(
-        format!("Container {} seems to run {}, whose work a preset can count.", text(&container["name"]), preset.name),
-        format!("Set {}: {1}. kubectl idlefirst presets {1} shows what that does.", Setting::Preset.key(), preset.name),
-    ))
 }
 
 fn rival_cost(Subject { workload, managed, .. }: &Subject) -> Option<Finding> {

@@ -8,7 +8,9 @@ use idlefirst_core::objects::keys;
 use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
-use idlefirst_core::policy::{Mode, Policy, Shape};
+use idlefirst_core::policy::{Mode, Policy, Preset, Shape};
+use idlefirst_core::protection::sweep::agents_detail;
+use idlefirst_core::status::detail::Findings;
 use idlefirst_inject::{Defaults, Options, Outcome, inject, parse_pod};
 use serde::Deserialize;
 use serde_json::Value;
@@ -16,6 +18,8 @@ use serde_json::Value;
 use super::Check;
 use crate::cluster::Presence;
 use crate::manifest::pod_path;
+use crate::output::{counted, some_of};
+use crate::status::Verdicts;
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -26,7 +30,7 @@ pub struct Snapshot {
     pub(super) quotas: Vec<Placed>,
     pub(super) node_pools: Vec<Value>,
     /// The CronJob that a Job belongs to.
-    parents: BTreeMap<(String, String, String), (String, String)>,
+    pub(super) parents: BTreeMap<(String, String, String), (String, String)>,
     pub(super) live: Option<Live>,
 }
 
@@ -44,6 +48,8 @@ pub(super) struct Live {
     pub controller: Option<Value>,
     /// Since when, for each node that has been held without a break for longer than by any one pod.
     pub held_in_turns: BTreeMap<String, Moment>,
+    /// From the agents that were asked.
+    pub verdicts: Verdicts,
 }
 
 #[derive(Default)]
@@ -66,6 +72,10 @@ pub(super) struct Managed {
     pub policy: Policy,
     /// The template, before injection.
     pub pod: Pod,
+    /// The same after injection, or a live pod.
+    pub running: Pod,
+    /// What its agent has recognised or, with no live pod, what its template seems to start.
+    pub program: Option<&'static Preset>,
     /// The longest drain. Zero without a hook.
     pub drain: Duration,
     pub grace: Duration,
@@ -93,7 +103,23 @@ pub(super) fn entries(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
     value.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value))
 }
 
+pub(super) fn names(pods: &[&Pod]) -> String {
+    format!("{} ({})", counted(pods.len(), "pod"), some_of(pods.iter().map(|pod| pod.metadata.name.as_str())))
+}
+
+/// By its command line or, if it leaves that to its image, by the image's name.
+fn program_started_by(container: &Value) -> Option<&'static Preset> {
+    let words: Vec<_> = items(&container["command"]).iter().chain(items(&container["args"])).map(text).collect();
+    let image = text(&container["image"]).rsplit('/').next().and_then(|last| last.split([':', '@']).next());
+    Preset::started_by(&words.join(" ")).or_else(|| Preset::started_by(image.filter(|_| words.is_empty())?))
+}
+
 impl Snapshot {
+    pub(super) fn findings(&self, pod: &Pod) -> Option<Findings> {
+        let live = self.live.as_ref().and_then(|live| live.verdicts.get(&pod.metadata.uid));
+        live.map(|live| live.findings.clone()).or_else(|| Some(agents_detail(pod)?.findings))
+    }
+
     /// `namespace` is for an object that names none. Kinds that no check reads are dropped.
     pub fn add(&mut self, group: &str, kind: &str, object: Value, namespace: &str, file: Option<&str>) {
         let metadata = &object["metadata"];
@@ -217,15 +243,26 @@ impl Workload {
         let mut shape = Shape::of(&running);
         shape.batch |= options.batch;
         shape.bound_to_node |= self.kind == "DaemonSet";
-        let Some(policy) = Policy::resolve(&running.metadata.labels, &running.metadata.annotations, &shape) else {
-            return Ok(None);
+        let resolve =
+            |program| Policy::resolve_running(&running.metadata.labels, &running.metadata.annotations, &shape, program);
+        let Some(own) = resolve(None) else { return Ok(None) };
+        let seen: Vec<_> = self.pods.iter().filter_map(|pod| snapshot.findings(pod)).collect();
+        let mut containers = items(&self.template()["spec"]["containers"]).iter();
+        let program = match own.recognises && !seen.is_empty() {
+            true => seen.iter().find_map(Findings::program),
+            false => containers
+                .find(|container| own.containers.first().is_some_and(|first| container["name"] == **first))
+                .and_then(program_started_by),
         };
+        let policy = resolve(program).unwrap_or(own);
         Ok(Some(Managed {
             drain: options.drain_timeout(&policy),
             grace: running.spec.termination_grace_period_seconds.map_or(DEFAULT_GRACE, Duration::from_secs),
             pod: parse_pod(self.template())?,
             notes: injection.notes,
             policy,
+            running,
+            program,
         }))
     }
 }

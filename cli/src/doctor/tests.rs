@@ -66,6 +66,19 @@ fn server(image: &str, command: &[&str]) -> Value {
     deployment(json!({"metadata": {"labels": {keys::MODE: "service"}}, "spec": {"containers": [container]}}))
 }
 
+fn worker(command: &[&str]) -> Value {
+    patched(server("app", command), json!({"spec": {"template": {"metadata": {"labels": {keys::MODE: "job"}}}}}))
+}
+
+/// A pod with the label alone, and what its agent has found out.
+fn found(findings: Value) -> Snapshot {
+    let detail = patched(json!({"v": 1, "state": "idle", "since": at(0), "why": "no work"}), findings);
+    let pod = published(running("a", hooked(&template(json!({})))), "idle", 0, 1);
+    let mut snapshot = files(&[deployment(template(json!({})))]);
+    snapshot.add_pod(annotated(pod, keys::DETAIL, &detail.to_string()));
+    Snapshot { live: cluster(&[], |_| {}).live, ..snapshot }
+}
+
 fn files(objects: &[Value]) -> Snapshot {
     let mut snapshot = Snapshot::default();
     for object in objects {
@@ -89,6 +102,7 @@ fn cluster(pods: &[Value], edit: impl Fn(&mut Live)) -> Snapshot {
         nodes: vec![node("node1", 0)],
         controller: Some(json!({"status": {"readyReplicas": 1}})),
         held_in_turns: Default::default(),
+        verdicts: Default::default(),
     };
     edit(&mut live);
     snapshot.live = Some(live);
@@ -125,12 +139,17 @@ fn cases() -> Vec<(Check, &'static str, Snapshot)> {
         (Mistyped, "on running pods", cluster(&[annotated(idle(), "idlefirst.io/pack", "maybe")], |_| {})),
         (CannotInject, "spec.template.spec.volumes[0].name", files(&[with_spec(json!({"volumes": [{"name": "idlefirst"}]}))])),
         (DrainCapped, "ends after 24h", files(&[setting("drain-timeout", "48h")])),
-        (CpuOnly, "gauge, process or holds", files(&[deployment(template(json!({"stop": "signal:TSTP"})))])),
+        (CpuOnly, "process, exec or holds", files(&[deployment(template(json!({"stop": "signal:TSTP"})))])),
         (CpuOnly, "Only CPU", files(&[object("argoproj.io/v1alpha1", "Rollout", json!({"template": template(json!({"stop": "signal:TSTP"}))}))])),
         (NoStop, "idlefirst.io/stop", files(&[setting("stop", "off")])),
         (PreStopUnclear, "idlefirst.io/pre-stop", files(&[with_spec(json!({"containers": [{"name": "app", "lifecycle": {"preStop": {"exec": {"command": ["/stop.sh"]}}}}]}))])),
-        (PresetFits, "preset: nginx", files(&[server("example.com/nginx:1.27", &[])])),
-        (PresetFits, "preset: celery", files(&[server("app", &["sh", "-c", "exec /bin/celery -A app worker"])])),
+        (CpuOnly, "idlefirst.io/requests", files(&[server("app", &["/server"])])),
+        (CpuOnly, "unless idlefirst recognises", files(&[server("nginx-prometheus-exporter", &[])])),
+        (PresetFits, "preset: vllm", files(&[server("app", &["vllm", "serve", "model"])])),
+        (WorkUnseen, "take a hold in each job", files(&[worker(&["php", "artisan", "queue:work"])])),
+        (WorkUnseen, "only the prefork pool", found(json!({"recognised": "celery", "uncounted": "pool: only the prefork pool"}))),
+        (NeverIdle, "idlefirst.io/cpu to 150m", found(json!({"recognised": "celery", "suggestedCpu": "150m"}))),
+        (Lingers, "as under Kata", cluster(&[deleted(idle(), 0)], |live| live.verdicts = lingering("a", "as under Kata"))),
         (HandSetProtection, "even while idle", files(&[deployment(annotated(sound(), keys::SAFE_TO_EVICT, "false"))])),
         (HandSetProtection, "allow disruption", files(&[deployment(annotated(sound(), keys::SAFE_TO_EVICT, "true"))])),
         (HandSetProtection, "1 idle pod (a)", cluster(&[annotated(idle(), keys::DO_NOT_DISRUPT, "true")], |_| {})),
@@ -199,7 +218,10 @@ fn what_only_resembles_a_mistake_gives_no_finding() {
         files(&[object("apps/v1", "StatefulSet", json!({"podManagementPolicy": "Parallel", "template": sound()}))]),
         files(&[job(json!({"podReplacementPolicy": "Failed"})), object("batch/v1", "Job", json!({"template": template(json!({}))}))]),
         files(&[token(3607), token(72_000)]),
-        files(&[server("nginx-prometheus-exporter", &[]), server("app", &["celery", "beat"])]),
+        files(&[server("example.com/nginx:1.27", &[]), server("app", &["uvicorn", "app:app"])]),
+        files(&[worker(&["sh", "-c", "exec /bin/celery -A app worker"]), worker(&["bundle", "exec", "sidekiq"])]),
+        files(&[worker(&["python", "manage.py", "rqworker"]), worker(&["sentry", "run", "worker"])]),
+        found(json!({"recognised": "celery"})),
         cluster(&[pod("a", "idle", 0), pod("b", "busy", NOW - 60)], |live| live.nodes.push(node("new", NOW - 10))),
         cluster(&[pod("a", "idle", 0)], hidden),
         cluster(&[running("a", sound())], |live| live.presence = dry_run.clone()),

@@ -34,6 +34,10 @@ pub struct PodRow {
     pub state: Option<State>,
     pub since: Option<Moment>,
     pub reason: String,
+    /// The preset of the program that runs in it.
+    pub recognised: Option<String>,
+    /// Why its agent cannot end it.
+    pub lingers: Option<String>,
     pub ready: bool,
     pub cost: Option<i32>,
     pub protection: Option<Protection>,
@@ -98,7 +102,9 @@ impl PodRow {
             None => "nothing published yet",
         };
         let (kind, name) = pod.workload();
+        let findings = live.map(|live| &live.findings).or(detail.as_ref().map(|detail| &detail.findings));
         let released = detail.as_ref().is_some_and(|detail| !detail.released.is_empty())
+            || live.is_some_and(|live| live.lingers.is_some())
             || live.and_then(|live| live.drain.as_ref()).is_some_and(|drain| !drain.released.is_empty());
         Self {
             namespace: pod.metadata.namespace.clone(),
@@ -110,6 +116,8 @@ impl PodRow {
             state: verdict.map(|(state, ..)| state),
             since: verdict.map(|(_, since, _)| since),
             reason: safe(reason),
+            recognised: findings.and_then(|findings| findings.recognised.as_deref()).map(safe),
+            lingers: live.and_then(|live| live.lingers.as_deref()).map(safe),
             ready: pod.status.ready_since.is_some(),
             cost: deletion_cost(pod),
             protection: detail.as_ref().and_then(|detail| detail.protection),

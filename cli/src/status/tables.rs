@@ -44,7 +44,13 @@ fn drain_text(row: &PodRow, now: Moment) -> Option<String> {
 /// What puts a pod ahead of its cost belongs in its reason.
 fn reason_text(row: &PodRow) -> String {
     let jumps_the_queue = !row.ready && row.order.is_some() && !row.node.is_empty();
-    if jumps_the_queue { format!("not Ready; {}", row.reason) } else { row.reason.clone() }
+    let program = row.recognised.as_ref().map(|name| format!("recognised as {name}"));
+    let reason = row.lingers.clone().unwrap_or_else(|| row.reason.clone());
+    [jumps_the_queue.then(|| "not Ready".into()), Some(reason), program]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 pub fn pod_table(rows: &[PodRow], columns: Columns, now: Moment) -> String {

@@ -158,6 +158,7 @@ impl Forecast<'_> {
             DrainUntil::Idle => "the pod to be seen idle",
         };
         let progress = match drain.until {
+            _ if self.row.lingers.is_some() => self.row.lingers.clone().unwrap_or_default(),
             _ if self.now > drain.deadline => {
                 "Its grace period is over: look for a finalizer, or a node that is down.".into()
             }

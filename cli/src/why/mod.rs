@@ -12,11 +12,12 @@ use idlefirst_core::objects::quantity::Millicores;
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::Policy;
 use idlefirst_core::policy::Source;
+use idlefirst_core::protection::sweep::agents_detail;
 use idlefirst_core::protocol::wire::PodStatus;
 use idlefirst_core::work::Reading;
 use serde::Serialize;
 
-use crate::doctor::{CPU_ONLY_FIX, is_watched_by_cpu_alone};
+use crate::doctor::{cpu_only_fix, is_watched_by_cpu_alone};
 use crate::output::{indented, safe, span, table};
 use crate::status::{self, PodRow, Verdicts};
 use forecast::Forecast;
@@ -112,8 +113,18 @@ fn notes(evidence: &Evidence) -> Vec<String> {
         }
     }
     if is_watched_by_cpu_alone(policy) {
-        notes.push(format!("Only CPU is watched, so a job that waits looks idle. {CPU_ONLY_FIX}"));
+        notes.push(format!("Only CPU is watched, so work that waits looks idle. {}", cpu_only_fix(policy.mode)));
     }
+    let live = evidence.live.as_ref().ok();
+    let findings =
+        live.map(|live| live.findings.clone()).or_else(|| Some(agents_detail(pod)?.findings)).unwrap_or_default();
+    notes.extend(findings.never_idle().filter(|note| !notes.contains(note)));
+    notes.extend(findings.uncounted.map(|why| format!("Its work cannot be counted, so only CPU is watched: {why}.")));
+    let has_gauge = live.is_some_and(|live| matches!(live.readings.get(Source::Gauge), Some(Reading::Count(_))));
+    let misses = policy.preset.and_then(|preset| preset.misses).filter(|_| !has_gauge && !policy.counts_all_work());
+    notes.extend(
+        misses.map(|(missed, change)| format!("From outside it does not show {missed}. To show that, {change}.")),
+    );
     notes
 }
 
@@ -145,6 +156,7 @@ impl Explanation {
             ("State:", state),
             ("Protected:", status::protection_text(row, now).unwrap_or("no".into())),
         ];
+        let head = head.into_iter().chain(row.recognised.clone().map(|program| ("Recognised:", program)));
         let readings = match &self.not_live {
             Some(why) if row.state.is_none() => format!("None: {why}."),
             Some(why) => format!(

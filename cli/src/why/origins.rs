@@ -50,7 +50,7 @@ pub fn settings(whole: &serde_json::Value, pod: &Pod, policy: &Policy, namespace
     let sourced = |value: &Value| Sourced {
         name: value.setting.name(),
         value: match value.setting {
-            Setting::StopHeaders | Setting::StopBody => "(not shown)".into(),
+            Setting::StopHeaders | Setting::StopBody | Setting::GaugeHeaders => "(not shown)".into(),
             _ => safe(value.text.trim()),
         },
         from: match value.origin {

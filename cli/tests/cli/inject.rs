@@ -32,7 +32,7 @@ fn every_kind_with_a_pod_is_injected_in_a_list_too_and_a_custom_kind_of_the_same
 
     let separate = injected_objects(&objects.iter().map(Value::to_string).collect::<String>());
     let count = |text: &str| separate.iter().map(|object| object.to_string().matches(text).count()).collect::<Vec<_>>();
-    assert_eq!(count("/idlefirst/drain-hook"), [1, 1, 1, 1, 1, 1, 1, 0]);
+    assert_eq!(count(r#""/idlefirst/drain-hook","wait""#), [1, 1, 1, 1, 1, 1, 1, 0]);
     assert_eq!(count("--batch=true"), [0, 0, 0, 0, 1, 1, 0, 0]);
     assert_eq!(separate[7], objects[7]);
 

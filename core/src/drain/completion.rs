@@ -147,9 +147,9 @@ impl Completion {
                 return Err(WaitReason::Activity(activity));
             }
             Intake::Stopped { worker_gone: true, .. } => return Ok(Outcome::Exited),
-            // CPU cannot tell a worker that waits on its last job from one that has hung.
+            // Only a full count tells a worker that waits on its last job from one that has hung.
             Intake::Stopped { .. } if policy.drain_until == DrainUntil::Exit => {
-                let is_over = policy.counts_work()
+                let is_over = policy.counts_all_work()
                     && self.clock.is_idle(policy, now)
                     && now.since(self.samples_from) >= EXIT_PATIENCE;
                 return if is_over { Ok(Outcome::Idle) } else { Err(WaitReason::WorkerExit) };

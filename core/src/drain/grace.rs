@@ -78,6 +78,8 @@ pub enum Obstacle {
     Work,
     /// The node shows none of its processes.
     Unseen,
+    /// Nothing runs, but the kubelet has lost track of a pod that is not deleted.
+    Lost,
     TurnedOff,
     Failed(String),
 }
@@ -214,8 +216,10 @@ impl Grace {
         let ids = |containers: Vec<(&String, &Container)>| {
             containers.into_iter().map(|(id, _)| id.clone()).collect::<Vec<_>>()
         };
+        let patience = self.patience_with_kubelet(facts);
         let lacks_term = |(_, own): &(&String, &Container)| {
-            self.abandoned && own.found && !own.terminated && self.due(own, facts).is_some_and(|due| now >= due.term)
+            let is_late = |due: Due| patience.is_some_and(|patience| now >= due.term + patience);
+            own.found && !own.terminated && self.due(own, facts).is_some_and(is_late)
         };
         let (unsignalled, overdue) = (ids(self.alive().filter(lacks_term).collect()), ids(overdue));
         let last_end = self
@@ -223,12 +227,14 @@ impl Grace {
             .values()
             .map(|container| container.ended)
             .try_fold(Moment::default(), |last, at| Some(last.max(at?)));
-        let is_left_over = self.abandoned && facts.pod.is_deleted() && !facts.pod.is_finished();
+        let is_left_over = !facts.pod.is_finished()
+            && last_end.zip(patience).is_some_and(|(at, patience)| now.since(at) >= LEAST_GRACE + patience);
         let action = match () {
             () if !unsignalled.is_empty() => Action::Terminate(unsignalled),
             () if !overdue.is_empty() => Action::Kill(overdue),
             () if !spared.is_empty() => return Err(Obstacle::Work),
-            () if is_left_over && last_end.is_some_and(|at| now.since(at) >= LEAST_GRACE) => Action::DeletePod,
+            () if is_left_over && facts.pod.is_deleted() => Action::DeletePod,
+            () if is_left_over => return Err(Obstacle::Lost),
             () => return Ok(None),
         };
         match &action {
@@ -242,6 +248,24 @@ impl Grace {
             Action::Kill(_) | Action::DeletePod => self.next_at = now + RETRY_AFTER,
         }
         Ok(Some(action))
+    }
+
+    /// How late the kubelet may be before the agent acts in its place. None if nothing suggests that it has lost the pod.
+    /// It can also lose one whose worker exits under its hook: the runtime may then fail the call to stop that container.
+    fn patience_with_kubelet(&self, facts: &Facts) -> Option<Duration> {
+        let left_under_hook = |own: &Container| {
+            own.ended.is_some()
+                && own.grace_began.is_none()
+                && facts.pod.hook().is_some_and(|hook| hook.measured.contains(&own.name))
+        };
+        let has_sidecar = facts.pod.spec.init_containers.iter().any(|init| init.is_native_sidecar());
+        match () {
+            () if self.abandoned => Some(Duration::ZERO),
+            () if has_sidecar && facts.ending_since.is_some() && facts.node_is_ready => {
+                self.containers.values().any(left_under_hook).then_some(TERM_ALLOWANCE)
+            }
+            () => None,
+        }
     }
 
     /// None while the container is not being stopped, or waits for something.

@@ -1,6 +1,6 @@
 //! Which processes of a container a stop signal is for.
 
-use regex_lite::Regex;
+pub use regex_lite::Regex;
 
 use crate::policy::{Preset, is_helper_program};
 use crate::work::process::{Process, with_descendants, without_hook};
@@ -50,10 +50,8 @@ pub fn oldest(processes: &[Process]) -> Option<&Process> {
 /// Picks the topmost processes of the preset's program or, failing that, the topmost that are not wrappers. Of those it
 /// takes each that handles the signal, and a helper only if there is nothing else.
 pub fn target(container: Vec<Process>, signal: i32, preset: Option<&Preset>) -> Target {
-    let pattern = preset.and_then(|preset| Regex::new(preset.program).ok());
-    let is_program = |command: &str| pattern.as_ref().is_some_and(|pattern| pattern.is_match(command));
-    let tree = without_hook(main_tree(container));
-    let of_program = topmost(&tree, |process| !is_init(process) && !is_shell(process) && is_program(&process.command));
+    let tree = app_processes(container);
+    let of_program = preset.and_then(program_pattern).map(|pattern| workers(&tree, &pattern)).unwrap_or_default();
     let mut candidates =
         if of_program.is_empty() { topmost(&tree, |process| !is_wrapper(process, signal)) } else { of_program };
     let is_helper = |process: &Process| is_helper_program(program(process)) || SERVICES.contains(&program(process));
@@ -68,6 +66,35 @@ pub fn target(container: Vec<Process>, signal: i32, preset: Option<&Preset>) -> 
         Some(process) => Target::Unhandled(process.clone()),
         None => Target::Missing,
     }
+}
+
+/// What the container's own command has started.
+pub fn app_processes(container: Vec<Process>) -> Vec<Process> {
+    without_hook(main_tree(container))
+}
+
+pub fn program_pattern(preset: &Preset) -> Option<Regex> {
+    Regex::new(preset.program).ok().filter(|_| !preset.program.is_empty())
+}
+
+/// The topmost of `app_processes` that run the program.
+pub fn workers<'a>(tree: &'a [Process], program: &Regex) -> Vec<&'a Process> {
+    topmost(tree, |process| !is_init(process) && !is_shell(process) && program.is_match(&process.command))
+}
+
+/// By `app_processes`. A wrapper's command line holds the words of what it may run later.
+pub fn recognise(tree: &[Process]) -> Option<&'static Preset> {
+    Preset::recognise(
+        tree.iter().filter(|process| !is_init(process) && !is_shell(process)).map(|process| process.command.as_str()),
+    )
+}
+
+/// Whether any of `app_processes` could yet start a program that would be recognised.
+pub fn may_start_more(tree: &[Process]) -> bool {
+    let is_script = |process: &Process| {
+        ["bundle", "java", "node", "php", "python", "ruby", "uv"].iter().any(|name| program(process).starts_with(name))
+    };
+    tree.iter().any(|process| is_init(process) || is_shell(process) || is_script(process))
 }
 
 fn age_order(process: &Process) -> (u64, u32) {

@@ -32,7 +32,7 @@ pub const JOB_DRAIN_TIMEOUT: Duration = Duration::from_secs(4 * 3600);
 /// The longest drain of a container that is stopped with no deletion, as after a failed liveness probe.
 pub const UNDELETED_DRAIN: Duration = Duration::from_secs(30);
 
-/// The app's own preStop, which the hook runs in its place.
+/// The app's own preStop or postStart, which `drain-hook` runs in its place.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum PreStop {
@@ -67,8 +67,14 @@ pub struct HookSpec {
     pub cpu_basis: Option<Millicores>,
     /// The pod is a batch Job's.
     pub batch: bool,
+    pub host_network: bool,
+    /// The first measured container starts the observer.
+    pub observed: bool,
     pub pre_stop: Option<PreStop>,
 }
+
+/// The postStart hook that starts the observer. It takes the flags of `HookSpec`, with the app's own handler among them.
+pub const OBSERVE: &str = "observe";
 
 impl HookSpec {
     pub fn is_measured(&self) -> bool {
@@ -76,9 +82,13 @@ impl HookSpec {
     }
 
     pub fn to_command(&self) -> Vec<String> {
+        self.command_for("wait")
+    }
+
+    pub fn command_for(&self, verb: &str) -> Vec<String> {
         let mut command = vec![
             HOOK_PATH.to_owned(),
-            "wait".to_owned(),
+            verb.to_owned(),
             format!("--container={}", self.container),
             format!("--measured={}", self.measured.join(",")),
             format!("--own-grace={}", format_duration(self.own_grace)),
@@ -86,6 +96,8 @@ impl HookSpec {
         ];
         command.extend(self.cpu_basis.map(|basis| format!("--cpu-basis={basis}")));
         command.extend(self.batch.then(|| "--batch=true".to_owned()));
+        command.extend(self.host_network.then(|| "--host-network=true".to_owned()));
+        command.extend(self.observed.then(|| "--observed=true".to_owned()));
         command.extend(self.pre_stop.as_ref().map(|own| format!("--pre-stop={}", serde_json::json!(own))));
         command
     }
@@ -110,6 +122,8 @@ impl HookSpec {
             drain_timeout: duration("--drain-timeout").unwrap_or(JOB_DRAIN_TIMEOUT),
             cpu_basis: flag("--cpu-basis").and_then(Quantity::parse).map(|basis| basis.millicores()),
             batch: flag("--batch") == Some("true"),
+            host_network: flag("--host-network") == Some("true"),
+            observed: flag("--observed") == Some("true"),
             pre_stop: flag("--pre-stop").and_then(|json| serde_json::from_str(json).ok()),
         }
     }
@@ -141,6 +155,8 @@ mod tests {
             drain_timeout: Duration::from_secs(5400),
             cpu_basis: Some(Millicores(500)),
             batch: true,
+            host_network: false,
+            observed: false,
             pre_stop: Some(PreStop::Exec { command: vec!["sh".into(), "-c".into(), "a=b".into()] }),
         };
         assert_eq!(HookSpec::from_command(&stored), Some(spec.clone()));

@@ -2,8 +2,8 @@
 
 use super::gauge::Gauge;
 use super::{
-    DrainUntil, Mode, Origin, PolicyError, PreStopEffect, PreStopOrder, Preset, ProcessRule, Setting, Shape, Source,
-    Stop, Value,
+    DrainUntil, Mode, Origin, PolicyError, Pool, Ports, PreStopEffect, PreStopOrder, Preset, ProcessRule, Setting,
+    Shape, Source, Stop, Value,
 };
 use crate::objects::injection::PreStop;
 use crate::objects::keys;
@@ -11,10 +11,19 @@ use crate::objects::pod::Pod;
 use crate::objects::quantity::Millicores;
 use std::time::Duration;
 
+/// The `exec` source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Exec {
+    pub command: Vec<String>,
+    pub every: Duration,
+}
+
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub mode: Mode,
     pub preset: Option<&'static Preset>,
+    /// It sets no count, stop or preset, so it takes the preset of the program that runs in it.
+    pub recognises: bool,
     /// Whose CPU and processes count. The first runs the stop action.
     pub containers: Vec<String>,
     /// Busy above this, summed over `containers`.
@@ -22,7 +31,16 @@ pub struct Policy {
     /// What a percentage in `cpu` refers to.
     pub cpu_basis: Option<Millicores>,
     pub gauge: Option<Gauge>,
+    /// `$(NAME)` is still to be read from the container's environment.
+    pub gauge_headers: Vec<(String, String)>,
     pub connections: Vec<u16>,
+    pub requests: Option<Ports>,
+    pub calls: Option<Ports>,
+    pub exec: Option<Exec>,
+    pub pool: Option<Pool>,
+    /// The counts that came from the preset. One that fails is passed over while another count works.
+    pub alternatives: Vec<Source>,
+    pub meshed: bool,
     pub process: Option<ProcessRule>,
     pub holds: bool,
     /// A batch Job's pod with no work count.
@@ -64,6 +82,10 @@ impl Policy {
             Source::Gauge => self.gauge.is_some(),
             Source::Process => self.process.is_some(),
             Source::Connections => !self.connections.is_empty(),
+            Source::Requests => self.requests.is_some(),
+            Source::Calls => self.calls.is_some(),
+            Source::Exec => self.exec.is_some(),
+            Source::Pool => self.pool.is_some(),
             Source::Cpu => self.cpu.is_some(),
             Source::Job | Source::Other => false,
         })
@@ -72,6 +94,37 @@ impl Policy {
     /// Whether some source counts work, rather than guessing at it from CPU.
     pub fn counts_work(&self) -> bool {
         self.sources().any(|source| source != Source::Cpu)
+    }
+
+    /// Whether a count of zero means that there is no job at all.
+    pub fn counts_all_work(&self) -> bool {
+        let misses_some = self.preset.is_some_and(|preset| preset.misses.is_some());
+        self.sources().any(|source| {
+            !(matches!(source, Source::Cpu | Source::Calls) || misses_some && self.alternatives.contains(&source))
+        })
+    }
+
+    /// Whether only the observer, or a hook, can read this source.
+    pub fn is_read_inside(&self, source: Source) -> bool {
+        match source {
+            Source::Requests | Source::Calls | Source::Exec => true,
+            Source::Pool => self.pool.is_some_and(Pool::needs_observer),
+            Source::Gauge => !self.gauge_headers.is_empty(),
+            _ => false,
+        }
+    }
+
+    pub fn needs_observer(&self) -> bool {
+        self.sources().any(|source| self.is_read_inside(source)) || (self.meshed && self.gauge.is_some() && !self.holds)
+    }
+
+    /// Injection writes the default out, so it is told by its value.
+    pub fn has_default_timeout(&self) -> bool {
+        self.drain_timeout == self.mode.usual_drain_timeout()
+    }
+
+    pub fn recognised(&self) -> Option<&'static Preset> {
+        self.preset.filter(|_| self.recognises)
     }
 
     /// The error that keeps a pod with no work in sight from being idle.
@@ -110,9 +163,12 @@ impl Policy {
             Origin::Annotation => false,
             // A wrong annotation stays as it is, for its owner to fix.
             _ if self.errors.iter().any(|error| error.key == value.setting.key()) => false,
-            Origin::Preset => true,
+            // An earlier release's agent would take these for wrong keys.
+            Origin::Preset => !matches!(value.setting, Setting::Requests | Setting::Calls | Setting::GaugeHeaders),
+            // It follows from the program.
+            Origin::Default if value.setting == DrainUntil => !self.recognises,
             Origin::Default => {
-                matches!(value.setting, Containers | Cpu | DrainUntil | IdleAfter | EndpointWait | DrainTimeout)
+                matches!(value.setting, Containers | Cpu | IdleAfter | EndpointWait | DrainTimeout)
             }
         })
     }

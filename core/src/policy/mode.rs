@@ -2,9 +2,11 @@
 
 use super::{PolicyError, values};
 use crate::invalid::Invalid;
+use crate::objects::injection::JOB_DRAIN_TIMEOUT;
 use crate::objects::keys;
 use crate::text::quoted;
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -14,6 +16,10 @@ pub enum Mode {
 }
 
 impl Mode {
+    pub(super) fn usual_drain_timeout(self) -> Duration {
+        if self == Self::Job { JOB_DRAIN_TIMEOUT } else { Duration::from_secs(60) }
+    }
+
     /// None for `off`.
     pub fn parse(label: &str) -> Result<Option<Self>, PolicyError> {
         match label.trim().to_lowercase().as_str() {

@@ -10,7 +10,7 @@ const COMPILED_BYTES: usize = 64 * 1024;
 #[derive(Clone, Debug)]
 pub struct ProcessRule {
     pattern: Regex,
-    title: Option<(Regex, &'static str)>,
+    title: Option<Regex>,
     stopped_title: Option<Regex>,
 }
 
@@ -31,20 +31,19 @@ impl ProcessRule {
                 "keep one around the count, and write the others as (?:...)",
             ));
         }
-        let title = preset.and_then(|preset| preset.title.as_ref());
         Ok(Self {
             pattern,
-            title: title.map(|title| compile(title.pattern).map(|regex| (regex, title.if_absent))).transpose()?,
+            title: preset.and_then(|preset| preset.title).map(compile).transpose()?,
             stopped_title: preset.and_then(|preset| preset.stopped_title).map(compile).transpose()?,
         })
     }
 
     /// The number of matches or, with a capture group, its sum. The error says why there is no count.
     pub fn count(&self, commands: &[&str]) -> Result<f64, &'static str> {
-        if let Some((title, if_absent)) = &self.title
+        if let Some(title) = &self.title
             && !commands.iter().any(|command| title.is_match(command))
         {
-            return Err(if_absent);
+            return Err("no process has the worker's title");
         }
         if self.pattern.captures_len() == 1 {
             return Ok(commands.iter().filter(|command| self.pattern.is_match(command)).count() as f64);
@@ -58,9 +57,9 @@ impl ProcessRule {
         }
     }
 
-    /// Whether any command line bears on the count.
-    pub fn matches(&self, commands: &[&str]) -> bool {
-        commands.iter().any(|command| self.pattern.is_match(command))
+    /// Whether leaving this command line out could change the count.
+    pub fn bears_on(&self, command: &str) -> bool {
+        self.pattern.is_match(command) || self.title.as_ref().is_some_and(|title| title.is_match(command))
     }
 
     /// Whether a title has yet to show the stop, so that its count may date from before it.

@@ -2,10 +2,10 @@
 
 use super::values::{self, unless_off};
 use super::{
-    DrainUntil, Mode, Origin, Policy, PolicyError, PreStopOrder, Preset, ProcessRule, Setting, Shape, Stop, Value, stop,
+    DrainUntil, Exec, Mode, Origin, Policy, PolicyError, Ports, PreStopOrder, Preset, ProcessRule, Setting, Shape,
+    Source, Stop, Value, stop,
 };
 use crate::invalid::Invalid;
-use crate::objects::injection::JOB_DRAIN_TIMEOUT;
 use crate::objects::keys::{MODE, SETTING_PREFIX};
 use crate::objects::pod::{Pod, Strings};
 use crate::objects::time::{format_duration, parse_duration};
@@ -13,12 +13,14 @@ use crate::text::{nearest, plain, quoted};
 use std::time::Duration;
 
 const LONGEST_VALUE: usize = 4096;
+const EXEC_EVERY_AT_LEAST: Duration = Duration::from_secs(1);
 const MOST_ERRORS: usize = 8;
-const SERVICE_DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Resolver<'a> {
     annotations: &'a Strings,
+    shape: &'a Shape,
     preset: Option<&'static Preset>,
+    is_recognised: bool,
     port: Option<u16>,
     values: Vec<Value>,
     errors: Vec<PolicyError>,
@@ -42,11 +44,55 @@ impl<'a> Resolver<'a> {
     }
 
     fn preset_value(&self, setting: Setting) -> Option<String> {
-        let preset = self.preset?;
-        let other_count = [Setting::Gauge, Setting::Connections, Setting::Holds].iter().any(|count| self.sets(*count));
-        preset
-            .value(setting, self.port)
-            .filter(|_| !(setting == Setting::Process && preset.count_is_optional && other_count))
+        let (preset, &Shape { observed, host_network, .. }) = (self.preset?, self.shape);
+        let is_left_out = match setting {
+            Setting::Connections | Setting::Requests | Setting::Calls if host_network => true,
+            Setting::Requests | Setting::Calls | Setting::GaugeHeaders => !observed,
+            // Only a worker's signal is safe unasked, and only a hook that recognises would send it.
+            Setting::Stop if self.is_recognised => {
+                !(observed
+                    && preset.mode == Mode::Job
+                    && preset.value(setting, None).is_some_and(|stop| stop.starts_with("signal:")))
+            }
+            Setting::StopHeaders | Setting::DrainUntil => self.is_recognised,
+            _ => false,
+        };
+        let fallback = || preset.fill(preset.unobserved, setting, self.port).filter(|_| !observed);
+        preset.value(setting, self.port).or_else(fallback).filter(|_| !is_left_out)
+    }
+
+    /// Injection writes a preset's values out, so they are told by their text.
+    fn is_presets(&self, setting: Setting) -> bool {
+        self.preset_value(setting).is_some_and(|text| self.annotation(setting).is_none_or(|own| own == text))
+    }
+
+    /// For a source that the observer reads.
+    fn read_inside<T>(&mut self, setting: Setting, parse: impl Fn(&str) -> Result<T, Invalid>) -> Option<T> {
+        let Shape { observed, host_network, .. } = *self.shape;
+        self.read(setting, "", |text| match unless_off(&parse)(text)? {
+            Some(_) if host_network && matches!(setting, Setting::Requests | Setting::Calls) => {
+                Err(not_on_the_host_network())
+            }
+            Some(_) if !observed => Err(Invalid::new(
+                "needs the observer, which this pod lacks",
+                "set it in the template, and replace the pod",
+            )),
+            parsed => Ok(parsed),
+        })
+    }
+
+    fn exec(&mut self) -> Option<Exec> {
+        let Some(command) = self.read_inside(Setting::Exec, stop::words) else {
+            if !self.sets(Setting::Exec) {
+                self.refuse_if_set(Setting::ExecEvery, "needs exec", "set that, or remove this");
+            }
+            return None;
+        };
+        let every = self.read(Setting::ExecEvery, "10s", |text| match parse_duration(text)? {
+            every if every < EXEC_EVERY_AT_LEAST => Err(Invalid::because("is shorter than the limit of 1s")),
+            every => Ok(every),
+        });
+        Some(Exec { command, every })
     }
 
     /// A wrong annotation is recorded and passed over, so that the rest of the policy still stands.
@@ -145,7 +191,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn drain_timeout(&mut self, mode: Mode, endpoint_wait: Duration) -> Duration {
-        let usual = if mode == Mode::Job { JOB_DRAIN_TIMEOUT } else { SERVICE_DRAIN_TIMEOUT };
+        let usual = mode.usual_drain_timeout();
         // The timeout includes the endpoint wait, which must not use all of it.
         let default = if endpoint_wait < usual { usual } else { usual + endpoint_wait };
         self.read(Setting::DrainTimeout, &format_duration(default), parse_duration)
@@ -155,18 +201,44 @@ impl<'a> Resolver<'a> {
 impl Policy {
     /// None if the pod is not managed.
     pub fn of(pod: &Pod) -> Option<Self> {
+        Self::of_running(pod, None)
+    }
+
+    /// `program` is what was recognised in the pod. It counts only if the pod leaves the choice open.
+    pub fn of_running(pod: &Pod, program: Option<&'static Preset>) -> Option<Self> {
         pod.metadata.labels.get(MODE)?;
-        Self::resolve(&pod.metadata.labels, &pod.metadata.annotations, &Shape::of(pod))
+        resolve(&pod.metadata.labels, &pod.metadata.annotations, &Shape::of(pod), program)
     }
 
     /// None if the label is absent or `off`.
     pub fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape) -> Option<Self> {
-        resolve(labels, annotations, shape)
+        resolve(labels, annotations, shape, None)
+    }
+
+    pub fn resolve_running(
+        labels: &Strings,
+        annotations: &Strings,
+        shape: &Shape,
+        program: Option<&'static Preset>,
+    ) -> Option<Self> {
+        resolve(labels, annotations, shape, program)
     }
 }
 
-fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape) -> Option<Policy> {
-    let mut resolver = Resolver { annotations, preset: None, port: None, values: Vec::new(), errors: Vec::new() };
+fn not_on_the_host_network() -> Invalid {
+    Invalid::new("cannot tell a host-network pod from its node", "use gauge or process")
+}
+
+fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape, program: Option<&'static Preset>) -> Option<Policy> {
+    let mut resolver = Resolver {
+        annotations,
+        shape,
+        is_recognised: false,
+        preset: None,
+        port: None,
+        values: Vec::new(),
+        errors: Vec::new(),
+    };
     let mode = match Mode::parse(labels.get(MODE)?) {
         Ok(mode) => mode?,
         Err(error) => {
@@ -178,27 +250,56 @@ fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape) -> Option<Pol
 
     resolver.preset = resolver.read(Setting::Preset, "", unless_off(Preset::parse));
     resolver.port = resolver.read(Setting::Port, "", unless_off(values::port));
-    if resolver.preset.is_none_or(|preset| preset.ports.is_empty()) {
+    let has_chosen = [Setting::Preset, Setting::Stop].iter().any(|own| resolver.annotation(*own).is_some());
+    let recognises = !has_chosen && !shape.batch && !Setting::COUNTS.iter().any(|count| resolver.sets(*count));
+    if recognises {
+        (resolver.preset, resolver.is_recognised) = (program, program.is_some());
+    } else if !resolver.preset.is_some_and(Preset::takes_a_port) {
         resolver.refuse_if_set(Setting::Port, "moves a preset's port, and there is none", "set gauge or connections");
     }
 
     let containers = resolver.containers(shape);
-    let gauge = resolver.read(Setting::Gauge, "", unless_off(str::parse));
+    let gauge: Option<super::gauge::Gauge> = resolver.read(Setting::Gauge, "", unless_off(str::parse));
     let own_network = |on: bool| match on && shape.host_network {
-        true => Err(Invalid::new("cannot tell a host-network pod from its node", "use gauge or process")),
+        true => Err(not_on_the_host_network()),
         false => Ok(on),
     };
     let connections: Vec<u16> = resolver.read(Setting::Connections, "", |text| {
         let ports = unless_off(values::ports)(text)?.unwrap_or_default();
         own_network(!ports.is_empty()).map(|_| ports)
     });
+    if gauge.is_none() && !resolver.sets(Setting::Gauge) {
+        resolver.refuse_if_set(Setting::GaugeHeaders, "needs a gauge", "set one, or remove this");
+    }
+    let gauge_headers =
+        gauge.as_ref().and_then(|_| resolver.read_inside(Setting::GaugeHeaders, stop::headers)).unwrap_or_default();
+    let requests = resolver.read_inside(Setting::Requests, Ports::parse);
+    let calls = resolver.read_inside(Setting::Calls, Ports::parse).map(Ports::without_brokers);
+    let exec = resolver.exec();
+    let pool = resolver.preset.and_then(|preset| preset.pool).filter(|pool| shape.observed || !pool.needs_observer());
+    let settable = [
+        (Source::Gauge, Setting::Gauge),
+        (Source::Process, Setting::Process),
+        (Source::Connections, Setting::Connections),
+        (Source::Requests, Setting::Requests),
+        (Source::Calls, Setting::Calls),
+    ];
+    let presets = settable.into_iter().filter(|(_, setting)| resolver.is_presets(*setting));
+    let alternatives = presets.map(|(source, _)| source).chain(pool.map(|_| Source::Pool)).collect();
     let process = resolver.process();
     let holds = resolver.read(Setting::Holds, "false", |text| own_network(values::switch(text)?));
 
-    let counts_work = gauge.is_some() || !connections.is_empty() || process.is_some() || holds;
-    let busy_until_exit = shape.batch && !counts_work;
+    let counts_work = gauge.is_some()
+        || !connections.is_empty()
+        || process.is_some()
+        || holds
+        || requests.is_some()
+        || exec.is_some()
+        || pool.is_some();
+    let busy_until_exit = shape.batch && !counts_work && calls.is_none();
     let cpu_basis = shape.cpu_basis(&containers);
-    let default_cpu = if counts_work || busy_until_exit { "off" } else { "50m" };
+    // `calls` shows a job only while it waits, and recognition may only add to what CPU shows.
+    let default_cpu = if (counts_work && !recognises) || busy_until_exit { "off" } else { "50m" };
     let cpu = resolver.read(Setting::Cpu, default_cpu, unless_off(|text| values::cpu_threshold(text, cpu_basis)));
 
     let stop = resolver.stop();
@@ -209,8 +310,16 @@ fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape) -> Option<Pol
         containers,
         cpu: cpu.filter(|_| !busy_until_exit),
         cpu_basis,
+        recognises,
         gauge,
+        gauge_headers,
         connections,
+        requests,
+        calls,
+        exec,
+        pool,
+        alternatives,
+        meshed: shape.meshed,
         process,
         holds,
         busy_until_exit,

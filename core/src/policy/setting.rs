@@ -26,7 +26,12 @@ settings! {
     Containers "containers",
     Cpu "cpu",
     Gauge "gauge",
+    GaugeHeaders "gauge-headers",
     Connections "connections",
+    Requests "requests",
+    Calls "calls",
+    Exec "exec",
+    ExecEvery "exec-every",
     Process "process",
     Holds "holds",
     Stop "stop",
@@ -44,6 +49,10 @@ settings! {
 }
 
 impl Setting {
+    /// Those that each turn on a count of work.
+    pub const COUNTS: [Self; 7] =
+        [Self::Holds, Self::Gauge, Self::Process, Self::Connections, Self::Requests, Self::Exec, Self::Calls];
+
     pub fn key(self) -> String {
         format!("{SETTING_PREFIX}{}", self.name())
     }
@@ -54,13 +63,13 @@ impl Setting {
 
     /// Whether it bears on what is measured.
     pub fn is_about_sources(self) -> bool {
-        use Setting::{Connections, Containers, Cpu, Gauge, Holds, Port, Preset, Process};
-        matches!(self, Preset | Port | Containers | Cpu | Gauge | Connections | Process | Holds)
+        use Setting::{Containers, Cpu, GaugeHeaders, Port, Preset};
+        matches!(self, Preset | Port | Containers | Cpu | GaugeHeaders) || Self::COUNTS.contains(&self)
     }
 
     /// Its value may hold a secret or a command line, so no message repeats it.
     pub fn is_private(self) -> bool {
-        matches!(self, Self::Stop | Self::StopHeaders | Self::StopBody)
+        matches!(self, Self::Stop | Self::StopHeaders | Self::StopBody | Self::GaugeHeaders | Self::Exec)
     }
 }
 

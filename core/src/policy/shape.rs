@@ -23,6 +23,7 @@ const HELPERS: &[&str] = &[
     "jaeger-agent",
     "kube-rbac-proxy",
     "kuma-sidecar",
+    "linkerd-debug",
     "linkerd-proxy",
     "oauth2-proxy",
     "opentelemetry-collector",
@@ -33,6 +34,8 @@ const HELPERS: &[&str] = &[
     "vault-agent",
     "vector",
 ];
+
+const MESH_PROXIES: [&str; 4] = ["consul-dataplane", "istio-proxy", "kuma-sidecar", "linkerd-proxy"];
 
 pub fn is_helper_program(name: &str) -> bool {
     HELPERS.contains(&name)
@@ -51,6 +54,10 @@ pub struct Shape {
     pub batch: bool,
     pub bound_to_node: bool,
     pub spreads: bool,
+    /// It has the observer, or is about to be given it if it needs one.
+    pub observed: bool,
+    /// A mesh's proxy stands between it and its node.
+    pub meshed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -78,6 +85,8 @@ impl Shape {
             batch: pod.is_task(),
             bound_to_node: pod.is_bound_to_node(),
             spreads: pod.spreads(),
+            observed: pod.hook().is_some_and(|hook| hook.observed),
+            meshed: pod.long_lived().any(|container| MESH_PROXIES.contains(&container.name.as_str())),
         }
     }
 
@@ -85,7 +94,13 @@ impl Shape {
     pub fn of_hook(hook: &HookSpec) -> Self {
         let mut basis = hook.cpu_basis;
         let member = |name: &String| Member { name: name.clone(), helper: false, cpu_basis: basis.take() };
-        Self { containers: hook.measured.iter().map(member).collect(), batch: hook.batch, ..Self::default() }
+        Self {
+            containers: hook.measured.iter().map(member).collect(),
+            batch: hook.batch,
+            host_network: hook.host_network,
+            observed: hook.observed,
+            ..Self::default()
+        }
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {

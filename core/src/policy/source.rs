@@ -9,6 +9,11 @@ pub enum Source {
     Gauge,
     Process,
     Connections,
+    Requests,
+    Exec,
+    /// A preset's look at what the worker's processes or threads wait for.
+    Pool,
+    Calls,
     Cpu,
     /// A batch Job's pod that has not exited.
     Job,
@@ -19,7 +24,17 @@ pub enum Source {
 
 impl Source {
     /// Counts come before CPU, since they say more.
-    pub const MEASURED: [Self; 5] = [Self::Holds, Self::Gauge, Self::Process, Self::Connections, Self::Cpu];
+    pub const MEASURED: [Self; 9] = [
+        Self::Holds,
+        Self::Gauge,
+        Self::Process,
+        Self::Connections,
+        Self::Requests,
+        Self::Exec,
+        Self::Pool,
+        Self::Calls,
+        Self::Cpu,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -27,6 +42,10 @@ impl Source {
             Self::Gauge => "gauge",
             Self::Process => "process",
             Self::Connections => "connections",
+            Self::Requests => "requests",
+            Self::Exec => "exec",
+            Self::Pool => "pool",
+            Self::Calls => "calls",
             Self::Cpu => "cpu",
             Self::Job => "job",
             Self::Other => "other",

@@ -160,16 +160,16 @@ pub(super) fn headers(text: &str) -> Result<Vec<(String, String)>, Invalid> {
 }
 
 /// A JSON array, or words with shell quoting.
-fn words(text: &str) -> Result<Vec<String>, Invalid> {
+pub(super) fn words(text: &str) -> Result<Vec<String>, Invalid> {
     let words = match serde_json::from_str(text) {
         Ok(words) => words,
         Err(_) => shlex::split(text).ok_or_else(|| Invalid::because("has a quote that is not closed"))?,
     };
     let is_operator = |word: &String| ["|", "||", "&&", "&", ";", ">", ">>", "<", "2>&1"].contains(&word.as_str());
     if words.is_empty() {
-        Err(Invalid::because("needs a command, such as exec:/app/quiet --now"))
+        Err(Invalid::because("needs a command, such as /app/command --flag"))
     } else if words.iter().any(is_operator) && !text.starts_with('[') {
-        Err(Invalid::new("uses shell syntax, but runs with no shell", "write exec:sh -c '...'"))
+        Err(Invalid::new("uses shell syntax, but runs with no shell", "write it as sh -c '...'"))
     } else {
         Ok(words)
     }

@@ -1,4 +1,5 @@
 use super::*;
+use crate::objects::injection::HookSpec;
 use crate::objects::keys;
 use crate::objects::pod::{Pod, Strings};
 use crate::objects::quantity::Millicores;
@@ -93,7 +94,11 @@ fn each_mistake_names_its_key_and_its_fix() {
         ("process", "(?:a{999}){999}", "is not a regex"),
         ("process", &"a".repeat(5000), "limit of 4096 bytes"),
         ("preset", "sidekick", "did you mean sidekiq?"),
-        ("port", "8080", "moves a preset's port"),
+        ("requests", "http", "like 8080,8443"),
+        ("calls", "all butt 6379", "like 8080,8443"),
+        ("calls", "5432", "needs the observer"),
+        ("exec-every", "5s", "needs exec"),
+        ("gauge-headers", "A: b", "needs a gauge"),
         ("stop", "TERM", "write signal:TERM"),
         ("stop", "signal:KILL", "use HUP, INT"),
         ("stop", "http:POST example.test:80/drain", "with no host"),
@@ -166,7 +171,7 @@ fn a_long_endpoint_wait_does_not_use_up_the_default_timeout() {
 
 #[test]
 fn a_host_network_pod_cannot_have_holds_or_connections() {
-    for setting in [("holds", "true"), ("connections", "80"), ("preset", "gunicorn")] {
+    for setting in [("holds", "true"), ("connections", "80"), ("requests", "80"), ("calls", "all")] {
         let policy = shaped(&[setting], |shape| shape.host_network = true);
         assert!(policy.errors[0].to_string().contains("host-network") && !policy.counts_work(), "{setting:?}");
     }
@@ -211,10 +216,41 @@ fn proxies_and_log_shippers_are_not_measured_unless_nothing_else_runs() {
 
 #[test]
 fn an_annotation_wins_over_the_preset_and_port_moves_its_port() {
-    let policy = clean("service", &[("preset", "nginx"), ("port", "8081"), ("stop", "off")]);
+    let policy = clean("service", &[("preset", "gitlab-runner"), ("port", "8081"), ("stop", "off")]);
     assert_eq!((policy.gauge.unwrap().port, policy.stop), (8081, None));
     assert_eq!(clean("service", &[("preset", "puma"), ("port", "8000")]).connections, [8000]);
-    assert!(clean("job", &[("preset", "celery"), ("holds", "true")]).process.is_none());
+    let misplaced = crate::testing::policy("job", &[("holds", "true"), ("port", "8080")]);
+    assert!(misplaced.errors[0].to_string().contains("moves a preset's port"));
+}
+
+#[test]
+fn recognition_only_adds_to_what_the_label_gives() {
+    let resolve = |settings, program| {
+        let pod = pod("job", settings);
+        let shape = Shape::of_hook(&HookSpec::from_flags(&["--observed=true".into()]));
+        Policy::resolve_running(&pod.metadata.labels, &pod.metadata.annotations, &shape, Some(program)).unwrap()
+    };
+    for program in PRESETS {
+        let recognised = resolve(&[], program);
+        assert_eq!(
+            (recognised.recognised(), recognised.cpu, &recognised.errors[..]),
+            (Some(program), policy("job", &[]).cpu, &[][..])
+        );
+        assert!(program.mode == Mode::Job || recognised.stop.is_none(), "{}", program.name);
+        for own in [&[("preset", "none")], &[("stop", "signal:USR1")], &[("holds", "true")]] {
+            assert_eq!(resolve(own, program).preset, None, "{own:?}");
+        }
+    }
+}
+
+#[test]
+fn lists_of_ports_are_read_as_people_write_them() {
+    for (text, with, without) in
+        [("5432, 443", 443, 80), ("all", 80, 9477), ("All but 25", 80, 25), ("all except 25,26", 80, 26)]
+    {
+        let ports = Ports::parse(text).unwrap();
+        assert!(ports.contains(with) && !ports.contains(without), "{text}");
+    }
 }
 
 #[test]

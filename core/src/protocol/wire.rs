@@ -2,7 +2,7 @@
 
 use crate::objects::time::Moment;
 use crate::policy::Mode;
-use crate::status::detail::Protection;
+use crate::status::detail::{Findings, Protection};
 use crate::work::{Activity, Reading, Readings, State};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -21,6 +21,8 @@ pub enum Call {
     Release,
     /// `Report` → `ReportReply`.
     Report,
+    /// `Observed` → `ReportReply`.
+    Observe,
 }
 
 impl Call {
@@ -29,6 +31,7 @@ impl Call {
             Self::Drain => "drain",
             Self::Release => "release",
             Self::Report => "report",
+            Self::Observe => "observe",
         };
         format!("/v1/pods/{namespace}/{name}/{verb}")
     }
@@ -144,6 +147,16 @@ pub enum Outcome {
     Other,
 }
 
+/// From the observer.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Observed {
+    pub uid: String,
+    pub readings: Readings,
+    /// The CPU of a command that it is running is not the app's work.
+    pub command_runs: bool,
+}
+
 /// From the sidecar.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -193,6 +206,8 @@ pub struct PodStatus {
     pub reason: String,
     pub mode: Mode,
     pub readings: Readings,
+    #[serde(flatten)]
+    pub findings: Findings,
     /// The state in the pod's annotation, which lags while the pod flaps.
     pub published_state: Option<State>,
     pub cost: Option<i32>,

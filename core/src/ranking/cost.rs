@@ -24,7 +24,8 @@ impl Order {
         match policy.mode {
             _ if !policy.rank => None,
             Mode::Job => Some(Self::WorkFirst),
-            Mode::Service if !policy.connections.is_empty() => Some(Self::WorkFirst),
+            Mode::Service if !policy.connections.is_empty() && !policy.recognises => Some(Self::WorkFirst),
+            Mode::Service if policy.requests.is_some() && !policy.recognises => Some(Self::WorkFirst),
             Mode::Service => policy.pack.then_some(Self::NodeFirst),
         }
     }

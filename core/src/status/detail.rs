@@ -3,6 +3,7 @@
 use crate::objects::keys;
 use crate::objects::pod::Pod;
 use crate::objects::time::Moment;
+use crate::policy::{Policy, Preset};
 use crate::ranking::node_rank::NodeRank;
 use crate::work::{State, Tracker};
 use serde::{Deserialize, Serialize};
@@ -32,9 +33,43 @@ pub struct Detail {
     /// Keys that the agent would manage, but someone else has set.
     #[serde(default, skip_serializing_if = "is_default")]
     pub left: Vec<String>,
+    #[serde(flatten)]
+    pub findings: Findings,
     /// When each container's own grace began, by the container's ID. Only on a pod that lingers after its drain.
     #[serde(default, skip_serializing_if = "is_default")]
     pub released: BTreeMap<String, Moment>,
+}
+
+/// What the agent has found out about the app itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Findings {
+    /// The preset of the program that runs in it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub recognised: Option<String>,
+    /// Why that preset cannot count the work, so that CPU alone is watched.
+    #[serde(skip_serializing_if = "is_default")]
+    pub uncounted: Option<String>,
+    /// It has never been idle. With this as its `cpu`, it would have been.
+    #[serde(skip_serializing_if = "is_default")]
+    pub suggested_cpu: Option<String>,
+}
+
+impl Findings {
+    pub fn program(&self) -> Option<&'static Preset> {
+        Preset::named(self.recognised.as_deref()?)
+    }
+
+    pub fn never_idle(&self) -> Option<String> {
+        self.suggested_cpu.as_ref().map(|cpu| {
+            format!("The pod has never been idle: its CPU use has stayed above its threshold. If it has had no work, set idlefirst.io/cpu to {cpu}.")
+        })
+    }
+}
+
+/// The policy that the pod's agent goes by. None if it is not managed.
+pub fn policy_in_force(pod: &Pod) -> Option<Policy> {
+    Policy::of_running(pod, Detail::of(pod).and_then(|detail| detail.findings.program()))
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

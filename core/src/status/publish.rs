@@ -10,7 +10,7 @@ use crate::objects::time::Moment;
 use crate::policy::{Mode, Policy};
 use crate::ranking::cost::{self, Order};
 use crate::ranking::node_rank::NodeRank;
-use crate::status::detail::{self, Detail, Protection, ProtectionStatus};
+use crate::status::detail::{self, Detail, Findings, Protection, ProtectionStatus};
 use crate::status::ownership::{Ownership, is_copy, ownership};
 use crate::work::{Activity, State, Tracker, WARM_UP};
 use std::collections::BTreeMap;
@@ -45,6 +45,7 @@ pub struct Inputs<'a> {
     pub disrupted: bool,
     /// See `Detail::released`.
     pub released: &'a BTreeMap<String, Moment>,
+    pub findings: &'a Findings,
     pub rules: Rules,
 }
 
@@ -105,6 +106,7 @@ impl Publisher {
         });
         if kept.is_some_and(|old| {
             (old.work_step, old.node, old.protection) == (work_step, node, protection)
+                && old.findings == *inputs.findings
                 && old.released == *inputs.released
                 && left(inputs).eq(old.left.iter().map(String::as_str))
         }) {
@@ -120,6 +122,7 @@ impl Publisher {
             node,
             protection,
             left: left(inputs).map(str::to_owned).collect(),
+            findings: inputs.findings.clone(),
             released: inputs.released.clone(),
         };
         self.changed_at = now;

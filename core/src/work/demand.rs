@@ -8,7 +8,7 @@ pub const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 /// An HPA reads one value every 15 s, so that value must not be one second's luck.
 const SAMPLES_AVERAGED: usize = 10;
 /// In cores. Below it a pod's threads are not read, and its demand is its use.
-const WORTH_READING_THREADS: f64 = 0.01;
+const WORTH_READING_THREADS: f64 = 0.004;
 /// Threads that were read stand for those that were not, but a few sleepy ones must not stand for a whole workload.
 const MOST_EXTRAPOLATION: f64 = 8.0;
 
@@ -106,7 +106,7 @@ mod tests {
 
     #[test]
     fn threads_are_read_only_while_the_pod_uses_or_waits_for_cpu() {
-        for (last, used_since, wanted) in [((5, 0), 5, false), ((5, 0), 20, true), ((2, 900), 2, true)] {
+        for (last, used_since, wanted) in [((2, 0), 2, false), ((2, 0), 8, true), ((2, 900), 2, true)] {
             let mut meter = meter(&[last]);
             meter.add_use(ms(used_since));
             assert_eq!(meter.wants_threads(at(2)), wanted, "{last:?} {used_since}");

@@ -3,9 +3,12 @@
 use super::{Activity, CpuWindow, Reading, Readings};
 use crate::objects::time::Moment;
 use crate::policy::{Policy, Source};
+use crate::text::plain;
 use std::time::Duration;
 
-/// A sidecar that is silent for this long makes its pod `unknown`.
+/// A thread that is ready to run for this much of the time has work, however little it gets to run.
+const STARVED_CORES: f64 = 0.75;
+/// A sidecar or an observer that is silent for this long makes its pod `unknown`.
 const REPORT_STALE: Duration = Duration::from_secs(15);
 /// A probe answers within seconds, if only to say that it failed. One that is silent for this long has died.
 const PROBE_STALE: Duration = Duration::from_secs(15);
@@ -49,6 +52,12 @@ pub struct Measurements {
     awaits_stop: bool,
     holds_at: Option<Moment>,
     relayed_gauge_at: Option<Moment>,
+    observed_at: Moment,
+    /// The observer runs a command, whose CPU is not the app's. One more sample is left out after that.
+    command_runs: bool,
+    command_ran: bool,
+    /// Samples in a row in which the pod wanted most of a core.
+    starved_for: u8,
 }
 
 impl Measurements {
@@ -63,14 +72,21 @@ impl Measurements {
             awaits_stop: false,
             holds_at: None,
             relayed_gauge_at: None,
+            observed_at: now,
+            command_runs: false,
+            command_ran: false,
+            starved_for: 0,
         }
     }
 
     /// Keeps what the new policy would measure in the same way, and could not have again at once.
     pub fn change_policy(&mut self, old: &Policy, new: &Policy) {
         let before = std::mem::replace(&mut self.readings, Readings::pending(new));
-        if let Some(holds) = before.get(Source::Holds) {
-            self.readings.set(Source::Holds, holds.clone());
+        let is_kept = |source| {
+            source == Source::Holds || new.is_read_inside(source) || (source == Source::Cpu && old.cpu == new.cpu)
+        };
+        for (source, reading) in before.iter().filter(|(source, _)| is_kept(*source)) {
+            self.readings.set(source, reading.clone());
         }
         if new.cpu.is_none() || new.containers != old.containers {
             self.cpu = CpuWindow::default();
@@ -106,15 +122,15 @@ impl Measurements {
     }
 
     pub fn is_cpu_busy_now(&self, policy: &Policy) -> bool {
-        policy.cpu.is_some_and(|threshold| self.cpu.is_busy_now(threshold))
+        self.is_starved() || policy.cpu.is_some_and(|threshold| self.cpu.is_busy_now(threshold))
     }
 
     /// `worker_down` says that one of the measured containers does not run.
     pub fn activity(&self, policy: &Policy, worker_down: bool) -> Activity {
-        if worker_down {
-            self.readings.clone().without_failures().activity(policy)
-        } else {
-            self.readings.activity(policy)
+        match () {
+            () if policy.recognised().is_some() => self.readings.clone().only_answers().activity(policy),
+            () if worker_down => self.readings.clone().without_failures().activity(policy),
+            () => self.readings.activity(policy),
         }
     }
 
@@ -131,8 +147,52 @@ impl Measurements {
     /// `used` is the CPU time since the last call, or the reading that stands in its place.
     pub fn note_cpu(&mut self, used: Result<Duration, Reading>, policy: &Policy, now: Moment) -> Option<Source> {
         self.cpu_read_at = now;
-        let reading = self.cpu.read(used, policy, now);
+        let is_ours = std::mem::replace(&mut self.command_ran, self.command_runs);
+        let reading = match self.cpu.read(used.map(|used| if is_ours { Duration::ZERO } else { used }), policy, now) {
+            // It wants that much, whatever it gets.
+            Reading::Count(cores) if self.is_starved() => Reading::Count(cores.max(STARVED_CORES)),
+            reading => reading,
+        };
         self.record(Source::Cpu, reading)
+    }
+
+    /// `cores` is the last second's use of CPU, plus the wait for it.
+    pub fn note_demand(&mut self, cores: f64) {
+        self.starved_for =
+            if cores >= STARVED_CORES && !self.command_ran { self.starved_for.saturating_add(1) } else { 0 };
+    }
+
+    fn is_starved(&self) -> bool {
+        self.starved_for >= 3
+    }
+
+    /// What the observer has read. The pod wrote any text in it, and the API is open to all.
+    pub fn note_observed(&mut self, readings: &Readings, command_runs: bool, policy: &Policy, now: Moment) {
+        (self.observed_at, self.command_runs, self.command_ran) = (now, command_runs, self.command_ran || command_runs);
+        for (source, reading) in readings.iter() {
+            match reading {
+                _ if source == Source::Gauge && !policy.is_read_inside(source) => {
+                    _ = self.note_relayed_gauge(reading.clone(), now)
+                }
+                _ if !policy.is_read_inside(source) => {}
+                Reading::Failed(why) => self.readings.set(source, Reading::Failed(plain(why, 200))),
+                reading => self.readings.set(source, reading.clone()),
+            }
+        }
+    }
+
+    /// A new container has a new observer, which gets the time to start.
+    pub fn await_observer(&mut self, now: Moment) {
+        self.observed_at = now;
+    }
+
+    pub fn expire_observed(&mut self, policy: &Policy, now: Moment) {
+        if now.since(self.observed_at) > REPORT_STALE {
+            (self.observed_at, self.command_runs) = (now, false);
+            for source in policy.sources().filter(|source| policy.is_read_inside(*source)) {
+                self.readings.set(source, Reading::failed("the observer has stopped reporting: restart the pod"));
+            }
+        }
     }
 
     /// `started` is when the read began.
@@ -167,7 +227,9 @@ impl Measurements {
         self.relayed_gauge_at = Some(now);
         let reading = match reading {
             // The pod wrote this text, and the API is open to all.
-            Reading::Failed(_) => Reading::Failed("neither the node nor the sidecar can read it".into()),
+            Reading::Failed(_) => {
+                Reading::Failed("it can be read neither from the node nor from inside the pod".into())
+            }
             other => other,
         };
         self.record(Source::Gauge, reading)
@@ -179,7 +241,15 @@ impl Measurements {
         if self.gauge_unreachable {
             readings.set(Source::Gauge, Reading::Failed("it cannot be reached from the node".into()));
         }
-        let activity = if worker_down { readings.without_failures() } else { readings }.activity(policy);
+        let activity = match if worker_down { readings.without_failures() } else { readings }.activity_in_drain(policy)
+        {
+            working @ Activity::Working { .. } => working,
+            // The observer's word may be older than the question.
+            _ if !worker_down && policy.sources().any(|source| policy.is_read_inside(source)) => {
+                return Observation::Settled(Activity::Unknown { reason: "only the hook can tell".into() });
+            }
+            activity => activity,
+        };
         let cpu_is_fresh = policy.cpu.is_none() || self.cpu_read_at > since;
         if policy.cpu.is_none() && !self.has_probes() {
             Observation::Settled(activity)

@@ -2,7 +2,11 @@
 
 mod cpu;
 pub mod demand;
+pub mod exchange;
+mod floor;
 mod measurements;
+pub mod pool;
+pub mod probe_filter;
 pub mod process;
 mod readings;
 #[cfg(test)]
@@ -10,6 +14,7 @@ mod tests;
 mod verdict;
 
 pub use cpu::CpuWindow;
+pub use floor::Floor;
 pub use measurements::{Measurement, Measurements, Observation};
 pub use readings::{Activity, Reading, Readings};
 pub use verdict::{QuietClock, State, Tracker, Verdict, WARM_UP};

@@ -9,6 +9,7 @@ pub struct Process {
     pub pid: u32,
     /// 0 when the parent is outside the reader's PID namespace.
     pub parent: u32,
+    pub group: u32,
     /// Clock ticks from boot to its start. With `pid`, it tells a process from a later one of the same number.
     pub start_ticks: u64,
     /// The kernel's `comm`: 15 bytes at most.
@@ -29,9 +30,9 @@ impl Process {
     }
 }
 
-/// Whether this is a `drain-hook wait`.
+/// Whether this is the hook or the observer, whose children are not the app's.
 pub fn is_hook(process: &Process) -> bool {
-    runs_hook_program(process) && process.command.split(' ').nth(1) == Some("wait")
+    runs_hook_program(process) && matches!(process.command.split(' ').nth(1), Some("wait" | "observe" | "observer"))
 }
 
 /// Whether it may be `drain-hook`, by what can be read without its command line.
@@ -55,7 +56,7 @@ pub(crate) fn with_descendants<'a>(all: &[Process], roots: impl IntoIterator<Ite
     found
 }
 
-/// The workload's own processes: all but `drain-hook` itself and whatever `drain-hook wait` started.
+/// The workload's own processes: all but `drain-hook` itself and whatever the hook or the observer started.
 ///
 /// The children of `drain-hook run` are the work, so they stay. They take its place in the tree.
 pub fn without_hook(mut processes: Vec<Process>) -> Vec<Process> {

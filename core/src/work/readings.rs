@@ -1,7 +1,7 @@
 //! What the sources show at one moment.
 
 use crate::objects::quantity::Millicores;
-use crate::policy::{Policy, Source};
+use crate::policy::{DrainUntil, Policy, Source};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::collections::BTreeMap;
 use std::fmt;
@@ -97,12 +97,33 @@ impl Readings {
 
     /// For a pod in which a measured container is down. A source that fails is that worker's, and it has no work.
     pub fn without_failures(mut self) -> Self {
-        for (source, reading) in &mut self.0 {
-            if matches!((*source, &*reading), (Source::Gauge | Source::Process, Reading::Failed(_))) {
-                *reading = Reading::Count(0.0);
-            }
-        }
+        self.0.retain(|(source, reading)| {
+            matches!(source, Source::Cpu | Source::Holds) || !matches!(reading, Reading::Failed(_))
+        });
         self
+    }
+
+    /// For a recognised pod, which is judged by CPU where nothing counts.
+    pub fn only_answers(mut self) -> Self {
+        self.0.retain(|(source, reading)| *source == Source::Cpu || matches!(reading, Reading::Count(_)));
+        self
+    }
+
+    /// Why none of the preset's counts works, if so.
+    pub fn uncounted(&self, policy: &Policy) -> Option<String> {
+        let counts = || self.iter().filter(|(source, _)| !matches!(source, Source::Cpu | Source::Calls));
+        let failure = |(source, reading): (Source, &Reading)| match reading {
+            Reading::Failed(why) => Some(format!("{}: {why}", source.name())),
+            Reading::Pending | Reading::Count(_) => None,
+        };
+        // The pool comes last, and its reason says the most.
+        counts().map(failure).collect::<Option<Vec<_>>>()?.pop().filter(|_| !policy.alternatives.is_empty())
+    }
+
+    /// The same, for a drain. It ends a wait for a worker's exit only on the word of a count.
+    pub fn activity_in_drain(self, policy: &Policy) -> Activity {
+        let by_cpu = policy.recognised().is_some() && policy.drain_until == DrainUntil::Idle;
+        if by_cpu { self.without_failures() } else { self }.activity(policy)
     }
 
     /// The largest work count. Sources may count the same job, so they are not added.
@@ -120,9 +141,12 @@ impl Readings {
             return Activity::Working { source: Source::Job, amount: 1.0 };
         }
         if policy.sources().next().is_none() {
-            let reason = "nothing is measured: turn cpu on, or set gauge, process, connections or holds".into();
+            let reason = "nothing is measured: turn cpu on, or set a count of work".into();
             return Activity::Unknown { reason };
         }
+        let counts = |source: &Source| !matches!(source, Source::Cpu | Source::Calls);
+        let any_counts = policy.holds
+            || self.iter().any(|(source, reading)| counts(&source) && !matches!(reading, Reading::Failed(_)));
         let mut activity = Activity::Quiet;
         for (source, reading) in self.iter() {
             let floor = if source == Source::Cpu { policy.cpu.map_or(f64::MAX, Millicores::cores) } else { 0.0 };
@@ -132,7 +156,10 @@ impl Readings {
                 (_, first @ Activity::Unknown { .. }) => first,
                 (Reading::Count(amount), so_far) if *amount >= 0.0 => so_far,
                 (Reading::Count(_), _) => unknown("the count is below zero: check what is subtracted"),
-                (Reading::Failed(why), _) => unknown(why),
+                (Reading::Failed(_), so_far) if any_counts && policy.alternatives.contains(&source) => so_far,
+                (Reading::Failed(why), _) => {
+                    self.uncounted(policy).map_or_else(|| unknown(why), |reason| Activity::Unknown { reason })
+                }
                 (Reading::Pending, _) => Activity::Measuring,
             };
         }

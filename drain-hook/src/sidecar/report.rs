@@ -98,10 +98,10 @@ async fn read_gauge(
 ) {
     let mut wanted = wanted.subscribe();
     while wanted.wait_for(|wanted| *wanted).await.is_ok() {
-        let policy = PodInfo::read(&settings.pod_info_dir).policy(&Shape::default());
+        let policy = PodInfo::read(&settings.pod_info_dir).policy(&Shape::default(), None);
         let mut reading = None;
         if let Some(gauge) = policy.and_then(|policy| idlefirst_sources::probe(Source::Gauge, &policy)) {
-            reading = Some(gauge.read(container::target(settings, false)).on_this_thread().await.reading);
+            reading = Some(gauge.read(container::target(settings, false, false)).on_this_thread().await.reading);
         }
         if latest.replace(reading.clone()) != reading {
             service.changed.notify_one();

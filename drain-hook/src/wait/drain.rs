@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use idlefirst_core::drain::completion::{Intake, Sample};
 use idlefirst_core::drain::deadline::{Deadline, drain_timeout};
+use idlefirst_core::drain::stop_target::recognise;
 use idlefirst_core::objects::injection::HookSpec;
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::{DrainUntil, Policy, Shape};
@@ -67,7 +68,13 @@ impl<'a> Drain<'a> {
         let life = first.as_ref().map_or(0, |first| first.start_ticks);
         let state_file = StateFile::open(volume.states(), spec, life, clock.now());
         let pod = PodInfo::read(&settings.pod_info_dir);
-        let policy = pod.policy(&Shape::of_hook(spec));
+        let shape = Shape::of_hook(spec);
+        let policy = match pod.policy(&shape, None) {
+            Some(policy) if policy.recognises && spec.measured.first() == Some(&spec.container) => {
+                pod.policy(&shape, recognise(&container::app_processes()))
+            }
+            policy => policy,
+        };
         Self {
             settings,
             spec,

@@ -12,10 +12,11 @@ use idlefirst_sources::cpu::CpuUse;
 use super::drain::{Contact, Drain};
 use crate::container::{self, proc_root};
 
+const COMMAND_EVERY: Duration = Duration::from_secs(1);
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 
 pub async fn measure(drain: &Drain<'_>, policy: &Policy) {
-    let (probes, target) = (idlefirst_sources::probes(policy), container::target(drain.settings, drain.leads()));
+    let (probes, target) = (idlefirst_sources::probes(policy), container::target(drain.settings, drain.leads(), true));
     let (mut window, mut cgroup) = (CpuWindow::default(), None);
     while needs_samples(policy) {
         let (asked_at, mut readings) = (drain.now(), Readings::pending(policy).without_holds());
@@ -31,7 +32,7 @@ pub async fn measure(drain: &Drain<'_>, policy: &Policy) {
                 awaits_stop |= measurement.awaits_stop;
                 readings.set(*source, measurement.reading);
             }
-            let activity = readings.activity(policy);
+            let activity = readings.activity_in_drain(policy);
             let sample = Sample { asked_at, answered_at: drain.now(), activity, awaits_stop, last_work: None };
             drain.own_sample.replace(Some(sample));
             drain.news.notify_one();
@@ -39,6 +40,10 @@ pub async fn measure(drain: &Drain<'_>, policy: &Policy) {
             drain.own_sample.take();
         }
         drain.pace(asked_at).await;
+        // A command is too costly to run four times a second.
+        if policy.exec.is_some() {
+            tokio::time::sleep((asked_at + COMMAND_EVERY).since(drain.now())).await;
+        }
     }
 }
 

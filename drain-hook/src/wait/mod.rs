@@ -1,6 +1,5 @@
 //! `drain-hook wait`: the preStop hook. Its exit releases the container, so no fault makes it exit early.
 
-mod actions;
 mod drain;
 mod measure;
 mod poll;
@@ -24,7 +23,7 @@ use tokio::time::sleep;
 
 use crate::agent::{Agent, AgentError};
 use crate::settings::Settings;
-use crate::{container, log, released, sidecar};
+use crate::{actions, container, log, released, sidecar};
 use drain::{Drain, TICK};
 use work::Ending;
 

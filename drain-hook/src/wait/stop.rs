@@ -14,9 +14,8 @@ use rustix::io::Errno;
 use rustix::process::{self, Pid, kill_process};
 use tokio::time::sleep;
 
-use super::actions;
 use super::drain::{Contact, Drain, TICK};
-use crate::container;
+use crate::{actions, container};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);

@@ -1,6 +1,7 @@
 //! Injection, through its public interface.
 
 mod again;
+mod memory;
 mod properties;
 mod refusals;
 mod resources;

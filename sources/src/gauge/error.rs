@@ -10,7 +10,7 @@ pub const MAX_REPLY_BYTES: u64 = 16 << 20;
 pub enum GaugeError {
     #[error(transparent)]
     Http(#[from] HttpError),
-    #[error("the gauge's path is not valid in a URL")]
+    #[error("the gauge's path or a header is not valid in HTTP")]
     BadPath,
     #[error("the connection closed with no reply, as a mesh's strict mutual TLS would close it")]
     HungUp,
@@ -43,6 +43,7 @@ pub enum GaugeError {
 impl GaugeError {
     /// Whether the server may never have been reached, so that reading from inside the pod may still work.
     pub fn is_unreachable(&self) -> bool {
-        matches!(self, Self::Http(HttpError::Connect(_)) | Self::HungUp)
+        // A mesh's proxy answers with these in the server's place.
+        matches!(self, Self::Http(HttpError::Connect(_)) | Self::HungUp | Self::Status(403 | 502..=504))
     }
 }

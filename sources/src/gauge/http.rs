@@ -9,7 +9,9 @@ use http::Request;
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONNECTION, USER_AGENT};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Body;
+use idlefirst_core::objects::downward_api::expand;
 use idlefirst_core::policy::gauge::Gauge;
+use idlefirst_core::text::quoted;
 use idlefirst_core::work::{Measurement, Reading};
 use tokio::time::{Instant, timeout_at};
 
@@ -19,15 +21,33 @@ use crate::http::{Connection, HttpError};
 use crate::probe::{Probe, Read, Target};
 
 #[derive(Debug)]
-pub(crate) struct GaugeProbe(pub Gauge);
+pub(crate) struct GaugeProbe {
+    pub gauge: Gauge,
+    /// With `$(NAME)` still in them, so that no secret is kept here.
+    pub headers: Vec<(String, String)>,
+}
 
 impl Probe for GaugeProbe {
     /// From the first of the pod's addresses that answers.
     fn read(self: Arc<Self>, target: Arc<Target>) -> Read {
         Read::Async(Box::pin(async move {
-            let mut first_refusal = None;
+            let (mut first_refusal, mut headers, mut lacking) = (None, Vec::new(), None);
+            for (name, value) in &self.headers {
+                match expand(value, |variable| std::env::var(variable).ok()) {
+                    Ok(value) => headers.push((name.as_str(), value)),
+                    // The server may want no token.
+                    Err(variable) => lacking = Some(variable),
+                }
+            }
             for address in &target.addresses {
-                match read(*address, &self.0, target.timeout).await {
+                match read_with(*address, &self.gauge, &headers, target.timeout).await {
+                    Err(error @ GaugeError::Status(401 | 403)) if lacking.is_some() => {
+                        let variable = quoted(&lacking.unwrap_or_default());
+                        return Reading::failed(format!(
+                            "{error}, and the container's environment has no variable {variable}"
+                        ))
+                        .into();
+                    }
                     Err(error) if error.is_unreachable() => first_refusal = first_refusal.or(Some(error)),
                     answer => return Reading::from(answer).into(),
                 }
@@ -40,15 +60,27 @@ impl Probe for GaugeProbe {
 
 /// Fetches the gauge from the pod at `addr`. The timeout covers it all, from connecting to the last byte.
 pub async fn read(addr: IpAddr, gauge: &Gauge, timeout: Duration) -> Result<f64, GaugeError> {
+    read_with(addr, gauge, &[], timeout).await
+}
+
+async fn read_with(
+    addr: IpAddr,
+    gauge: &Gauge,
+    headers: &[(&str, String)],
+    timeout: Duration,
+) -> Result<f64, GaugeError> {
     let deadline = Instant::now() + timeout;
     let connection = timeout_at(deadline, Connection::open(SocketAddr::new(addr, gauge.port)))
         .await
         .unwrap_or(Err(HttpError::Connect(io::ErrorKind::TimedOut)))?;
-    timeout_at(deadline, fetch(connection, gauge)).await.unwrap_or(Err(GaugeError::TimedOut))
+    timeout_at(deadline, fetch(connection, gauge, headers)).await.unwrap_or(Err(GaugeError::TimedOut))
 }
 
-async fn fetch(mut connection: Connection, gauge: &Gauge) -> Result<f64, GaugeError> {
-    let request = Request::get(&gauge.path)
+async fn fetch(mut connection: Connection, gauge: &Gauge, headers: &[(&str, String)]) -> Result<f64, GaugeError> {
+    // A Secret that was made from a file often ends in a line break.
+    let request = headers
+        .iter()
+        .fold(Request::get(&gauge.path), |request, (name, value)| request.header(*name, value.trim()))
         .header(ACCEPT, if gauge.reads_json() { "application/json, */*;q=0.1" } else { "text/plain, */*;q=0.1" })
         .header(ACCEPT_ENCODING, "identity")
         .header(USER_AGENT, "idlefirst")

@@ -17,6 +17,7 @@ const _: () = assert!(MAX_TERMS <= Terms::BITS as usize);
 
 pub(super) struct JsonScanner<'a> {
     pointers: Vec<(usize, &'a [String])>,
+    terms: &'a [Term],
     open: Vec<Container>,
     state: State,
     /// The terms whose pointers lead to, or through, the value being read.
@@ -47,7 +48,7 @@ impl<'a> JsonScanner<'a> {
             Operand::Constant(_) | Operand::Name { .. } => None,
         });
         let state = State::Value { may_close: false };
-        Self { pointers: pointers.collect(), open: Vec::new(), state, alive: Terms::MAX, token: Vec::new() }
+        Self { pointers: pointers.collect(), terms, open: Vec::new(), state, alive: Terms::MAX, token: Vec::new() }
     }
 
     pub(super) fn push(&mut self, mut chunk: &[u8], tallies: &mut [Tally]) -> Result<(), GaugeError> {
@@ -73,11 +74,16 @@ impl<'a> JsonScanner<'a> {
         self.state = match (self.state, byte, inside) {
             (State::Value { may_close: true } | State::AfterValue, b']', Some(Some(_)))
             | (State::Key { may_close: true } | State::AfterValue, b'}', Some(None)) => {
+                if self.state != State::AfterValue {
+                    self.record_empty(tallies);
+                }
                 self.open.pop();
                 State::AfterValue
             }
             (State::Value { .. }, b'{' | b'[', _) if self.open.len() < MAX_DEPTH => {
-                self.record(|_| Err(GaugeError::NotANumber), tallies);
+                self.token.clear();
+                self.token.push(byte);
+                self.record(|_| Some(Err(GaugeError::NotANumber)), tallies);
                 self.open.push(Container { index: None, alive: self.alive });
                 if byte == b'{' { State::Key { may_close: true } } else { self.enter_element(0) }
             }
@@ -112,7 +118,7 @@ impl<'a> JsonScanner<'a> {
             self.enter_member();
             self.state = State::Colon;
         } else {
-            self.record(|token| number(token).ok_or(GaugeError::NotANumber), tallies);
+            self.record(|token| Some(number(token).ok_or(GaugeError::NotANumber)), tallies);
             self.state = State::AfterValue;
         }
         end + 1
@@ -130,9 +136,7 @@ impl<'a> JsonScanner<'a> {
                 // This takes NaN, which Python writes: it spoils only a term that points at it.
                 token => Some(number(token).ok_or(GaugeError::NotJson)?),
             };
-            if let Some(value) = value {
-                self.record(|_| Ok(value), tallies);
-            }
+            self.record(|_| value.map(Ok), tallies);
             self.state = State::AfterValue;
         }
         Ok(used)
@@ -152,14 +156,26 @@ impl<'a> JsonScanner<'a> {
     }
 
     fn enter_member(&mut self) {
-        let key = self.token.as_slice();
-        self.alive = self.narrowed(|segment| {
-            if key.contains(&b'\\') {
-                serde_json::from_slice::<String>(&[b"\"", key, b"\""].concat()).is_ok_and(|key| key == segment)
-            } else {
-                key == segment.as_bytes()
-            }
-        });
+        self.alive = self.narrowed(|segment| self.token_is(segment));
+    }
+
+    fn token_is(&self, text: &str) -> bool {
+        let token = self.token.as_slice();
+        if token.contains(&b'\\') {
+            serde_json::from_slice::<String>(&[b"\"", token, b"\""].concat()).is_ok_and(|token| token == text)
+        } else {
+            token == text.as_bytes()
+        }
+    }
+
+    /// An empty list has none that match. Any other lack of the value is a wrong pointer, and no proof of idleness.
+    fn record_empty(&self, tallies: &mut [Tally]) {
+        let listed = self.narrowed(|_| false);
+        for (term, _) in
+            self.pointers.iter().filter(|(term, _)| listed >> term & 1 == 1 && self.terms[*term].comparison.is_some())
+        {
+            tallies[*term].add(Ok(0.0));
+        }
     }
 
     /// The innermost container's terms whose next segment is `*`, or is accepted.
@@ -172,11 +188,15 @@ impl<'a> JsonScanner<'a> {
     }
 
     /// Adds the current token's value to each term that points exactly here.
-    fn record(&self, value: impl Fn(&[u8]) -> Result<f64, GaugeError>, tallies: &mut [Tally]) {
+    fn record(&self, value: impl Fn(&[u8]) -> Option<Result<f64, GaugeError>>, tallies: &mut [Tally]) {
         for (term, segments) in &self.pointers {
             if self.alive >> term & 1 == 1 && segments.len() == self.open.len() {
-                let is_cut = self.token.len() > MAX_TOKEN_BYTES;
-                tallies[*term].add(if is_cut { Err(GaugeError::NotANumber) } else { value(&self.token) });
+                let value = match &self.terms[*term].comparison {
+                    Some(wanted) => Some(Ok(u8::from(self.token_is(&wanted.value) == wanted.equal).into())),
+                    None if self.token.len() > MAX_TOKEN_BYTES => Some(Err(GaugeError::NotANumber)),
+                    None => value(&self.token),
+                };
+                value.into_iter().for_each(|value| tallies[*term].add(value));
             }
         }
     }

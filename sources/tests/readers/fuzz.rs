@@ -92,7 +92,7 @@ proptest! {
         proc.process(7, "job", "S", "job").write("7/net/tcp", sample("proc-net-tcp.txt"));
         proc.write("7/net/tcp6", mutate(sample("proc-net-tcp6.txt"), &edits));
         proc.write("7/stat", mutate(std::fs::read(proc.root().join("7/stat")).unwrap(), &edits));
-        prop_assert!(connections::count(proc.root(), 7, &[8080], &[]).iter().all(|count| *count >= 3));
+        prop_assert!(connections::peers(proc.root(), 7, &[8080]).iter().all(|peers| peers.len() >= 3));
         prop_assert!(proc::read(proc.root(), &[7]).iter().flatten().all(|process| process.command == "job"));
     }
 }

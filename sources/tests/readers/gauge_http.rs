@@ -65,7 +65,9 @@ async fn each_kind_of_reply_gives_its_count_or_reason() {
     ] {
         let read = read_reply(reply.into()).await;
         assert_eq!(read, answer, "{reply:.80}");
-        assert!(!read.is_err_and(|error| error.is_unreachable()));
+        assert!(
+            !read.is_err_and(|error| error.is_unreachable() && !matches!(error, GaugeError::Status(403 | 502..=504)))
+        );
     }
 }
 

@@ -67,14 +67,15 @@ fn sidekiqs_count_is_stale_until_its_title_shows_the_stop() {
 }
 
 #[test]
-fn each_presets_gauge_reads_its_programs_page() {
-    for (preset, page, answer) in [
-        ("dramatiq", "dramatiq-before-first-job.prom", 0.0),
-        ("dramatiq", "dramatiq-busy1.prom", 1.0),
-        ("nginx", "nginx-keepalive2.txt", 0.0),
-        ("nginx", "nginx-busy3.txt", 3.0),
+fn each_gauge_reads_its_programs_page() {
+    let (dramatiq, nginx) = (("preset", "dramatiq"), ("gauge", ":80/nginx_status#Reading + Writing - 1"));
+    for ((key, value), page, answer) in [
+        (dramatiq, "dramatiq-before-first-job.prom", 0.0),
+        (dramatiq, "dramatiq-busy1.prom", 1.0),
+        (nginx, "nginx-keepalive2.txt", 0.0),
+        (nginx, "nginx-busy3.txt", 3.0),
     ] {
-        let gauge = policy("preset", preset).gauge.unwrap();
+        let gauge = policy(key, value).gauge.unwrap();
         let mut scanner = Scanner::new(&gauge);
         scanner.push(&sample(page)).unwrap();
         assert_eq!(scanner.finish(), Ok(answer), "{page}");

@@ -18,7 +18,17 @@ fn a_process_is_read_whatever_its_name_and_arguments_hold() {
     let (name, command) = ("a) Z (b".into(), "job \u{fffd} two words".into());
     assert_eq!(
         processes[0],
-        Process { pid: 7, parent: 1, start_ticks: 4242, name, command, catches: 1 << 14, blocks: 2, ignores: 4 }
+        Process {
+            pid: 7,
+            parent: 1,
+            group: 0,
+            start_ticks: 4242,
+            name,
+            command,
+            catches: 1 << 14,
+            blocks: 2,
+            ignores: 4
+        }
     );
     assert_eq!(processes[1].command.len() as u64, MAX_COMMAND_BYTES);
 }

@@ -17,6 +17,8 @@ type Shared = State<Arc<Worker>>;
 pub fn router(worker: Arc<Worker>) -> Router {
     Router::new()
         .route("/metrics", get(metrics))
+        .route("/kernels", get(kernels))
+        .route("/meshed/{status}", get(meshed))
         .route("/drain", any(drain))
         .route("/note/{text}", any(async |worker: Shared, Path(text): Path<String>| worker.note(&text).await))
         .route("/sleep/{millis}", any(async |Path(millis)| tokio::time::sleep(Duration::from_millis(millis)).await))
@@ -32,6 +34,19 @@ pub fn router(worker: Arc<Worker>) -> Router {
 
 async fn metrics(worker: Shared) -> String {
     format!("# TYPE jobs_running gauge\njobs_running {}\n", worker.status.borrow().running)
+}
+
+/// A list of states behind a token, as Jupyter's.
+async fn kernels(worker: Shared, headers: HeaderMap) -> Result<String, StatusCode> {
+    headers.get("authorization").filter(|token| *token == "token hunter2").ok_or(StatusCode::FORBIDDEN)?;
+    let state = if worker.status.borrow().running > 0 { "busy" } else { "idle" };
+    Ok(format!(r#"[{{"execution_state": "idle"}}, {{"execution_state": "{state}"}}]"#))
+}
+
+/// As a mesh's proxy, which answers a call from outside the pod itself.
+async fn meshed(worker: Shared, Path(status): Path<u16>, headers: HeaderMap) -> Result<String, StatusCode> {
+    let is_inside = headers.get("host").is_some_and(|host| host.as_bytes().starts_with(b"127."));
+    if is_inside { Ok(metrics(worker).await) } else { Err(StatusCode::from_u16(status).unwrap_or_default()) }
 }
 
 /// Notes `METHOD /drain BODY`, and each `x-` header as `header NAME: VALUE`.

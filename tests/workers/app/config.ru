@@ -1,7 +1,8 @@
-# The Rack app. `GET /?SECONDS` takes that long; `GET /?job` is a job that the test ends.
+# The Rack app. `GET /?SECONDS` takes that long; `GET /?KIND` is a job in the ledger.
 require_relative "ledger"
 
 run(lambda do |env|
-  env["QUERY_STRING"] == "job" ? Ledger.job(0) : sleep(env["QUERY_STRING"].to_f)
+  query = env["QUERY_STRING"]
+  query.match?(/\A\d+\z/) ? sleep(query.to_i) : Ledger.job(query)
   [200, { "Content-Length" => "4" }, ["done"]]
 end)

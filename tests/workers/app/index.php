@@ -1,13 +1,25 @@
 <?php
-// `GET /?SECONDS` takes that long; `GET /?job` is a job that the test ends.
+// `GET /?SECONDS` takes that long; `GET /?KIND` is a job in the ledger.
 
-if ($_SERVER['QUERY_STRING'] === 'job') {
+function record(string $kind, string $job): void
+{
     $post = stream_context_create(['http' => ['method' => 'POST', 'timeout' => 600]]);
-    $job = gethostname() . '/' . uniqid();
-    foreach (['start', 'attend', 'finish'] as $kind) {
-        file_get_contents('http://' . getenv('LEDGER') . "/$kind/$job", false, $post);
-    }
+    file_get_contents('http://' . getenv('LEDGER') . "/$kind/" . gethostname() . "/$job", false, $post);
+}
+
+[$verb, $seconds] = explode('-', $_SERVER['QUERY_STRING'] . '-0');
+if (is_numeric($verb)) {
+    sleep((int) $verb);
 } else {
-    sleep((int) $_SERVER['QUERY_STRING']);
+    set_time_limit(0);
+    record('start', $job = uniqid());
+    $last = microtime(true) + $seconds;
+    match ($verb) {
+        'wait' => record('attend', $job),
+        'sleep' => sleep((int) $seconds),
+        'spin' => null,
+    };
+    while ($verb === 'spin' && microtime(true) < $last);
+    record('finish', $job);
 }
 echo 'done';

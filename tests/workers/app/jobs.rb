@@ -1,11 +1,11 @@
-# The Sidekiq app. `ruby jobs.rb SECONDS...` queues jobs.
+# The Sidekiq app. `ruby jobs.rb KIND...` queues jobs.
 require "sidekiq"
 require_relative "ledger"
 
 class Job
   include Sidekiq::Worker
 
-  def perform(seconds) = Ledger.job(seconds)
+  def perform(kind) = Ledger.job(kind)
 end
 
-Job.perform_bulk(ARGV.map { |seconds| [seconds.to_f] }) if $PROGRAM_NAME == __FILE__
+Job.perform_bulk(ARGV.map { |kind| [kind] }) if $PROGRAM_NAME == __FILE__

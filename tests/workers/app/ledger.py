@@ -14,12 +14,17 @@ def record(kind: str, text: str) -> None:
     connection.close()
 
 
-def job(seconds: float) -> None:
-    """With no length, it waits on a socket until the test ends it."""
+def job(kind: str) -> None:
+    """`wait` waits on a socket until the test ends it. `sleep-N` and `spin-N` take N seconds."""
     name = uuid.uuid4().hex
     record("start", name)
-    if seconds:
-        time.sleep(seconds)
-    else:
+    verb, _, seconds = kind.partition("-")
+    if verb == "wait":
         record("attend", name)
+    elif verb == "sleep":
+        time.sleep(float(seconds))
+    else:
+        end = time.monotonic() + float(seconds)
+        while time.monotonic() < end:
+            pass
     record("finish", name)

@@ -10,11 +10,17 @@ module Ledger
     end
   end
 
-  # With no length, it waits on a socket until the test ends it.
-  def self.job(seconds)
+  # `wait` waits on a socket until the test ends it. `sleep-N` and `spin-N` take N seconds.
+  def self.job(kind)
     name = SecureRandom.hex
     record("start", name)
-    seconds.zero? ? record("attend", name) : sleep(seconds)
+    verb, seconds = kind.split("-")
+    last = Time.now + seconds.to_f
+    case verb
+    when "wait" then record("attend", name)
+    when "sleep" then sleep(seconds.to_f)
+    else nil while Time.now < last
+    end
     record("finish", name)
   end
 end

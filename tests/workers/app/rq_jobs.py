@@ -1,4 +1,4 @@
-"""`python3 rq_jobs.py SECONDS...` queues jobs for RQ."""
+"""`python3 rq_jobs.py KIND...` queues jobs for RQ."""
 
 import sys
 
@@ -6,5 +6,5 @@ from redis import Redis
 from rq import Queue
 
 Queue(connection=Redis()).enqueue_many(
-    [Queue.prepare_data("ledger.job", (float(seconds),)) for seconds in sys.argv[1:]]
+    [Queue.prepare_data("ledger.job", (kind,), timeout=600) for kind in sys.argv[1:]]
 )

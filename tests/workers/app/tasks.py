@@ -1,4 +1,4 @@
-"""The Celery app. `python3 tasks.py SECONDS...` queues jobs."""
+"""The Celery app. `python3 tasks.py KIND...` queues jobs."""
 
 import sys
 
@@ -9,5 +9,5 @@ app = Celery("tasks")
 job = app.task(ledger.job, name="job")
 
 if __name__ == "__main__":
-    for seconds in sys.argv[1:]:
-        job.delay(float(seconds))
+    for kind in sys.argv[1:]:
+        job.delay(kind)

@@ -296,7 +296,7 @@ impl FakeNode {
                 let labelled = self.store(&pod.name, patch);
                 self.index.apply(labelled, self.now);
             }
-            Effect::Write | Effect::Resize => {}
+            Effect::Write | Effect::Resize | Effect::Recognise { .. } => {}
         }
     }
 

@@ -188,3 +188,13 @@ fn a_new_agent_goes_on_from_the_stored_release() {
     second.grace.follow(&second.pod, at(100));
     assert_eq!(second.next(), kill(101 + KILL_AFTER, "app"));
 }
+
+#[test]
+fn a_kubelet_that_is_late_after_a_worker_left_under_its_hook_has_lost_the_pod_too() {
+    let mut lost = scene(&["app", "mesh"]).deleted().hook("mesh", 100, Some(101));
+    lost.alive.remove("app");
+    assert_eq!(
+        [lost.next(), lost.next()],
+        [Some((105, Ok(Action::Terminate(vec!["mesh".into()])))), Some((111, Ok(Action::DeletePod)))]
+    );
+}

@@ -7,4 +7,4 @@ mod setting;
 mod terms;
 
 pub use setting::{Gauge, MAX_LENGTH};
-pub use terms::{MAX_MATCHERS, MAX_TERMS, Matcher, Operand, Term};
+pub use terms::{Comparison, MAX_MATCHERS, MAX_TERMS, Matcher, Operand, Term};

@@ -54,7 +54,8 @@ impl fmt::Display for Gauge {
                 (_, false) => " + ",
                 (_, true) => " - ",
             };
-            write!(f, "{lead}{}{}", term.operand, if term.or_zero { " or 0" } else { "" })?;
+            let comparison = term.comparison.as_ref().map(ToString::to_string).unwrap_or_default();
+            write!(f, "{lead}{}{comparison}{}", term.operand, if term.or_zero { " or 0" } else { "" })?;
         }
         Ok(())
     }

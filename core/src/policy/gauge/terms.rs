@@ -15,8 +15,23 @@ const QUOTES: [char; 2] = ['"', '\''];
 pub struct Term {
     pub subtract: bool,
     pub operand: Operand,
+    /// For a pointer: count the values that are equal to this one, or are not, rather than add them up.
+    pub comparison: Option<Comparison>,
     /// `or 0`: a reply without this term counts as zero, rather than as an error.
     pub or_zero: bool,
+}
+
+/// The value is compared with a string's text, or with a number, `true`, `false` or `null` as the reply writes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Comparison {
+    pub equal: bool,
+    pub value: String,
+}
+
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\"{}\"", if self.equal { "=" } else { "!=" }, escape(&self.value))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -84,7 +99,9 @@ pub(super) fn parse(text: &str) -> Result<Vec<Term>, Invalid> {
         if !subtract && !cursor.eat('+') && !terms.is_empty() {
             return Err(Invalid::new(format!("{:?} follows a term", cursor.rest()), "join terms with + or -"));
         }
-        terms.push(Term { subtract, operand: cursor.operand()?, or_zero: cursor.or_zero()? });
+        let operand = cursor.operand()?;
+        let comparison = if matches!(operand, Operand::Pointer(_)) { cursor.comparison()? } else { None };
+        terms.push(Term { subtract, operand, comparison, or_zero: cursor.or_zero()? });
     }
     let has = |kind: fn(&Operand) -> bool| terms.iter().any(|term| kind(&term.operand));
     match (has(|o| matches!(o, Operand::Name { .. })), has(|o| matches!(o, Operand::Pointer(_)))) {
@@ -166,7 +183,7 @@ impl<'a> Cursor<'a> {
                 rest[..at].ends_with(char::is_whitespace)
                     || rest[at + 1..].starts_with(|next: char| next.is_whitespace() || next == '/')
             }
-            _ if is_pointer => c == '+' || c == '{' || MINUS.contains(&c),
+            _ if is_pointer => "+{=".contains(c) || rest[at..].starts_with("!=") || MINUS.contains(&c),
             _ => !is_name_char(c),
         };
         let word = self.take(rest.char_indices().find(ends_at).map_or(rest.len(), |(at, _)| at));
@@ -239,14 +256,26 @@ impl<'a> Cursor<'a> {
             }
             _ => return Err(malformed()),
         };
-        let value = match self.quoted()? {
-            Some(value) => value,
-            None => match self.take_while(|c| is_name_char(c) || "-/".contains(c)) {
-                "" => return Err(malformed()),
-                bare => bare.to_owned(),
-            },
+        Ok(Matcher { label, equal, value: self.value()?.ok_or_else(malformed)? })
+    }
+
+    fn value(&mut self) -> Result<Option<String>, Invalid> {
+        let quoted = self.quoted()?;
+        Ok(quoted.or_else(|| {
+            Some(self.take_while(|c| is_name_char(c) || "-/".contains(c)).to_owned()).filter(|bare| !bare.is_empty())
+        }))
+    }
+
+    fn comparison(&mut self) -> Result<Option<Comparison>, Invalid> {
+        let equal = match self.take_while(|c| "=!".contains(c)) {
+            "" => return Ok(None),
+            "=" | "==" => true,
+            "!=" => false,
+            other => return Err(Invalid::new(format!("{other:?} follows a pointer"), "use = or !=")),
         };
-        Ok(Matcher { label, equal, value })
+        let value =
+            self.value()?.ok_or_else(|| Invalid::new("no value follows the =", "write it like /*/state=busy"))?;
+        Ok(Some(Comparison { equal, value }))
     }
 
     fn or_zero(&mut self) -> Result<bool, Invalid> {

@@ -61,6 +61,7 @@ impl Play {
                 rank: Some(self.rank),
                 disrupted: self.disrupted,
                 released: &BTreeMap::new(),
+                findings: &Findings::default(),
                 rules: self.rules,
             };
             if self.publisher.advance(&inputs, at(self.second)).is_some() {

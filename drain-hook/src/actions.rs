@@ -1,4 +1,4 @@
-//! Commands and HTTP calls, for a stop action or the app's own preStop. No error repeats a command, header or reply.
+//! Commands and HTTP calls, for a stop action or the app's own handlers. No error repeats a command, header or reply.
 
 use std::net::{IpAddr, SocketAddr};
 use std::process::Stdio;
@@ -41,25 +41,26 @@ pub async fn http_stop(settings: &Settings, stop: &HttpStop) -> Result<(), Strin
 
 /// As the kubelet would: any HTTP status will do, and a command that overruns is left running.
 pub async fn pre_stop(settings: &Settings, pre_stop: &PreStop, own_grace: Duration) -> Result<(), String> {
-    let action = async {
-        match pre_stop {
-            PreStop::Exec { command: words } => run(&mut command(words)?).await,
-            PreStop::Sleep { seconds } => {
-                tokio::time::sleep(Duration::from_secs(*seconds)).await;
-                Ok(())
-            }
-            PreStop::HttpGet { host, port, path, headers } => {
-                let addresses = match host.as_str() {
-                    "" => settings.pod_ip.into_iter().chain(settings.own_addresses()).collect(),
-                    "localhost" => settings.own_addresses(),
-                    host => vec![host.parse().map_err(|_| "its host is a name, and the hook looks up none")?],
-                };
-                let path = format!("/{}", path.strip_prefix('/').unwrap_or(path));
-                send(&addresses, *port, request("GET", &path, headers, String::new())?).await.map(drop)
-            }
+    within(own_grace.max(LEAST_GRACE), handler(settings, pre_stop, Stdio::null)).await
+}
+
+pub async fn handler(settings: &Settings, handler: &PreStop, output: fn() -> Stdio) -> Result<(), String> {
+    match handler {
+        PreStop::Exec { command: words } => run(command(words)?.stdout(output()).stderr(output())).await,
+        PreStop::Sleep { seconds } => {
+            tokio::time::sleep(Duration::from_secs(*seconds)).await;
+            Ok(())
         }
-    };
-    within(own_grace.max(LEAST_GRACE), action).await
+        PreStop::HttpGet { host, port, path, headers } => {
+            let addresses = match host.as_str() {
+                "" => settings.pod_ip.into_iter().chain(settings.own_addresses()).collect(),
+                "localhost" => settings.own_addresses(),
+                host => vec![host.parse().map_err(|_| "its host is a name, and the hook looks up none")?],
+            };
+            let path = format!("/{}", path.strip_prefix('/').unwrap_or(path));
+            send(&addresses, *port, request("GET", &path, headers, String::new())?).await.map(drop)
+        }
+    }
 }
 
 async fn within<T>(limit: Duration, action: impl Future<Output = Result<T, String>>) -> Result<T, String> {

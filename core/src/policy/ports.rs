@@ -1,0 +1,43 @@
+//! The ports of `requests` and `calls`.
+
+use super::values;
+use crate::invalid::Invalid;
+use crate::objects::keys::{AGENT_PORT, SIDECAR_PORT};
+
+/// An idle worker's long poll of its broker looks like a call: Redis, AMQP, Kafka, NATS, Temporal and beanstalkd.
+const BROKERS: [u16; 9] = [6379, 6380, 26379, 5671, 5672, 9092, 4222, 7233, 11300];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ports {
+    Only(Vec<u16>),
+    AllBut(Vec<u16>),
+}
+
+impl Ports {
+    pub(super) fn parse(text: &str) -> Result<Self, Invalid> {
+        let text = text.to_lowercase();
+        let Some(rest) = text.strip_prefix("all") else { return values::ports(&text).map(Self::Only) };
+        let but = match ["but", "except"].iter().find_map(|word| rest.trim_start().strip_prefix(word)) {
+            Some(ports) => values::ports(ports)?,
+            None if rest.is_empty() => Vec::new(),
+            None => {
+                return Err(Invalid::new("is not a list of ports", "write it like 5432,443, or all, or all but 6379"));
+            }
+        };
+        Ok(Self::AllBut([but, vec![AGENT_PORT, SIDECAR_PORT]].concat()))
+    }
+
+    pub(super) fn without_brokers(self) -> Self {
+        match self {
+            Self::AllBut(ports) => Self::AllBut([&ports[..], &BROKERS].concat()),
+            only => only,
+        }
+    }
+
+    pub fn contains(&self, port: u16) -> bool {
+        match self {
+            Self::Only(ports) => ports.contains(&port),
+            Self::AllBut(ports) => !ports.contains(&port),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The `pool` source: a count of jobs from what a worker's processes and threads wait for.
+
+use super::process::{Process, with_descendants};
+use crate::policy::Pool;
+
+/// Dramatiq's default.
+const THREADS: usize = 8;
+
+/// `workers` are the topmost processes of the program. `waits` gives, for each thread of a process, the kernel function in
+/// which it sleeps, or `0` while it runs; None if the kernel will not tell.
+pub fn count(
+    pool: Pool,
+    workers: &[&Process],
+    all: &[Process],
+    waits: impl Fn(u32) -> Option<Vec<String>>,
+) -> Result<usize, &'static str> {
+    const HIDDEN: &str = "the worker runs as another user than its container: set runAsUser to the worker's";
+    if workers.is_empty() {
+        return Err("the worker is not running");
+    }
+    let children = |parent: &Process| all.iter().filter(|child| child.parent == parent.pid).collect::<Vec<_>>();
+    let mut jobs = 0;
+    for worker in workers {
+        let words: Vec<_> = worker.command.split([' ', '=']).collect();
+        let after = |flags: &[&str]| words.windows(2).find(|pair| flags.contains(&pair[0])).map(|pair| pair[1]);
+        jobs += match pool {
+            Pool::GroupLeaders if worker.command.contains("SimpleWorker") => {
+                return Err("SimpleWorker shows no job from outside: install setproctitle, or take a hold in each job");
+            }
+            Pool::GroupLeaders => {
+                let below = with_descendants(all, [*worker]);
+                all.iter()
+                    .filter(|own| own.pid != worker.pid && below.contains(&own.pid) && own.group == own.pid)
+                    .count()
+            }
+            Pool::PipeReaders
+                if children(worker).is_empty() || after(&["-P", "--pool"]).is_some_and(|pool| pool != "prefork") =>
+            {
+                return Err(
+                    "only the prefork pool shows its jobs from outside: add the Celery snippet from the docs, or set calls",
+                );
+            }
+            Pool::PipeReaders => {
+                let mut busy: usize = 0;
+                for child in children(worker) {
+                    let reads_pipe = waits(child.pid).ok_or(HIDDEN)?.first().is_none_or(|wait| wait.contains("pipe_"));
+                    // A job reads a pipe too while it waits for a command.
+                    busy += usize::from(!reads_pipe || !children(child).is_empty());
+                }
+                // The scheduler that `--beat` adds sleeps, as a job would.
+                busy.saturating_sub(words.iter().any(|word| matches!(*word, "-B" | "--beat")).into())
+            }
+            Pool::LockWaiters => {
+                let size = after(&["-t", "--threads"]).and_then(|size| size.parse().ok()).unwrap_or(THREADS);
+                let threads = children(worker).into_iter().map(|child| waits(child.pid).ok_or(HIDDEN));
+                let pools: Vec<_> = threads
+                    .collect::<Result<Vec<_>, _>>()?
+                    .into_iter()
+                    .filter(|threads| threads.len() > size)
+                    .collect();
+                if pools.is_empty() {
+                    return Err("it shows no pool of threads: add Dramatiq's Prometheus middleware");
+                }
+                pools
+                    .iter()
+                    .map(|threads| size.saturating_sub(threads.iter().filter(|wait| wait.contains("futex")).count()))
+                    .sum()
+            }
+        };
+    }
+    Ok(jobs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Process 1 is the worker. Each other has its parent, its group, and its threads' waits.
+    fn jobs(pool: Pool, command: &str, others: &[(u32, u32, &str)]) -> Option<usize> {
+        let worker = Process { pid: 1, group: 1, command: command.into(), ..Process::default() };
+        let rest =
+            (2..).zip(others).map(|(pid, &(parent, group, _))| Process { pid, parent, group, ..Process::default() });
+        let all: Vec<_> = [worker].into_iter().chain(rest).collect();
+        let waits = |pid: u32| {
+            Some(others[pid as usize - 2].2)
+                .filter(|waits| *waits != "hidden")
+                .map(|waits| waits.split(' ').map(String::from).collect())
+        };
+        count(pool, &[&all[0]], &all, waits).ok()
+    }
+
+    #[test]
+    fn each_pool_shows_its_jobs_or_says_that_it_cannot() {
+        use Pool::{GroupLeaders, LockWaiters, PipeReaders};
+        let (idle, asleep) = ((1, 1, "anon_pipe_read"), (1, 1, "hrtimer_nanosleep"));
+        for (pool, command, others, expected) in [
+            (PipeReaders, "celery worker", &[idle, (1, 1, "pipe_wait futex_wait")][..], Some(0)),
+            (PipeReaders, "celery worker", &[idle, asleep, (1, 1, "0")], Some(2)),
+            (PipeReaders, "celery worker", &[idle, (2, 1, "0")], Some(1)),
+            (PipeReaders, "celery worker -B", &[idle, asleep], Some(0)),
+            (PipeReaders, "celery worker --pool=threads", &[idle], None),
+            (PipeReaders, "celery worker", &[], None),
+            (PipeReaders, "celery worker", &[(1, 1, "hidden")], None),
+            (GroupLeaders, "rq worker --with-scheduler", &[asleep], Some(0)),
+            (GroupLeaders, "rq worker", &[(1, 2, "0"), (2, 2, "0")], Some(1)),
+            (GroupLeaders, "rq worker -w rq.SimpleWorker", &[], None),
+            (
+                LockWaiters,
+                "dramatiq app -t 2",
+                &[(1, 1, "hrtimer_nanosleep futex_do_wait futex_do_wait"), idle],
+                Some(0),
+            ),
+            (LockWaiters, "dramatiq app --threads=2", &[(1, 1, "hrtimer_nanosleep wait_woken futex_do_wait")], Some(1)),
+            (LockWaiters, "dramatiq app", &[idle], None),
+        ] {
+            assert_eq!(jobs(pool, command, others), expected, "{command} {others:?}");
+        }
+    }
+}

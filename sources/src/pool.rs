@@ -1,0 +1,67 @@
+//! The `pool` source: reads what a worker's processes and threads wait for.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use idlefirst_core::drain::stop_target::{Regex, program_pattern, workers};
+use idlefirst_core::policy::{Policy, Pool};
+use idlefirst_core::work::process::without_hook;
+use idlefirst_core::work::{Reading, pool};
+
+use crate::probe::{Probe, Read, Target, TargetError};
+use crate::proc;
+
+/// An idle thread wakes now and then, but not twice within this time.
+const SECOND_LOOK: Duration = Duration::from_millis(30);
+
+#[derive(Debug)]
+pub(crate) struct PoolProbe {
+    pool: Pool,
+    program: Regex,
+}
+
+impl Probe for PoolProbe {
+    fn read(self: Arc<Self>, target: Arc<Target>) -> Read {
+        Read::Blocking(Box::new(move || self.count(&target).unwrap_or_else(Reading::failed).into()))
+    }
+}
+
+impl PoolProbe {
+    pub fn new(policy: &Policy) -> Option<Self> {
+        Some(Self { pool: policy.pool?, program: program_pattern(policy.preset?)? })
+    }
+
+    fn count(&self, target: &Target) -> Result<Reading, TargetError> {
+        let all = without_hook(proc::read(&target.proc_root, &target.pids()?)?);
+        let mut workers = workers(&all, &self.program);
+        // A probe such as `celery inspect ping` is started from outside, as only the container's first process is too.
+        let first = all.iter().map(|process| process.start_ticks).min();
+        workers
+            .retain(|worker| Some(worker.start_ticks) == first || all.iter().any(|other| other.pid == worker.parent));
+        if workers.is_empty() && target.is_beside_worker() {
+            return Ok(Reading::Count(0.0));
+        }
+        let count = || pool::count(self.pool, &workers, &all, |pid| waits(&target.proc_root, pid));
+        let jobs = count().and_then(|jobs| match self.pool {
+            Pool::LockWaiters if jobs > 0 => {
+                std::thread::sleep(SECOND_LOOK);
+                Ok(count()?.min(jobs))
+            }
+            _ => Ok(jobs),
+        });
+        Ok(jobs.map(|jobs| jobs as f64).into())
+    }
+}
+
+/// The first thread comes first. Empty if the process has gone.
+fn waits(proc_root: &Path, pid: u32) -> Option<Vec<String>> {
+    let dir = proc_root.join(pid.to_string());
+    // This link has the same guard as `wchan`, which answers a stranger with the `0` of a running thread.
+    if fs::read_link(dir.join("cwd")).is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied) {
+        return None;
+    }
+    let threads = fs::read_dir(dir.join("task")).into_iter().flatten().flatten();
+    Some(threads.filter_map(|thread| fs::read_to_string(thread.path().join("wchan")).ok()).collect())
+}
