@@ -2,8 +2,8 @@
 
 use clap::{ArgAction, Parser};
 use idlefirst_core::objects::keys;
+use idlefirst_core::objects::limits::Limits;
 use idlefirst_core::objects::time::parse_duration;
-use idlefirst_core::status::publish::Rules;
 use idlefirst_k8s::process::Logging;
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -53,6 +53,9 @@ pub struct Config {
     /// Give a namespace's label and settings to the pods in it that the webhook has missed
     #[arg(long, default_value_t = false, action = ArgAction::Set)]
     pub namespace_defaults: bool,
+    /// The namespace that idlefirst runs in, where a pause is stored
+    #[arg(long)]
+    pub namespace: Option<String>,
     /// A namespace whose label counts for nothing. May be repeated
     #[arg(long = "exclude-namespace")]
     pub excluded_namespaces: Vec<String>,
@@ -67,7 +70,7 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn rules(&self) -> Rules {
-        Rules { max_protect_for: self.max_protect_for, legacy_do_not_evict: self.legacy_do_not_evict }
+    pub fn limits(&self) -> Limits {
+        Limits { drain: self.max_drain_timeout, protection: self.max_protect_for }
     }
 }

@@ -1,10 +1,12 @@
 //! The kubectl plugin. Data goes to standard output, and everything else to standard error.
 
+mod adopt;
 mod cluster;
 mod commands;
 mod doctor;
 pub mod manifest;
 mod output;
+mod report;
 mod status;
 mod terminal;
 #[cfg(test)]
@@ -14,6 +16,7 @@ mod why;
 use std::path::Path;
 use std::process::ExitCode;
 
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
 use commands::{Cli, completion};
@@ -24,7 +27,18 @@ pub fn run() -> ExitCode {
     let result = if is_helper {
         completion::answer_kubectl(&words.collect::<Vec<_>>(), Cli::command())
     } else {
-        Cli::parse().command.run()
+        match Cli::try_parse() {
+            Ok(cli) => cli.command.run(),
+            // Its first line says it all.
+            Err(error) if error.kind() == ErrorKind::ValueValidation => {
+                terminal::say(
+                    "error",
+                    error.to_string().trim_start_matches("error: ").split("\n\n").next().unwrap_or_default(),
+                );
+                Ok(ExitCode::from(2))
+            }
+            Err(error) => error.exit(),
+        }
     };
     result.unwrap_or_else(|error| {
         terminal::say("error", &format!("{error:#}"));

@@ -1,4 +1,4 @@
-//! The two output streams.
+//! The standard streams.
 
 use std::io::{self, ErrorKind, Write};
 
@@ -17,6 +17,13 @@ pub fn offer(data: &str) -> anyhow::Result<bool> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         result => result.map(|()| true).context("cannot write the output"),
     }
+}
+
+/// No answer is a no.
+pub fn confirm(question: &str) -> bool {
+    let _ = write!(io::stderr(), "{question} [y/N] ");
+    let answer = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
 }
 
 /// Writes one line such as `warning: …`. It may hold a user's text, so control characters are escaped.

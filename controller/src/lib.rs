@@ -2,12 +2,14 @@
 //! can run, and everything that it does fails open.
 
 mod admission;
+mod agents;
 mod bursts;
 mod cache;
 mod check;
 mod custom_metrics;
 mod metrics;
 mod names;
+mod nodes;
 mod recent;
 mod release;
 mod serve;

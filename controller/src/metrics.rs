@@ -22,6 +22,7 @@ pub enum Webhook {
         namespace_is_labelled: bool,
     },
     Guard,
+    ScaleDown,
     Check,
 }
 
@@ -30,6 +31,7 @@ impl Webhook {
         match self {
             Self::Inject { .. } => "inject",
             Self::Guard => "guard",
+            Self::ScaleDown => "scale-down",
             Self::Check => "check",
         }
     }

@@ -94,7 +94,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let events = Events::start(client.clone(), NAME, &args.pod_name);
 
     let mut loops = JoinSet::new();
-    loops.spawn(caches.clone().follow(client.clone(), args.custom_metrics_port.is_some()));
+    loops.spawn(caches.clone().follow(client.clone(), args.namespace.clone(), args.custom_metrics_port.is_some()));
+    loops.spawn(crate::nodes::run(client.clone(), caches.clone(), args.dry_run));
     let rotator = Rotator {
         client: client.clone(),
         dns_name: format!("{NAME}.{}.svc", args.namespace),

@@ -30,6 +30,7 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let client = connect().await?;
     wait_for_agents(&client, &args.namespace).await;
+    crate::nodes::lift_all(client.clone()).await.context("lifting the nodes' protection")?;
     let marked = pods_where(&client, |pod| !published_keys(pod).is_empty()).await?;
     let releases = stream::iter(&marked).map(async |(namespace, name)| {
         let result = release(&client, namespace, name, published_keys).await;

@@ -17,6 +17,29 @@ tests:
               summary: "A busy pod was stopped on a (timed_out)"
               description: Its DrainTimedOut, DrainCutShort or DeletedWhileBusy Event names it.
 
+  - name: A workload alerts for a cut, and for a day of held nodes
+    interval: 1m
+    input_series:
+      - {series: 'idlefirst_terminations_total{namespace="jobs", workload="a", result="cut"}', values: 0x9 1x40}
+      - {series: 'idlefirst_terminations_total{namespace="jobs", workload="b", result="clean"}', values: 0+1x50}
+      - {series: 'idlefirst_workload_node_held_seconds_total{namespace="jobs", workload="a"}', values: 0+60x1600}
+      - {series: 'idlefirst_workload_node_held_seconds_total{namespace="jobs", workload="b"}', values: 0+30x1600}
+    alert_rule_test:
+      - alertname: IdlefirstWorkCut
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: jobs, workload: a}
+            exp_annotations:
+              summary: jobs/a has lost work
+              description: Its pod's WorkCut Event gives the cause and the fix.
+      - alertname: IdlefirstWorkloadHoldsNodes
+        eval_time: 26h
+        exp_alerts:
+          - exp_labels: {severity: info, namespace: jobs, workload: a}
+            exp_annotations:
+              summary: jobs/a has held a node or more for a whole day
+              description: kubectl idlefirst report gives the node time.
+
   - name: An agent that stays down alerts, and a rollout does not
     interval: 1m
     input_series:

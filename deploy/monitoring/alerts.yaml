@@ -9,6 +9,21 @@ groups:
           summary: "A busy pod was stopped on {{ $labels.node }} ({{ $labels.cause }})"
           description: Its DrainTimedOut, DrainCutShort or DeletedWhileBusy Event names it.
 
+      - alert: IdlefirstWorkCut
+        expr: sum by (namespace, workload) (increase(idlefirst_terminations_total{result="cut"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.workload }} has lost work"
+          description: Its pod's WorkCut Event gives the cause and the fix.
+
+      - alert: IdlefirstWorkloadHoldsNodes
+        expr: sum by (namespace, workload) (rate(idlefirst_workload_node_held_seconds_total[1h])) > 0.99
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.workload }} has held a node or more for a whole day"
+          description: kubectl idlefirst report gives the node time.
+
       - alert: IdlefirstAgentDown
         expr: max by (node) (up{job="idlefirst-agent"}) == 0
         for: 10m

@@ -1,4 +1,4 @@
-//! `drain-hook install`: the init container, which copies this program into the shared volume.
+//! `drain-hook install`: the init container, or the sidecar's postStart. It copies this program into the shared volume.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -14,10 +14,14 @@ pub fn install(dir: &Path) -> io::Result<()> {
 }
 
 fn fill(dir: &Path) -> io::Result<()> {
-    // By rename, so that an init container that runs again never leaves half a program, or meets a busy one.
+    // A sidecar that restarts must not fail on a volume that has filled up.
+    if dir.join(PROGRAM).exists() {
+        return Ok(());
+    }
+    Volume::new(dir).prepare()?;
+    // By rename, so that one that is killed never leaves half a program.
     let partial = dir.join(".drain-hook.partial");
     fs::copy("/proc/self/exe", &partial)?;
     fs::set_permissions(&partial, Permissions::from_mode(0o755))?;
-    fs::rename(&partial, dir.join(PROGRAM))?;
-    Volume::new(dir).prepare()
+    fs::rename(&partial, dir.join(PROGRAM))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use idlefirst_core::objects::injection::{DEFAULT_GRACE, HookSpec, OBSERVE, UNDELETED_DRAIN};
+use idlefirst_core::objects::injection::{DEFAULT_GRACE, HookSpec, INSTALL_CONTAINER, OBSERVE, UNDELETED_DRAIN};
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::time::format_duration;
 use idlefirst_core::policy::{Policy, Setting};
@@ -56,7 +56,11 @@ pub fn hook(
         Some(old) => resources::refreshed(old, &new, options.limit_ranges),
         None => new,
     };
-    let mut ours = vec![reuse(parts::installer(spec, options)?)];
+    // The kubelet takes a second or more over each init container, so a sidecar does the installer's part too.
+    let mut ours = Vec::new();
+    if !policy.holds || kept.iter().any(|old| name(old) == INSTALL_CONTAINER) {
+        ours.push(reuse(parts::installer(spec, options)?));
+    }
     if policy.holds {
         ours.push(reuse(parts::sidecar(spec, options)?));
     }

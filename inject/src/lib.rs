@@ -78,7 +78,7 @@ pub fn inject(pod: &Value, options: &Options) -> Result<Injection, Error> {
     for (key, text) in &inherited.settings {
         add::setting(&mut pod, &mut record, key.trim_start_matches(keys::SETTING_PREFIX), text);
     }
-    let mut notes = Vec::new();
+    let mut notes: Vec<_> = keys::CAPS.iter().filter_map(|key| options.namespace?.cap(key).err()).collect();
     if policy.wants_hook {
         add::hook(&mut pod, &mut record, &policy, options, &kept)?;
         notes.extend(memory::make_room(&mut pod["spec"], &mut record, options.limit_ranges));
@@ -86,10 +86,11 @@ pub fn inject(pod: &Value, options: &Options) -> Result<Injection, Error> {
     if policy.wants_hook || !record.wrote.is_empty() {
         pod["metadata"]["annotations"][keys::INJECTION] = serde_json::json!(record).to_string().into();
     }
-    let is_capped = policy.drain_timeout > options.max_drain_timeout;
+    let is_capped = policy.drain_timeout > options.cap();
     if policy.wants_hook && is_capped && annotations.contains_key(&Setting::DrainTimeout.key()) {
-        let cap = format_duration(options.max_drain_timeout);
-        notes.push(format!("{}: is above maxDrainTimeout, so a drain ends after {cap}", Setting::DrainTimeout.key()));
+        let cap = format_duration(options.cap());
+        let by = if options.cap() < options.max_drain_timeout { keys::MAX_DRAIN_TIMEOUT } else { "maxDrainTimeout" };
+        notes.push(format!("{}: is above {by}, so a drain ends after {cap}", Setting::DrainTimeout.key()));
     }
     let outcome = if policy.wants_hook { Outcome::Hooked } else { Outcome::Batch };
     Ok(Injection { pod, outcome, errors: policy.errors, notes })

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use idlefirst_core::drain::deadline::drain_timeout;
+use idlefirst_core::objects::limits::Limits;
 use idlefirst_core::objects::namespace::Defaults;
 use idlefirst_core::policy::Policy;
 use serde_json::Value;
@@ -39,6 +40,10 @@ impl<'a> Options<'a> {
 
     /// What injection adds to the grace period of a pod with this policy.
     pub fn drain_timeout(&self, policy: &Policy) -> Duration {
-        drain_timeout(Some(policy), None, Some(self.max_drain_timeout))
+        drain_timeout(Some(policy), None, Some(self.cap()))
+    }
+
+    pub(crate) fn cap(&self) -> Duration {
+        Limits { drain: self.max_drain_timeout, protection: Duration::ZERO }.within(self.namespace).drain
     }
 }

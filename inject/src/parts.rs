@@ -49,6 +49,7 @@ pub fn sidecar(spec: &Value, options: &Options) -> Result<Value, Error> {
     let mut sidecar = container(SIDECAR_CONTAINER, Role::Sidecar, spec, options)?;
     sidecar["command"] = json!([IMAGE_HOOK_PATH, "sidecar"]);
     sidecar["restartPolicy"] = "Always".into();
+    sidecar["lifecycle"] = json!({"postStart": {"exec": {"command": [IMAGE_HOOK_PATH, "install"]}}});
     sidecar["env"] = json!(env());
     sidecar["volumeMounts"] = json!(mounts());
     Ok(sidecar)

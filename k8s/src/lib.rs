@@ -3,6 +3,7 @@
 pub mod burst;
 pub mod client;
 pub mod events;
+pub mod pause;
 pub mod process;
 pub mod slim;
 pub mod watch;

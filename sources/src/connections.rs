@@ -135,8 +135,9 @@ impl ConnectionsProbe {
         let counters = tcp_counters(&target.proc_root, pid);
         match (known.table, counters) {
             (Some(_), Some(now)) if now.established == 0 => known.peers.clear(),
+            // A connection that its client has closed still counts as established, so only the segments tell of that.
             (Some((_, Some(then))), Some(now))
-                if (then.accepted, then.established) == (now.accepted, now.established) => {}
+                if then == now || (known.peers.is_empty() && then.accepted == now.accepted) => {}
             // Under load the table changes all the time, and it is enough to know that clients are left.
             (Some((at, Some(then))), Some(now))
                 if at.elapsed() < BUSY_TABLE_LIFE

@@ -23,7 +23,7 @@ pub fn probe(source: Source, policy: &Policy) -> Option<Arc<dyn Probe>> {
         Source::Exec => Arc::new(ExecProbe(policy.exec.clone()?)),
         Source::Pool => Arc::new(PoolProbe::new(policy)?),
         // CPU is read in one pass for a whole node, and holds are reported by the pod.
-        Source::Cpu | Source::Holds | Source::Job | Source::Other => return None,
+        Source::Cpu | Source::Holds | Source::BusyUntil | Source::Job | Source::Other => return None,
     })
 }
 

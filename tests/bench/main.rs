@@ -2,12 +2,15 @@
 
 mod agent_cost;
 mod controller_cost;
+mod controls;
 mod gauge_latency;
 mod holds;
 mod hook_cost;
+mod large_cluster;
 mod pod_count;
 mod scaling;
 mod scrape;
+mod source_cost;
 mod status_speed;
 mod trace;
 
@@ -21,6 +24,7 @@ type Topic = (&'static str, fn() -> Vec<Row>);
 const TOPICS: &[Topic] = &[
     ("agent-cost", agent_cost::measure),
     ("pod-count", pod_count::measure),
+    ("source-cost", source_cost::measure),
     ("hook-cost", hook_cost::measure),
     ("cpu-demand", scaling::demand),
     ("burst", scaling::burst),
@@ -30,6 +34,8 @@ const TOPICS: &[Topic] = &[
     ("scrape", scrape::measure),
     ("gauge-latency", gauge_latency::measure),
     ("status-speed", status_speed::measure),
+    ("large-cluster", large_cluster::measure),
+    ("controls", controls::measure),
     ("webhook", controller_cost::webhook),
     ("controller-memory", controller_cost::cache),
 ];

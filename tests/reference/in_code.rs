@@ -20,7 +20,7 @@ fn source(path: impl AsRef<Path>) -> String {
 }
 
 pub fn settings() -> Names {
-    Setting::ALL.iter().map(|setting| setting.key()).collect()
+    Setting::ALL.iter().map(|setting| setting.key()).chain(keys::CAPS.map(String::from)).collect()
 }
 
 pub fn other_annotations() -> Names {
@@ -58,7 +58,7 @@ pub fn sidecar_routes() -> Names {
 
 /// Each as `Type Reason`.
 pub fn events() -> Names {
-    let code = source("agent/src") + &source("controller/src");
+    let code = source("agent/src") + &source("controller/src") + &source("cli/src");
     let of_type = |name: &'static str| {
         let reasons = captures(&format!(r#"Event::{}\(\s*"(\w+)""#, name.to_lowercase()), &code);
         reasons.into_iter().map(move |reason| format!("{name} {reason}"))

@@ -54,7 +54,10 @@ fn a_dead_worker_keeps_neither_the_container_beside_it_nor_the_node() {
     t.wait_draining(&pods[1]);
     t.break_pod(&t.pod(&pods[1]), PodFault::OutOfMemory);
     pods.iter().for_each(|pod| t.wait_gone(pod));
-    t.wait_event(&pods[1], "WorkCut");
+    // A worker that is short of memory may stop answering its gauge some seconds before it dies.
+    eventually("it has a result", || {
+        t.events(&pods[1]).iter().any(|event| event.starts_with("WorkCut") || event.starts_with("DrainUnverified"))
+    });
     assert_eq!(t.workers_cut(), pods);
 }
 

@@ -50,3 +50,26 @@ fn stock_kubernetes_takes_busy_pods_as_readily() {
     assert!(count(1..=2, 10..=30).contains(&deleted), "{deleted} in {rounds} rounds");
     assert_eq!(t.jobs_cut(), deleted);
 }
+
+#[test]
+fn a_pod_that_has_just_finished_goes_before_one_that_works() {
+    let t = Test::shared();
+    for (name, worker) in [("held", t.worker("held").holds()), ("gauged", t.worker("gauged").gauge())] {
+        let pods = worker.set("idle-after", "1h").deployment(4);
+        for pod in &pods {
+            t.start_job(pod, Job::sleep());
+            t.wait_state(pod, "busy");
+        }
+        // Those that would otherwise stay.
+        let mut by_cost = pods.clone();
+        by_cost.sort_by_key(|pod| t.pod(pod).cost());
+        let (working, finished) = by_cost.split_at(2);
+        finished.iter().for_each(|pod| t.end_jobs(pod));
+        eventually("their counts are zero", || {
+            finished.iter().all(|pod| t.agent_view(pod)["reason"].to_string().contains("quiet"))
+        });
+        let kept = t.scale(name, 2);
+        assert!(working.iter().all(|pod| kept.contains(pod)), "{name}: {kept:?} of {by_cost:?}");
+    }
+    assert_eq!(t.jobs_cut(), 0);
+}

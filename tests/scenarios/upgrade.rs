@@ -11,7 +11,7 @@ const VALUES: &[&str] = &["controller.replicas=1"];
 fn an_upgrade_from_the_last_release_cuts_no_job_drops_no_protection_and_loses_no_name() {
     let t = Setup::private(1).without_chart().start();
     t.install_released(VALUES);
-    let worker = |name| t.worker(name).uninjected();
+    let worker = |name| t.worker(name).unset("protect-after").uninjected();
     let pods = [
         worker("draining").gauge().create_pod(),
         worker("held").holds().create_pod(),

@@ -144,7 +144,7 @@ impl Workload<'_> {
     #[track_caller]
     pub fn unhooked_pod(self) -> String {
         let (test, labels) = (self.test, self.template()["metadata"]["labels"].clone());
-        let pod = self.patch(json!({"metadata": {"labels": {"idlefirst.io/mode": null}}})).uninjected().pod();
+        let pod = self.unlabelled().pod();
         test.patch::<Pod>(&pod, json!({"metadata": {"labels": labels}}));
         pod
     }

@@ -90,7 +90,7 @@ impl Test {
     }
 
     /// Every pod can reach it.
-    pub(crate) fn control_plane_address(&self) -> IpAddr {
+    pub fn control_plane_address(&self) -> IpAddr {
         let host = self.config.cluster_url.host().expect("the API server has a host");
         host.trim_matches(['[', ']']).parse().expect("the local API server goes by its address")
     }

@@ -40,6 +40,10 @@ impl Process<'_> {
         megabytes(&self.read("status"), "RssAnon:")
     }
 
+    pub fn threads(&self) -> usize {
+        self.test.on_node(&self.node, &format!("ls /proc/{}/task", self.pid)).lines().count()
+    }
+
     pub fn signal(&self, name: &str) {
         self.test.on_node(&self.node, &format!("kill -{name} {}", self.pid));
     }

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
+use crate::settings::against_released;
 use crate::{BUSYBOX_IMAGE, Test, WORKER_PORT, eventually, worker_image};
 
-/// Starts as a `job` pod with `idle-after: 1s`, 3 s of grace and a worker that dies on TERM, injected by the plugin.
+/// Starts as a `job` pod with `idle-after: 1s`, `protect-after: 0s`, 3 s of grace and a worker that dies on TERM, injected by the plugin.
 #[must_use]
 #[derive(Clone)]
 pub struct Workload<'t> {
@@ -38,6 +39,7 @@ impl Test {
             },
         });
         let worker = Workload { test: self, name: name.into(), template, inject: true };
+        let worker = if against_released() { worker } else { worker.set("protect-after", "0s") };
         match &self.own_node {
             Some(node) => worker.on_node(node),
             None => worker,
@@ -63,6 +65,16 @@ impl Workload<'_> {
     /// Sets the annotation `idlefirst.io/KEY`.
     pub fn set(self, key: &str, value: &str) -> Self {
         self.patch(json!({"metadata": {"annotations": {format!("idlefirst.io/{key}"): value}}}))
+    }
+
+    /// Leaves a setting at its default.
+    pub fn unset(self, key: &str) -> Self {
+        self.patch(json!({"metadata": {"annotations": {format!("idlefirst.io/{key}"): null}}}))
+    }
+
+    /// It keeps its settings, which do nothing until it gets the label.
+    pub fn unlabelled(self) -> Self {
+        self.patch(json!({"metadata": {"labels": {"idlefirst.io/mode": null}}})).uninjected()
     }
 
     /// Has idlefirst read the worker's `jobs_running`.

@@ -5,6 +5,7 @@ mod metrics;
 mod reads;
 mod refusal;
 mod routes;
+mod scale_down;
 mod server;
 mod wait;
 

@@ -1,7 +1,7 @@
 //! Every route.
 
 use super::refusal::Refusal;
-use super::{calls, reads};
+use super::{calls, reads, scale_down};
 use crate::shared::Agent;
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request, State};
@@ -21,6 +21,7 @@ pub fn router(agent: Arc<Agent>) -> Router {
         .route("/v1/pods/{namespace}/{name}/release", post(calls::release))
         .route("/v1/pods/{namespace}/{name}/report", post(calls::report))
         .route("/v1/pods/{namespace}/{name}/observe", post(calls::observe))
+        .route("/v1/scale-down/{namespace}/{replica_set}", post(scale_down::prepare))
         .route("/v1/workloads", get(reads::workloads))
         .route("/v1/load/{namespace}", get(reads::load))
         .route("/readyz", get(async || "ok\n"))

@@ -9,11 +9,12 @@ use axum::Extension;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
 
 /// Also how long an idle connection is kept.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -39,8 +40,7 @@ pub async fn listen(config: &Config) -> anyhow::Result<Vec<TcpListener>> {
 pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
     let node_ip = agent.config.node_ip;
     let router = router(agent);
-    // Each connection holds a clone of its caller's token.
-    let mut tokens: HashMap<IpAddr, Arc<()>> = HashMap::new();
+    let mut open: HashMap<IpAddr, VecDeque<JoinHandle<()>>> = HashMap::new();
     loop {
         let (stream, caller) = match listener.accept().await {
             Ok((stream, peer)) => (stream, peer.ip().to_canonical()),
@@ -50,21 +50,25 @@ pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
                 continue;
             }
         };
-        tokens.retain(|_, token| Arc::strong_count(token) > 1);
-        let token = tokens.entry(caller).or_default().clone();
+        open.values_mut().for_each(|own| own.retain(|connection| !connection.is_finished()));
+        open.retain(|_, own| !own.is_empty());
+        let own = open.entry(caller).or_default();
         let most =
             if caller == node_ip || caller.is_loopback() { CONNECTIONS_FROM_NODE } else { CONNECTIONS_PER_CALLER };
-        if Arc::strong_count(&token) - 1 > most || stream.set_nodelay(true).is_err() {
-            continue;
+        // The oldest makes room, or a host-network pod's connections would shut out the kubelet's probes.
+        if own.len() >= most
+            && let Some(oldest) = own.pop_front()
+        {
+            oldest.abort();
         }
+        let _ = stream.set_nodelay(true);
         let service = TowerToHyperService::new(tower_layer::Layer::layer(&Extension(Caller(caller)), router.clone()));
-        tokio::spawn(async move {
+        own.push_back(tokio::spawn(async move {
             let mut server = http1::Builder::new();
             server.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(BUFFER_BYTES);
             if let Err(error) = server.serve_connection(TokioIo::new(stream), service).await {
                 tracing::debug!(%caller, %error, "a connection failed");
             }
-            drop(token);
-        });
+        }));
     }
 }

@@ -4,12 +4,14 @@ use super::counters::Counters;
 use super::tallies::Tallies;
 use crate::Config;
 use idlefirst_core::drain::grace::Action;
+use idlefirst_core::objects::limits::Limits;
 use idlefirst_core::objects::namespace::Defaults;
 use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::{Inherited, Source};
 use idlefirst_core::ranking::node_rank::NodeRank;
+use idlefirst_core::status::detail::Findings;
 use idlefirst_k8s::events::{Event, ObjectReference, reference};
 use idlefirst_sources::cgroup::Cgroup;
 use idlefirst_sources::probe::{Probe, Target};
@@ -78,7 +80,8 @@ pub struct Context<'a> {
     pub config: &'a Config,
     pub counters: &'a Counters,
     pub tallies: &'a mut Tallies,
-    /// Those that have the label.
+    pub is_paused: bool,
+    /// Those that have the label or a cap.
     pub namespaces: &'a BTreeMap<String, Defaults>,
     pub effects: &'a mut Vec<Effect>,
     pub agent_started: Moment,
@@ -90,6 +93,16 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
+    /// Whether its work is no longer waited for.
+    pub fn lets_go(&self, pod: &Pod, findings: &Findings) -> bool {
+        self.is_paused || findings.is_released(pod)
+    }
+
+    pub fn limits(&self, pod: &Pod, findings: &Findings) -> Limits {
+        let usual = || self.config.limits().within(self.namespaces.get(&pod.metadata.namespace));
+        if self.lets_go(pod, findings) { Limits::NOTHING } else { usual() }
+    }
+
     pub fn node_addresses(&self) -> Vec<IpAddr> {
         let listed = self.node.into_iter().flat_map(|node| &node.status.addresses);
         listed.filter_map(|listed| listed.address.parse().ok()).chain([self.config.node_ip]).collect()

@@ -22,7 +22,7 @@ const WRITE_RESULTS: [(WriteResult, &str); 5] = [
     (WriteResult::Unavailable, "unavailable"),
 ];
 /// Each outcome's label, and whether the hook stopped waiting with the drain unfinished.
-const OUTCOMES: [(Outcome, &str, bool); 7] = [
+const OUTCOMES: [(Outcome, &str, bool); 8] = [
     (Outcome::Idle, "idle", false),
     (Outcome::Exited, "exited", false),
     (Outcome::TimedOut, "timed_out", true),
@@ -30,6 +30,7 @@ const OUTCOMES: [(Outcome, &str, bool); 7] = [
     (Outcome::Forced, "forced", true),
     (Outcome::NotDeleted, "not_deleted", true),
     (Outcome::NeverKnown, "never_known", true),
+    (Outcome::Released, "released", true),
 ];
 const NO_HOOK: &str = "no_hook";
 const WORKER_ENDED: &str = "worker_ended";

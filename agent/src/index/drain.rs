@@ -61,12 +61,23 @@ impl Entry {
 
     /// None while there is nothing new to say, unless the heartbeat is `due`.
     pub fn drain_reply(&mut self, request: &DrainRequest, due: bool, context: &Context) -> Option<DrainReply> {
+        let limits = self
+            .managed
+            .as_ref()
+            .map_or(context.config.limits(), |managed| context.limits(&self.pod, &managed.findings));
         let (session, facts) = self.session_and_facts()?;
-        session.reply(request, &facts, context.config.max_drain_timeout, due, context.now)
+        session.reply(request, &facts, limits.drain, due, context.now)
+    }
+
+    pub(super) fn is_let_go(&self, context: &Context) -> bool {
+        self.managed.as_ref().is_some_and(|managed| context.lets_go(&self.pod, &managed.findings))
     }
 
     /// Whether the pod's object holds the release, so that a later agent needs no word of it.
     pub fn note_release(&mut self, release: &Release, context: &mut Context) -> bool {
+        let was_let_go = release.outcome == Outcome::TimedOut && self.is_let_go(context);
+        let release =
+            &Release { outcome: if was_let_go { Outcome::Released } else { release.outcome }, ..release.clone() };
         if !release.repeat {
             self.ending.grace.note_release(
                 &release.container,

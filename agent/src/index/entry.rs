@@ -5,13 +5,14 @@ use super::containers::Containers;
 use super::ending::Ending;
 use super::inherit::Inheritance;
 use super::managed::Managed;
+use super::recognition::Look;
 use super::{Context, Effect, notices};
 use idlefirst_core::burst::{Failure, Step};
 use idlefirst_core::drain::agent_session::{AgentSession, has_job};
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::{Pod, Strings};
 use idlefirst_core::objects::time::Moment;
-use idlefirst_core::policy::{Policy, Preset, Source};
+use idlefirst_core::policy::{Policy, Source};
 use idlefirst_core::protocol::wire::{Observed, Report};
 use idlefirst_core::status::pacing::WriteQueue;
 use idlefirst_core::status::publish;
@@ -188,7 +189,8 @@ impl Entry {
     }
 
     pub fn note_report(&mut self, report: &Report, context: &mut Context) {
-        if let Some(Managed { measurements, termination, .. }) = self.managed.as_deref_mut() {
+        if let Some(Managed { measurements, termination, wants_protection, .. }) = self.managed.as_deref_mut() {
+            *wants_protection |= report.await_protection && report.holds > 0;
             termination.note_holds_killed(report.holds_killed, context.now);
             measurements.note_holds(report.holds, context.now);
             let failed = report.gauge.clone().and_then(|gauge| measurements.note_relayed_gauge(gauge, context.now));
@@ -204,15 +206,31 @@ impl Entry {
         self.evaluate(context);
     }
 
-    pub fn note_program(&mut self, program: Option<&'static Preset>, may_start_more: bool, context: &mut Context) {
+    pub fn note_program(&mut self, Look { program, may_start_more, finishes_on_term }: Look, context: &mut Context) {
         let Some(managed) = self.managed.as_mut().filter(|managed| managed.recognition.program.is_none()) else {
             return;
         };
         managed.recognition.note(program, may_start_more, context.now);
         if program.is_some() {
+            managed.findings.finishes_on_term = finishes_on_term && self.pod.hook().is_none();
             managed.measurements.await_observer(context.now);
             self.reconcile(true, context);
         }
+    }
+
+    /// Its ReplicaSet is about to choose pods to delete, so its cost must follow from a fresh reading.
+    pub fn note_scale_down(&mut self, context: &mut Context) {
+        if let Some(managed) = &mut self.managed {
+            managed.scale_down_at = Some(context.now);
+            managed.hurry_probes();
+        }
+        self.evaluate(context);
+    }
+
+    pub fn is_ready_for_scale_down(&self) -> bool {
+        let is_read =
+            |managed: &Managed| managed.scale_down_at.is_none_or(|at| managed.measurements.are_probed_since(at));
+        self.managed.as_deref().is_none_or(is_read) && !self.writes.has_next()
     }
 
     /// Most pods are idle most of the time, so for them a tick skips working out what to publish.

@@ -4,12 +4,14 @@ use super::containers::Containers;
 use super::recognition::Recognition;
 use super::{Context, Effect, Probing, notices};
 use idlefirst_core::drain::termination::Termination;
+use idlefirst_core::objects::keys;
 use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::{Pod, Strings};
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::{Policy, PolicyError};
 use idlefirst_core::status::detail::{Detail, Findings};
-use idlefirst_core::status::publish::{self, Inputs, Publisher};
+use idlefirst_core::status::ownership::{Ownership, ownership};
+use idlefirst_core::status::publish::{self, Inputs, Publisher, Rules};
 use idlefirst_core::work::demand::Meter;
 use idlefirst_core::work::{Activity, Floor, Measurements, Reading, State, Tracker, WARM_UP};
 use idlefirst_sources::cgroup::Cgroup;
@@ -24,6 +26,8 @@ use tokio::sync::watch;
 const REST: Duration = Duration::from_millis(1500);
 /// An agent that meets an older pod cannot know that it has never been idle.
 const YOUNG: Duration = Duration::from_secs(600);
+/// From the word of a scale-down until the ReplicaSet has chosen.
+const SCALE_DOWN_LASTS: Duration = Duration::from_secs(2);
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Managed {
@@ -48,6 +52,10 @@ pub struct Managed {
     /// When what to publish was last worked out.
     evaluated_at: Moment,
     policy_is_new: bool,
+    /// When its ReplicaSet last said that it would choose pods to delete.
+    pub scale_down_at: Option<Moment>,
+    /// A hold has asked to be protected at once, since the pod was last idle.
+    pub wants_protection: bool,
 }
 
 impl Managed {
@@ -72,6 +80,8 @@ impl Managed {
             probes_wanted: None,
             evaluated_at: now,
             policy_is_new: false,
+            scale_down_at: None,
+            wants_protection: false,
             policy,
         }
     }
@@ -194,6 +204,7 @@ impl Managed {
 
     pub fn update_verdict(&mut self, pod: &Pod, containers: &Containers, now: Moment) {
         self.follow_workers(pod, containers, now);
+        self.measurements.is_held = self.policy.is_held(now);
         let (activity, before) = (self.activity(pod, containers), self.state());
         self.floor.observe(&activity, self.measurements.readings(), &self.policy, now);
         if !pod.is_finished() {
@@ -201,6 +212,7 @@ impl Managed {
         }
         self.tracker.observe(activity, &self.policy, now);
         if self.state() != before {
+            self.wants_protection &= self.state() == State::Busy;
             let (namespace, pod) = (&pod.metadata.namespace, &pod.metadata.name);
             tracing::debug!(namespace, pod, state = self.state().name(), reason = self.tracker.reason(), "verdict");
         }
@@ -216,7 +228,25 @@ impl Managed {
         }
     }
 
+    /// Of what others have done to the pod.
+    fn follow_controls(&mut self, pod: &Pod, context: &Context) {
+        if self.findings.is_released(pod) && self.state() == State::Idle && !pod.is_deleted() {
+            self.findings.lapsed_release = pod.annotation(keys::RELEASED).map(String::from);
+        }
+        let cap = context.limits(pod, &self.findings).drain;
+        // A pause must not cost a write to each idle pod.
+        let shortens =
+            pod.hook().is_some_and(|hook| cap < hook.drain_timeout) && (pod.is_deleted() || !context.is_paused);
+        if shortens || !context.is_paused {
+            self.findings.drain_cap_seconds = shortens.then_some(cap.as_secs());
+        }
+        let by = ownership(pod, keys::DELETION_COST);
+        self.findings.ranked_by_karpenter |=
+            matches!(by, Ownership::Theirs(Some(manager)) if manager.contains("karpenter"));
+    }
+
     fn update_findings(&mut self, pod: &Pod, context: &mut Context) {
+        self.follow_controls(pod, context);
         let recognised = self.policy.recognised();
         if recognised.map(|preset| preset.name) != self.findings.recognised.as_deref() {
             self.findings.recognised = recognised.map(|preset| preset.name.into());
@@ -254,7 +284,12 @@ impl Managed {
             disrupted: context.node.is_some_and(Node::is_disrupted),
             released,
             findings: &self.findings,
-            rules: context.config.rules(),
+            scales_down: self.scale_down_at.is_some_and(|at| context.now.since(at) < SCALE_DOWN_LASTS),
+            wants_protection: self.wants_protection,
+            rules: Rules {
+                max_protect_for: context.limits(pod, &self.findings).protection,
+                legacy_do_not_evict: context.config.legacy_do_not_evict,
+            },
         };
         self.evaluated_at = context.now;
         let change = self.publisher.advance(&inputs, context.now);

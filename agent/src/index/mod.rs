@@ -28,4 +28,5 @@ pub use context::{Context, Effect, PodRef, Probing};
 pub use counters::add as add_metric;
 pub use entry::Entry;
 pub use node::Index;
+pub use recognition::Look;
 pub use writes::{NextWrite, PodWrite};

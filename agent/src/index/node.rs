@@ -4,6 +4,7 @@ use super::counters::Counters;
 use super::tallies::Tallies;
 use super::{Context, Effect, Entry};
 use crate::Config;
+use idlefirst_core::objects::keys;
 use idlefirst_core::objects::namespace::Defaults;
 use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::Pod;
@@ -28,6 +29,8 @@ pub struct Index {
     node: Option<Node>,
     pods_listed: bool,
     node_listed: bool,
+    /// None until that has been read.
+    is_paused: Option<bool>,
     ranks: RankTracker,
     /// None once pods have changed.
     fullness: Option<f64>,
@@ -38,6 +41,7 @@ pub struct Index {
 impl Index {
     pub fn new(config: Arc<Config>, started: Moment) -> Self {
         Self {
+            is_paused: config.namespace.is_none().then_some(false),
             config,
             started,
             counters: Counters::new(),
@@ -62,7 +66,7 @@ impl Index {
     }
 
     pub fn is_synced(&self) -> bool {
-        self.pods_listed && self.node_listed
+        self.pods_listed && self.node_listed && self.is_paused.is_some()
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
@@ -80,6 +84,7 @@ impl Index {
             config: &self.config,
             counters: &self.counters,
             tallies: &mut self.tallies,
+            is_paused: self.is_paused == Some(true),
             namespaces: &self.namespaces,
             effects: &mut self.effects,
             agent_started: self.started,
@@ -135,9 +140,23 @@ impl Index {
         }
     }
 
-    /// None if it has no label, or is gone.
+    /// None if it cannot be read, which keeps what is known. The next tick takes it up.
+    pub fn set_paused(&mut self, is_paused: Option<bool>) {
+        let before = self.is_paused.replace(is_paused.or(self.is_paused).unwrap_or(false));
+        if before.unwrap_or(false) != (self.is_paused == Some(true)) {
+            tracing::info!(paused = self.is_paused, "pause");
+        }
+    }
+
+    /// None if it is gone.
     pub fn set_namespace(&mut self, name: &str, defaults: Option<Defaults>, now: Moment) {
-        let defaults = defaults.filter(|_| !self.config.excluded_namespaces.iter().any(|excluded| excluded == name));
+        let label_counts =
+            self.config.namespace_defaults && !self.config.excluded_namespaces.iter().any(|own| own == name);
+        let defaults = defaults
+            .map(|defaults| Defaults { mode: defaults.mode.filter(|_| label_counts), ..defaults })
+            .filter(|defaults| {
+                defaults.mode.is_some() || keys::CAPS.iter().any(|cap| defaults.annotations.contains_key(*cap))
+            });
         if self.namespaces.get(name) == defaults.as_ref() {
             return;
         }

@@ -46,6 +46,7 @@ pub fn change(pod: &Pod, policy: &Policy, before: Option<&Detail>, after: &Detai
                     "Protection has run out after {held_for} (protect-for). None comes until the pod has been idle."
                 ),
             )),
+            ProtectionStatus::HandedOver if pod.is_deleted() => None,
             ProtectionStatus::HandedOver => Some(Event::normal(
                 "ProtectionHandedOver",
                 "Karpenter is taking the node. The pod may now be evicted, and its hook will let the work finish."
@@ -129,6 +130,7 @@ fn drain_ended(ended: &Ended) -> Option<Event> {
         }
         Outcome::Deadline => Event::warning("DrainCutShort", note("since the deletion's grace period allows no more")),
         Outcome::Forced => Event::warning("DrainCutShort", note("since the pod was force-deleted")),
+        Outcome::Released => Event::warning("DrainCutShort", note("since the pod was released, or idlefirst paused")),
         Outcome::NotDeleted => {
             Event::warning("DrainCutShort", note("since the container is being stopped with no deletion"))
         }

@@ -7,6 +7,14 @@ use std::time::Duration;
 const LOOK_EVERY_AT_LEAST: Duration = Duration::from_millis(500);
 const LOOK_EVERY_AT_MOST: Duration = Duration::from_secs(300);
 
+/// What a container's processes show.
+#[derive(Clone, Copy)]
+pub struct Look {
+    pub program: Option<&'static Preset>,
+    pub may_start_more: bool,
+    pub finishes_on_term: bool,
+}
+
 #[derive(Default)]
 pub struct Recognition {
     pub program: Option<&'static Preset>,

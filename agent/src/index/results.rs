@@ -42,6 +42,7 @@ fn cut(cause: Cause) -> String {
     match cause {
         Cause::NoHook => "The pod had no drain hook. Recreate it with the label while the controller runs; one that runs to completion also needs idlefirst.io/drain-timeout.".into(),
         Cause::Bound(Outcome::TimedOut) => "The drain timeout had passed. Raise idlefirst.io/drain-timeout above the longest job, and set idlefirst.io/stop if new jobs kept coming.".into(),
+        Cause::Bound(Outcome::Released) => "The pod had been released, or idlefirst was paused. If it still is, run kubectl idlefirst resume.".into(),
         Cause::Bound(Outcome::Forced) => "The pod was force-deleted. Delete without --force to let the work finish.".into(),
         Cause::Bound(Outcome::NotDeleted) => "The kubelet stopped it with no deletion. Check its probes and activeDeadlineSeconds.".into(),
         Cause::Bound(_) => "The deletion's grace period had run out. Delete without --grace-period, or lengthen the node's termination grace period.".into(),

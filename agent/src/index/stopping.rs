@@ -78,7 +78,7 @@ impl Entry {
             return;
         }
         let node_is_ready = context.node.is_some_and(Node::is_ready);
-        let facts = Facts { pod: &self.pod, ending_since: self.ending.since, work: self.work(), node_is_ready };
+        let facts = Facts { pod: &self.pod, ending_since: self.ending.since, work: self.work(context), node_is_ready };
         match self.ending.grace.next(&facts, context.now) {
             Ok(None) => {}
             Ok(Some(_)) if !context.config.enforce_grace => self.note_obstacle(Obstacle::TurnedOff, context),
@@ -88,8 +88,9 @@ impl Entry {
         }
     }
 
-    fn work(&self) -> Work {
+    fn work(&self, context: &Context) -> Work {
         match self.managed.as_deref().map(|managed| (managed.activity(&self.pod, &self.containers), managed)) {
+            _ if self.is_let_go(context) => Work::Over,
             // A task that has a hook has had its drain, and never shows an end of its work.
             Some((_, managed)) if managed.policy.busy_until_exit => Work::Over,
             Some((Activity::Working { .. } | Activity::Measuring, _)) => Work::Seen,

@@ -26,8 +26,9 @@ pub fn start(agent: &Arc<Agent>, asked: UnboundedReceiver<Effect>, running: &mut
     let (writes, resizes) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
     running.spawn(watch::pods(agent.clone()));
     running.spawn(watch::node(agent.clone()));
-    if agent.config.namespace_defaults {
-        running.spawn(watch::namespaces(agent.clone()));
+    running.spawn(watch::namespaces(agent.clone()));
+    if let Some(namespace) = agent.config.namespace.clone() {
+        running.spawn(watch::pause(agent.clone(), namespace));
     }
     running.spawn(tick(agent.clone()));
     running.spawn(demand::run(agent.clone()));

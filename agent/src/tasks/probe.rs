@@ -1,9 +1,9 @@
 //! Reads one source of one pod, for as long as the index wants it. Each has a task of its own, so none delays another.
 
 use super::readers::Readers;
-use crate::index::Probing;
+use crate::index::{Look, Probing};
 use crate::shared::Agent;
-use idlefirst_core::drain::stop_target::{app_processes, may_start_more, recognise};
+use idlefirst_core::drain::stop_target::{app_processes, finishes_on_term, may_start_more, recognise};
 use idlefirst_core::work::{Measurement, Reading};
 use idlefirst_sources::cgroup::Cgroup;
 use idlefirst_sources::probe::{Read, thread_time};
@@ -79,9 +79,11 @@ pub async fn look_for_program(agent: Arc<Agent>, readers: Readers, uid: String, 
     let look = move || {
         let pids = cgroup.pids().ok()?;
         let app = app_processes(proc::read(&proc_root, &pids[..pids.len().min(MOST_RECOGNISED)]).ok()?);
-        Some((recognise(&app), app.is_empty() || may_start_more(&app)))
+        let program = recognise(&app);
+        let finishes_on_term = program.is_some_and(|program| finishes_on_term(&app, program));
+        Some(Look { program, may_start_more: app.is_empty() || may_start_more(&app), finishes_on_term })
     };
-    if let Ok((Some((program, may_start_more)), _)) = readers.run(look).await {
-        agent.with_pod(&uid, |entry, context| entry.note_program(program, may_start_more, context));
+    if let Ok((Some(look), _)) = readers.run(look).await {
+        agent.with_pod(&uid, |entry, context| entry.note_program(look, context));
     }
 }

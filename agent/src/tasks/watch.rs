@@ -1,9 +1,8 @@
-//! Follows this node's pods, its Node, and the namespaces that have the label.
+//! Follows this node's pods, its Node, the namespaces, and the pause.
 
 use crate::index::Index;
 use crate::shared::Agent;
 use futures::StreamExt;
-use idlefirst_core::objects::keys;
 use idlefirst_core::objects::namespace::Namespace;
 use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::Pod;
@@ -60,7 +59,7 @@ pub async fn node(agent: Arc<Agent>) {
 }
 
 pub async fn namespaces(agent: Arc<Agent>) {
-    let config = Config::default().labels(keys::MODE).timeout(WATCH_SECONDS).page_size(PAGE);
+    let config = Config::default().timeout(WATCH_SECONDS).page_size(PAGE);
     let name = |namespace: &Slim<Namespace>| namespace.object.metadata.name.clone();
     let mut changes = watch(Api::all(agent.client.clone()), config, name);
     while let Some(change) = changes.next().await {
@@ -73,4 +72,11 @@ pub async fn namespaces(agent: Arc<Agent>) {
             Change::Failed(_) => _ = index.counters.watch_errors.inc(),
         });
     }
+}
+
+pub async fn pause(agent: Arc<Agent>, namespace: String) {
+    idlefirst_k8s::pause::follow(agent.client.clone(), &namespace, |is_paused| {
+        agent.with(|index, _| index.set_paused(is_paused))
+    })
+    .await;
 }

@@ -54,6 +54,20 @@ pub fn object_name(text: &str) -> Result<String, String> {
     is_name.then(|| name.into()).ok_or_else(|| "a name has only lower-case letters, digits, - and .".into())
 }
 
+/// A namespace, if one is given, and a name.
+pub type PodName = (Option<String>, String);
+
+pub fn pod_name(text: &str) -> Result<PodName, String> {
+    match text.trim().split_once('/') {
+        None => Ok((None, object_name(text)?)),
+        Some(("pod" | "pods" | "po", name)) => Ok((None, object_name(name)?)),
+        Some(("deployment" | "deploy" | "statefulset" | "job" | "daemonset", _)) => {
+            Err("name one pod: kubectl idlefirst status lists each workload's".into())
+        }
+        Some((namespace, name)) => Ok((Some(object_name(namespace)?), object_name(name)?)),
+    }
+}
+
 impl Connection {
     pub fn kubeconfig(&self) -> Result<Kubeconfig, kube::config::KubeconfigError> {
         self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)
@@ -97,7 +111,7 @@ pub struct Cluster {
 }
 
 /// A kind of object, by its API prefix and its plural.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kind(pub &'static str, pub &'static str);
 
 impl Kind {
@@ -106,6 +120,9 @@ impl Kind {
     pub const NAMESPACES: Self = Self("/api/v1", "namespaces");
     pub const DAEMON_SETS: Self = Self("/apis/apps/v1", "daemonsets");
     pub const DEPLOYMENTS: Self = Self("/apis/apps/v1", "deployments");
+    pub const REPLICA_SETS: Self = Self("/apis/apps/v1", "replicasets");
+    pub const STATEFUL_SETS: Self = Self("/apis/apps/v1", "statefulsets");
+    pub const CONFIG_MAPS: Self = Self("/api/v1", "configmaps");
 
     pub(super) fn path(self, namespace: Option<&str>) -> String {
         let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
@@ -158,6 +175,16 @@ impl Cluster {
     ) -> Result<T, Failure> {
         let request = kube::core::Request::new(kind.path(namespace)).get(name, &Default::default());
         self.call(request, &kind.action("get", namespace)).await
+    }
+
+    pub async fn pod<T: DeserializeOwned>(&self, (namespace, name): &PodName) -> anyhow::Result<T> {
+        let namespace = namespace.as_deref().unwrap_or(&self.namespace);
+        self.get(Kind::PODS, Some(namespace), name).await.map_err(|failure| match failure {
+            Failure::NotFound(_) => {
+                anyhow!("no pod {name} in namespace {namespace}: kubectl idlefirst status -A lists the managed ones")
+            }
+            other => other.into(),
+        })
     }
 
     /// Hands over one page at a time, so that a large cluster is never held whole.

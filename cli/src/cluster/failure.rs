@@ -8,10 +8,12 @@ use kube::config::KubeconfigError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    #[error("no permission to {0}: ask for it, or choose a namespace that you may read with -n")]
+    #[error("no permission to {0}: ask for it, or choose another namespace with -n")]
     Forbidden(String),
     #[error("cannot {0}: not found")]
     NotFound(String),
+    #[error("cannot {0}: it has just been changed by someone else; try again")]
+    Conflict(String),
     #[error("{0}")]
     Other(String),
 }
@@ -25,7 +27,8 @@ impl Failure {
             kube::Error::Api(status) => match status.code {
                 401 => format!("the cluster at {server} does not accept your credentials: sign in again"),
                 403 if status.message.contains("cannot impersonate") => status.message,
-                403 => return Self::Forbidden(action.into()),
+                403 if status.message.contains("cannot ") => return Self::Forbidden(action.into()),
+                409 => return Self::Conflict(action.into()),
                 404 => return Self::NotFound(action.into()),
                 _ => format!("cannot {action}: {}", status.message),
             },

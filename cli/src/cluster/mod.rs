@@ -3,9 +3,9 @@
 mod client;
 mod failure;
 mod install;
+mod write;
 
-pub use client::{Cluster, Connection, Kind, block_on, now, object_name};
+pub use client::{Cluster, Connection, Kind, PodName, block_on, now, object_name, pod_name};
 pub use failure::Failure;
-#[cfg(test)]
-pub use install::Install;
-pub use install::{NOT_INSTALLED, Presence};
+pub use install::{Install, NOT_INSTALLED, Presence};
+pub use write::{Writer, reference_to};

@@ -77,8 +77,10 @@ fn values(argument: &Arg, command: &Command, before: &[String]) -> Vec<String> {
         "context" => {
             connection.kubeconfig().into_iter().flat_map(|file| file.contexts).map(|context| context.name).collect()
         }
-        "namespace" => names(&connection, false).unwrap_or_default(),
-        "pod" => names(&connection, true).unwrap_or_default(),
+        "namespace" => names(&connection, &[(Kind::NAMESPACES, "")]).unwrap_or_default(),
+        "pod" => names(&connection, &[(Kind::PODS, "")]).unwrap_or_default(),
+        "workload" => names(&connection, &[(Kind::DEPLOYMENTS, "deployment/"), (Kind::STATEFUL_SETS, "statefulset/")])
+            .unwrap_or_default(),
         _ => argument.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect(),
     }
 }
@@ -99,17 +101,18 @@ fn connection(command: &Command, before: &[String]) -> Option<Connection> {
     Flags::try_parse_from(std::iter::once(String::new()).chain(pairs)).ok().map(|flags| flags.connection)
 }
 
-/// Of the managed pods, or of the namespaces.
-fn names(connection: &Connection, of_pods: bool) -> anyhow::Result<Vec<String>> {
+/// Each kind's names, after its prefix. Of pods, only the managed ones.
+fn names(connection: &Connection, kinds: &[(Kind, &str)]) -> anyhow::Result<Vec<String>> {
     let list = async {
-        let cluster = connection.open().await?;
-        anyhow::Ok(match of_pods {
-            true => {
-                cluster.list::<Value>(Kind::PODS, Some(&cluster.namespace), &ListParams::default().labels(MODE)).await?
-            }
-            false => cluster.list(Kind::NAMESPACES, None, &ListParams::default()).await?,
-        })
+        let (cluster, mut names) = (connection.open().await?, Vec::new());
+        for &(kind, prefix) in kinds {
+            let namespace = Some(cluster.namespace.as_str()).filter(|_| kind != Kind::NAMESPACES);
+            let selection = ListParams::default().labels(if kind == Kind::PODS { MODE } else { "" });
+            let take =
+                |object: Value| names.extend(object["metadata"]["name"].as_str().map(|name| format!("{prefix}{name}")));
+            cluster.each(kind, namespace, &selection, take).await?;
+        }
+        anyhow::Ok(names)
     };
-    let objects = block_on(async { tokio::time::timeout(PATIENCE, list).await? })?;
-    Ok(objects.iter().filter_map(|object| object["metadata"]["name"].as_str().map(str::to_owned)).collect())
+    block_on(async { tokio::time::timeout(PATIENCE, list).await? })
 }

@@ -60,12 +60,12 @@ fn check(args: &Args) -> anyhow::Result<ExitCode> {
         })?,
         false => (read(args)?, Vec::new(), "the files".into()),
     };
-    let Diagnosis { managed_workloads, mut findings } = diagnose(&snapshot, args.held_for, now());
+    let Diagnosis { managed_workloads, mut findings, skipped: unchecked } = diagnose(&snapshot, args.held_for, now());
     findings.retain(|finding| !args.ignore.contains(&finding.check));
     let fails = findings.iter().any(|finding| finding.severity <= args.fail_on);
     terminal::print(&match args.output {
         Some(data) => {
-            data.render(&json!({"managedWorkloads": managed_workloads, "findings": findings, "notPermitted": skipped}))?
+            data.render(&json!({"managedWorkloads": managed_workloads, "findings": findings, "notPermitted": skipped, "skipped": unchecked}))?
         }
         None => {
             let total = if findings.is_empty() { "No findings".into() } else { counted(findings.len(), "finding") };
@@ -73,6 +73,10 @@ fn check(args: &Args) -> anyhow::Result<ExitCode> {
             format!("{each}{total}: {} in {scope}.\n", counted(managed_workloads, "managed workload"))
         }
     })?;
+    unchecked.iter().for_each(|object| terminal::say("skipped", object));
+    if managed_workloads > 0 && args.files.is_empty() && args.output.is_none() {
+        terminal::say("note", "kubectl drain needs --delete-emptydir-data, since the hook lives in an emptyDir");
+    }
     if !skipped.is_empty() {
         terminal::say("note", &format!("some checks were left out, for want of permission to {}", skipped.join("; ")));
     }

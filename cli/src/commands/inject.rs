@@ -11,7 +11,7 @@ use idlefirst_inject::{Options, Outcome, inject};
 use serde_json::Value;
 
 use super::rewrite::Files;
-use crate::manifest::{Error, Object};
+use crate::manifest::{Error, Object, templates};
 
 #[derive(clap::Args)]
 #[command(
@@ -43,10 +43,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 fn edit(object: &mut Object, options: Options) -> Result<Vec<String>, Error> {
     let origin = object.origin.clone();
     let outer_label = !object.value["metadata"]["labels"][MODE].is_null();
-    let inner_label = !object.value["spec"]["template"]["metadata"]["labels"][MODE].is_null();
+    let has_template = !templates(object.value).is_empty();
     let Some(pod) = object.pod()? else {
         let unknown = "not injected: this is not one of Kubernetes' own workload kinds; the webhook injects any pod";
-        return Ok(inner_label.then(|| unknown.into()).into_iter().collect());
+        return Ok(has_template.then(|| unknown.into()).into_iter().collect());
     };
     let injection = inject(pod, &Options { batch: origin.group == "batch", ..options })
         .map_err(|error| origin.error(&origin.pod_field(&error.field), error.message))?;

@@ -1,9 +1,15 @@
 //! One module for each command.
 
+mod adopt;
+mod change;
 pub mod completion;
 mod doctor;
+mod hold;
 mod inject;
+mod pause;
 mod presets;
+mod release;
+mod report;
 mod rewrite;
 mod status;
 mod uninject;
@@ -29,6 +35,20 @@ pub enum Command {
     Why(why::Args),
     /// Find what is set up wrongly, in a cluster or in files
     Doctor(doctor::Args),
+    /// Show each workload's results and the node time that it has held, since the agents started
+    Report(report::Args),
+    /// Move a running Deployment or StatefulSet under idlefirst, replacing each pod when that cuts no job
+    Adopt(adopt::Args),
+    /// Count a pod as busy for a time
+    Hold(hold::Args),
+    /// End that before its time
+    Unhold(hold::Target),
+    /// End the protection and the drain of a pod, or of a node's pods, now
+    Release(release::Args),
+    /// Turn idlefirst off for the whole cluster: nothing is injected, guarded or protected, and no drain waits
+    Pause(change::Change),
+    /// Turn it on again
+    Resume(change::Change),
     /// List the presets for well-known workers and servers. Needs no cluster
     Presets(presets::Args),
     /// Print manifests with the drain hook added to their labelled pods. Needs no cluster
@@ -45,6 +65,13 @@ impl Command {
             Self::Status(args) => status::run(&args),
             Self::Why(args) => why::run(&args),
             Self::Doctor(args) => doctor::run(&args),
+            Self::Report(args) => report::run(&args),
+            Self::Adopt(args) => adopt::run(&args),
+            Self::Hold(args) => hold::hold(&args),
+            Self::Unhold(args) => hold::unhold(&args),
+            Self::Release(args) => release::run(&args),
+            Self::Pause(args) => pause::pause(&args),
+            Self::Resume(args) => pause::resume(&args),
             Self::Presets(args) => presets::run(&args),
             Self::Completion(args) => completion::run(&args, Cli::command()),
             Self::Inject(args) => inject::run(&args),

@@ -11,6 +11,7 @@ use idlefirst_core::objects::keys;
 use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::protection::sweep::agents_detail;
+use idlefirst_core::protocol::wire::PodList;
 use idlefirst_k8s::slim::Slim;
 use idlefirst_k8s::watch::{Change, watch};
 use kube::Api;
@@ -85,18 +86,19 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     block_on(async {
         let cluster = args.connection.open().await?;
         let (namespace, pods) = list(args, &cluster).await?;
-        // Only an agent publishes, so the usual case needs no more than the pods.
-        let is_published = pods.iter().any(|pod| agents_detail(pod).is_some());
-        let presence = if is_published { Presence::Hidden } else { cluster.presence().await? };
-        if matches!(presence, Presence::Absent) {
+        let presence = cluster.presence().await?;
+        if matches!(presence, Presence::Absent) && pods.iter().all(|pod| agents_detail(pod).is_none()) {
             bail!(NOT_INSTALLED);
+        }
+        if presence.is_paused() {
+            terminal::say("warning", "idlefirst is paused: nothing is protected, and no drain waits");
         }
         let view = View { args, cluster: &cluster, namespace, dry_run: presence.is_dry_run() };
         if view.dry_run {
             terminal::say("note", "this is a dry run: states come from the agents, and the order is Kubernetes' own");
         }
         let (extras, failure) = view.extras(pods.iter(), &presence).await;
-        if let Some(failure) = failure {
+        if let Some(failure) = failure.filter(|_| view.dry_run) {
             terminal::say("warning", &format!("some states are missing: {failure}"));
         }
         let report = view.report(pods.iter(), &extras);
@@ -128,16 +130,22 @@ impl View<'_> {
         if self.args.nodes {
             extras.nodes = self.cluster.list(Kind::NODES, None, &ListParams::default()).await.unwrap_or_default();
         }
-        if !self.dry_run {
+        // Otherwise the annotations say it all, but for why a pod is stuck in its termination.
+        let asked_about = pods.filter(|pod| self.dry_run || (pod.is_deleted() && mode_of(pod).is_some()));
+        let nodes: BTreeSet<_> =
+            asked_about.map(|pod| pod.spec.node_name.as_str()).filter(|node| !node.is_empty()).collect();
+        if nodes.is_empty() {
             return (extras, None);
         }
-        let managed = pods.filter(|pod| mode_of(pod).is_some() && !pod.spec.node_name.is_empty());
-        let nodes: BTreeSet<_> = managed.map(|pod| pod.spec.node_name.as_str()).collect();
         let (answers, failure) = match self.cluster.agents(presence, None).await {
-            Ok(agents) => self.cluster.ask_all(&agents, nodes).await,
+            Ok(agents) => self.cluster.ask_all::<PodList>(&agents, nodes).await,
             Err(failure) => return (extras, Some(failure)),
         };
-        extras.verdicts = answers.into_values().flat_map(|list| list.pods).map(|pod| (pod.uid.clone(), pod)).collect();
+        let verdicts = answers
+            .into_values()
+            .flat_map(|list| list.pods)
+            .filter(|pod| self.dry_run || pod.drain.is_some() || pod.lingers.is_some());
+        extras.verdicts = verdicts.map(|pod| (pod.uid.clone(), pod)).collect();
         (extras, failure)
     }
 

@@ -2,18 +2,19 @@
 
 use std::process::ExitCode;
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use idlefirst_core::objects::keys::MODE;
 use idlefirst_core::objects::pod::Pod;
-use idlefirst_core::policy::Policy;
+use idlefirst_core::policy::{Inherited, Policy};
 use idlefirst_core::protection::sweep::agents_detail;
-use idlefirst_core::protocol::wire::PodStatus;
+use idlefirst_core::protocol::wire::{PodList, PodStatus};
 use kube::api::ListParams;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::cluster::{Cluster, Connection, Failure, Kind, NOT_INSTALLED, Presence, block_on, now, object_name};
+use crate::cluster::{Cluster, Connection, Failure, Kind, NOT_INSTALLED, PodName, Presence, block_on, now, pod_name};
 use crate::output::Data;
+use crate::status::mode_of;
 use crate::terminal;
 use crate::why::{Evidence, explain};
 
@@ -21,7 +22,7 @@ use crate::why::{Evidence, explain};
 pub struct Args {
     /// The pod, as NAME, pod/NAME or NAMESPACE/NAME
     #[arg(value_parser = pod_name)]
-    pod: (Option<String>, String),
+    pod: PodName,
     /// Data for programs
     #[arg(short, long)]
     output: Option<Data>,
@@ -29,33 +30,12 @@ pub struct Args {
     connection: Connection,
 }
 
-fn pod_name(text: &str) -> Result<(Option<String>, String), String> {
-    match text.trim().split_once('/') {
-        None => Ok((None, object_name(text)?)),
-        Some(("pod" | "pods" | "po", name)) => Ok((None, object_name(name)?)),
-        Some(("deployment" | "deploy" | "statefulset" | "job" | "daemonset", _)) => {
-            Err("name one pod: kubectl idlefirst status lists each workload's".into())
-        }
-        Some((namespace, name)) => Ok((Some(object_name(namespace)?), object_name(name)?)),
-    }
-}
-
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     block_on(async {
         let cluster = args.connection.open().await?;
-        let (namespace, name) = (args.pod.0.as_deref().unwrap_or(&cluster.namespace), &args.pod.1);
-        let whole: Value = cluster.get(Kind::PODS, Some(namespace), name).await.map_err(|failure| match failure {
-            Failure::NotFound(_) => {
-                anyhow!("no pod {name} in namespace {namespace}: kubectl idlefirst status -A lists the managed ones")
-            }
-            other => other.into(),
-        })?;
-        let pod = Pod::deserialize(&whole)?;
-        let Some(policy) = Policy::of(&pod) else {
-            bail!(
-                "pod {name} is not managed: give its template the label {MODE}: job or service, or run kubectl idlefirst doctor"
-            );
-        };
+        let whole: Value = cluster.pod(&args.pod).await?;
+        let mut pod = Pod::deserialize(&whole)?;
+        let (namespace, name) = (&pod.metadata.namespace.clone(), &args.pod.1);
         let everything = ListParams::default();
         let (presence, neighbours, defaults) = futures::join!(
             cluster.presence(),
@@ -66,7 +46,16 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         if matches!(presence, Presence::Absent) && agents_detail(&pod).is_none() {
             bail!(NOT_INSTALLED);
         }
-        let defaults = defaults.ok().map(|namespace| idlefirst_inject::Defaults::of(&namespace).annotations);
+        let defaults = defaults.ok().map(|namespace| idlefirst_inject::Defaults::of(&namespace));
+        // In a dry run the namespace's label reaches only the agent's copy of the pod.
+        if let Some(defaults) = defaults.as_ref().filter(|_| presence.is_dry_run() && mode_of(&pod).is_none()) {
+            Inherited::apply(&mut pod, defaults, false);
+        }
+        let Some(policy) = Policy::of(&pod) else {
+            bail!(
+                "pod {name} is not managed: give its template the label {MODE}: job or service, or run kubectl idlefirst doctor"
+            );
+        };
         let live = live(&cluster, &presence, &pod).await;
         let findings =
             live.as_ref().ok().map(|live| live.findings.clone()).or_else(|| Some(agents_detail(&pod)?.findings));
@@ -76,9 +65,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             pod: &pod,
             policy: &policy,
             neighbours: &neighbours.unwrap_or_default(),
-            namespace: defaults.as_ref(),
+            namespace: defaults.as_ref().map(|defaults| &defaults.annotations),
             live,
             dry_run: presence.is_dry_run(),
+            is_paused: presence.is_paused(),
             max_drain_timeout: presence.install().and_then(|install| install.max_drain_timeout),
         };
         let explanation = explain(&evidence, now());
@@ -93,7 +83,7 @@ async fn live(cluster: &Cluster, presence: &Presence, pod: &Pod) -> Result<PodSt
         return Err("the pod is not scheduled".into());
     }
     let answer = async { cluster.ask(&cluster.agents(presence, Some(node)).await?, node).await }.await;
-    let list = answer.map_err(|failure| match failure {
+    let list: PodList = answer.map_err(|failure| match failure {
         Failure::Forbidden(action) => format!("asking the agent takes permission to {action}"),
         other => other.to_string(),
     })?;

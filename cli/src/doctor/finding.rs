@@ -11,6 +11,7 @@ pub enum Check {
     NotInstalled,
     NoAgent,
     ControllerDown,
+    Paused,
     Misplaced,
     Mistyped,
     CannotInject,

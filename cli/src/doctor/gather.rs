@@ -16,7 +16,7 @@ use crate::status::Verdicts;
 /// Each with its API group and its kind.
 const NAMESPACED: [(Kind, &str, &str); 7] = [
     (Kind::DEPLOYMENTS, "apps", "Deployment"),
-    (Kind("/apis/apps/v1", "statefulsets"), "apps", "StatefulSet"),
+    (Kind::STATEFUL_SETS, "apps", "StatefulSet"),
     (Kind::DAEMON_SETS, "apps", "DaemonSet"),
     (Kind("/apis/batch/v1", "jobs"), "batch", "Job"),
     (Kind("/apis/batch/v1", "cronjobs"), "batch", "CronJob"),
@@ -81,7 +81,7 @@ pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Result<(Snaps
         };
         let nodes: BTreeSet<_> =
             snapshot.pods().filter(has_more_to_say).map(|pod| pod.spec.node_name.as_str()).collect();
-        let (answers, failure) = cluster.ask_all(agents, nodes).await;
+        let (answers, failure) = cluster.ask_all::<PodList>(agents, nodes).await;
         if let Some(Failure::Forbidden(action)) = failure {
             skipped.0.push(action);
         }

@@ -22,7 +22,11 @@ pub(super) fn findings(snapshot: &Snapshot, now: Moment) -> Vec<Finding> {
         let fix = "Install its Helm chart, or choose another cluster with --context.";
         return vec![Check::NotInstalled.found("idlefirst is not installed in this cluster.", fix).about("Cluster")];
     }
-    controller_down(live).into_iter().chain(no_agent(snapshot, live, now)).collect()
+    let paused = live.presence.is_paused().then(|| {
+        let cause = "idlefirst is paused, so nothing is injected, guarded or protected, and no drain waits.";
+        Check::Paused.found(cause, "Run kubectl idlefirst resume").about("Cluster")
+    });
+    controller_down(live).into_iter().chain(paused).chain(no_agent(snapshot, live, now)).collect()
 }
 
 fn controller_down(live: &Live) -> Option<Finding> {

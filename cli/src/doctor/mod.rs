@@ -18,22 +18,30 @@ use idlefirst_core::objects::time::Moment;
 use crate::output::safe;
 pub use finding::{Check, Finding, Severity};
 pub use gather::gather;
-pub use snapshot::Snapshot;
 use snapshot::Subject;
+pub use snapshot::{Snapshot, program_started_by};
 pub use work::{cpu_only_fix, is_watched_by_cpu_alone};
 
 pub struct Diagnosis {
     pub managed_workloads: usize,
     pub findings: Vec<Finding>,
+    /// What could not be checked, each with why.
+    pub skipped: Vec<String>,
 }
 
 /// `held_for` is how long a node may be held without a break before that is a finding.
 pub fn diagnose(snapshot: &Snapshot, held_for: Duration, now: Moment) -> Diagnosis {
     let mut findings = install::findings(snapshot, now);
-    let mut managed_workloads = 0;
+    let (mut managed_workloads, mut skipped) = (0, snapshot.skipped.clone());
     for workload in snapshot.workloads.values() {
         let mut found = settings::placement(workload, snapshot);
         match workload.resolve(snapshot) {
+            Ok(None) if found.is_empty() && workload.may_have_label_from_namespace(snapshot) => {
+                skipped.push(safe(&format!(
+                    "{}: it has no label, so pass its Namespace too if that has one",
+                    workload.title()
+                )));
+            }
             Ok(None) => {}
             Ok(Some(managed)) => {
                 managed_workloads += 1;
@@ -55,5 +63,5 @@ pub fn diagnose(snapshot: &Snapshot, held_for: Duration, now: Moment) -> Diagnos
         );
     }
     findings.sort_by(|a, b| (a.severity, &a.object, a.check).cmp(&(b.severity, &b.object, b.check)));
-    Diagnosis { managed_workloads, findings }
+    Diagnosis { managed_workloads, findings, skipped }
 }

@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::snapshot::{Subject, entries, items, text};
 use super::{Check, Finding};
 use crate::output::{counted, span};
+use crate::status::PodRow;
 
 /// A service's drain below this is no more than a slow shutdown.
 const NOTICEABLE: Duration = Duration::from_secs(300);
@@ -32,12 +33,12 @@ pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
 fn lingers(Subject { snapshot, workload, .. }: &Subject) -> Option<Finding> {
     let verdicts = &snapshot.live.as_ref()?.verdicts;
     let mut stuck =
-        workload.pods.iter().filter_map(|pod| Some((pod, verdicts.get(&pod.metadata.uid)?.lingers.as_ref()?)));
-    let (pod, why) = stuck.next()?;
-    let name = &pod.metadata.name;
+        workload.pods.iter().filter_map(|pod| Some(PodRow::of(pod, Some(verdicts.get(&pod.metadata.uid)?))));
+    let row = stuck.find(|row| row.lingers.is_some())?;
+    let (name, why) = (&row.name, row.lingers.as_ref()?);
     Some(Check::Lingers.found(
         format!("Pod {name} is stuck in its termination. {why}"),
-        format!("See to that, or end it now: kubectl delete pod -n {} {name} --force", workload.namespace),
+        format!("See to that, or end it now: {}", row.shortcut()),
     ))
 }
 

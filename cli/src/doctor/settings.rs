@@ -10,14 +10,9 @@ use idlefirst_core::protection::sweep::published_keys;
 use idlefirst_core::ranking::cost::Order;
 use idlefirst_core::status::ownership::{Ownership, ownership};
 use idlefirst_core::text::{nearest, quoted};
-use serde_json::Value;
 
-use super::snapshot::{Snapshot, Subject, Workload, entries, items, names, text};
+use super::snapshot::{Snapshot, Subject, Workload, entries, items, names, own_keys, text};
 use super::{Check, Finding};
-
-fn own_keys(map: &Value) -> impl Iterator<Item = &str> {
-    entries(map).map(|(key, _)| key).filter(|key| key.starts_with(SETTING_PREFIX))
-}
 
 /// The key that this one is a typo of. The policy reports mistakes after the right prefix itself, once it has a label.
 fn meant(key: &str) -> Option<String> {
@@ -58,7 +53,7 @@ pub(super) fn placement(workload: &Workload, snapshot: &Snapshot) -> Vec<Finding
             Check::Misplaced
                 .found(format!("{MODE} is an annotation, where it does nothing."), format!("Move it to {labels}.")),
         );
-    } else if let Some(setting) = setting {
+    } else if let Some(setting) = setting.filter(|_| !workload.may_have_label_from_namespace(snapshot)) {
         let cause = format!("It sets {setting}, which does nothing without the label {MODE}.");
         findings.push(
             Check::Misplaced.found(cause, format!("Add {MODE}: job (or service) to {labels}, or to its namespace.")),
@@ -69,8 +64,7 @@ pub(super) fn placement(workload: &Workload, snapshot: &Snapshot) -> Vec<Finding
 
 pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
     let single = [no_hook, rival_cost, burst_under_hpa];
-    let capped =
-        |note: &String| Check::DrainCapped.found(format!("{note}."), "Lower it, or raise the chart's maxDrainTimeout.");
+    let capped = |note: &String| Check::DrainCapped.found(format!("{note}."), "Change that setting, or the cap.");
     single
         .iter()
         .filter_map(|check| check(subject))
@@ -109,6 +103,13 @@ fn no_hook(Subject { snapshot, workload, managed, .. }: &Subject) -> Option<Find
         snapshot.live.as_ref().filter(|_| managed.policy.wants_hook && !bare.is_empty() && !snapshot.is_dry_run())?;
     let fix = match (live.presence.install(), &live.controller) {
         (Some(_), None) => "There is no controller to add it: pass the manifest through kubectl idlefirst inject.",
+        _ if matches!(workload.kind.as_str(), "Deployment" | "StatefulSet") => &format!(
+            "Wait for the rollout, if one is under way. Otherwise run kubectl idlefirst adopt -n {} {}/{} --mode {}",
+            workload.namespace,
+            workload.kind.to_lowercase(),
+            workload.name,
+            managed.policy.mode.name()
+        ),
         _ if bare.iter().all(|pod| !pod.metadata.labels.contains_key(MODE)) => {
             "They are older than the label. Wait for the rollout; if none is under way, replace them at a quiet moment."
         }
@@ -122,11 +123,17 @@ fn no_hook(Subject { snapshot, workload, managed, .. }: &Subject) -> Option<Find
     )
 }
 
-fn rival_cost(Subject { workload, managed, .. }: &Subject) -> Option<Finding> {
+fn rival_cost(Subject { snapshot, workload, managed, .. }: &Subject) -> Option<Finding> {
     Order::of(&managed.policy)?;
     let key = keys::DELETION_COST;
     let is_rivals = |pod: &&Pod| pod.annotation(key).is_some() && !published_keys(pod).contains(&key);
     let taken: Vec<_> = workload.pods.iter().filter(is_rivals).collect();
+    if workload.pods.iter().filter_map(|pod| snapshot.findings(pod)).any(|findings| findings.ranked_by_karpenter) {
+        return Some(Check::RivalCost.found(
+            format!("Karpenter sets {key} (PodDeletionCostManagement). idlefirst leaves it, so a busy pod may go before an idle one."),
+            "Turn that feature gate off: idlefirst also empties whole nodes, and knows which pods are working.",
+        ));
+    }
     let source = match taken.first().map(|pod| ownership(pod, key)) {
         _ if !workload.object.is_null() && is_rivals(&&managed.pod) => "in the template".into(),
         Some(Ownership::Theirs(Some(manager))) => format!("by {} on {}", quoted(manager), names(&taken)),

@@ -17,8 +17,8 @@ use serde_json::Value;
 
 use super::Check;
 use crate::cluster::Presence;
-use crate::manifest::pod_path;
-use crate::output::{counted, some_of};
+use crate::manifest::{pod_path, templates};
+use crate::output::{counted, safe, some_of};
 use crate::status::Verdicts;
 
 #[derive(Default)]
@@ -32,6 +32,8 @@ pub struct Snapshot {
     /// The CronJob that a Job belongs to.
     pub(super) parents: BTreeMap<(String, String, String), (String, String)>,
     pub(super) live: Option<Live>,
+    /// What could not be checked, each with why.
+    pub(super) skipped: Vec<String>,
 }
 
 pub(super) struct Placed {
@@ -60,7 +62,8 @@ pub(super) struct Workload {
     pub file: Option<String>,
     /// Null where only its pods are known, as for a custom kind.
     pub object: Value,
-    path: &'static [&'static str],
+    /// The keys and indexes that lead to its template.
+    path: Vec<String>,
     /// Those that have not finished.
     pub pods: Vec<Pod>,
     /// The newest of them whole, with whatever webhooks have added.
@@ -103,12 +106,16 @@ pub(super) fn entries(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
     value.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value))
 }
 
+pub(super) fn own_keys(map: &Value) -> impl Iterator<Item = &str> {
+    entries(map).map(|(key, _)| key).filter(|key| key.starts_with(keys::SETTING_PREFIX))
+}
+
 pub(super) fn names(pods: &[&Pod]) -> String {
     format!("{} ({})", counted(pods.len(), "pod"), some_of(pods.iter().map(|pod| pod.metadata.name.as_str())))
 }
 
 /// By its command line or, if it leaves that to its image, by the image's name.
-fn program_started_by(container: &Value) -> Option<&'static Preset> {
+pub fn program_started_by(container: &Value) -> Option<&'static Preset> {
     let words: Vec<_> = items(&container["command"]).iter().chain(items(&container["args"])).map(text).collect();
     let image = text(&container["image"]).rsplit('/').next().and_then(|last| last.split([':', '@']).next());
     Preset::started_by(&words.join(" ")).or_else(|| Preset::started_by(image.filter(|_| words.is_empty())?))
@@ -129,9 +136,9 @@ impl Snapshot {
         let has_ended = items(&object["status"]["conditions"]).iter().any(|condition| {
             matches!(text(&condition["type"]), "Complete" | "Failed") && condition["status"] == "True"
         });
-        // A custom kind, such as an Argo Rollout, keeps its template where a Deployment does.
-        let has_template = object["spec"]["template"]["spec"]["containers"].is_array();
-        match (group, kind, pod_path(group, kind).or(pod_path("apps", "Deployment").filter(|_| has_template))) {
+        let paths = pod_path(group, kind)
+            .map_or_else(|| templates(&object), |path| vec![path.iter().map(ToString::to_string).collect()]);
+        match (group, kind, paths.first()) {
             ("", "Namespace", _) => drop(self.namespaces.insert(name, Defaults::of(&object))),
             ("", "ResourceQuota", _) => self.quotas.push(Placed { namespace, object }),
             ("autoscaling", "HorizontalPodAutoscaler", _) => self.autoscalers.push(Placed { namespace, object }),
@@ -141,17 +148,27 @@ impl Snapshot {
                 let parent = owner.map(|owner| ("CronJob".into(), text(&owner["name"]).into()));
                 self.parents.extend(parent.map(|parent| ((namespace, kind.into(), name), parent)));
             }
-            (_, _, Some(path)) => {
-                // Overlays repeat a name, and each copy is checked.
-                let mut key = (namespace.clone(), kind.to_owned(), name.clone());
-                if self.workloads.contains_key(&key) {
-                    key.2 = format!("{name} {}", self.workloads.len());
+            (_, _, Some(_)) => {
+                for path in paths {
+                    // Overlays repeat a name, and each copy is checked.
+                    let mut key = (namespace.clone(), kind.to_owned(), name.clone());
+                    if self.workloads.contains_key(&key) {
+                        key.2 = format!("{name} {}", self.workloads.len());
+                    }
+                    let (namespace, name, file, object) =
+                        (namespace.clone(), name.clone(), file.map(str::to_owned), object.clone());
+                    self.workloads.insert(
+                        key,
+                        Workload { namespace, kind: kind.into(), name, file, object, path, ..Workload::default() },
+                    );
                 }
-                let file = file.map(str::to_owned);
-                self.workloads.insert(
-                    key,
-                    Workload { namespace, kind: kind.into(), name, file, object, path, ..Workload::default() },
-                );
+            }
+            // Such a kind may make pods from fields of its own.
+            _ if group.contains('.')
+                && !group.ends_with(".k8s.io")
+                && object.to_string().contains(keys::SETTING_PREFIX) =>
+            {
+                self.skipped.push(safe(&format!("{kind} {name}: it has no pod template")));
             }
             _ => {}
         }
@@ -190,12 +207,18 @@ impl Workload {
     }
 
     pub fn template(&self) -> &Value {
-        if self.object.is_null() { &self.newest } else { self.path.iter().fold(&self.object, |value, key| &value[key]) }
+        if self.object.is_null() {
+            &self.newest
+        } else {
+            self.path.iter().fold(&self.object, |value, key| {
+                key.parse::<usize>().ok().and_then(|at| value.get(at)).unwrap_or(&value[key])
+            })
+        }
     }
 
     /// The full name of a field of the template.
     pub fn in_template(&self, field: &str) -> String {
-        [self.path, &[field]].concat().join(".")
+        [&self.path[..], &[field.into()]].concat().join(".")
     }
 
     /// The `metadata` of each level above the template.
@@ -221,12 +244,20 @@ impl Workload {
         own.or_else(|| snapshot.namespaces.get(&self.namespace)?.mode.as_deref())
     }
 
+    /// Whether it has settings and no label, in files that do not hold its namespace.
+    pub fn may_have_label_from_namespace(&self, snapshot: &Snapshot) -> bool {
+        snapshot.live.is_none()
+            && !snapshot.namespaces.contains_key(&self.namespace)
+            && self.label(snapshot).is_none()
+            && own_keys(&self.template()["metadata"]["annotations"]).next().is_some()
+    }
+
     /// None if it is not managed.
     pub fn resolve(&self, snapshot: &Snapshot) -> Result<Option<Managed>, idlefirst_inject::Error> {
         let namespace = snapshot.namespaces.get(&self.namespace);
-        // Where the namespace cannot be read, a running pod shows what its defaults are.
-        let admitted =
-            Pod::deserialize(&self.newest).ok().filter(|pod| namespace.is_none() && Policy::of(pod).is_some());
+        // A running pod shows what a namespace that cannot be read gives, and a label that only the pods have.
+        let is_unclear = namespace.is_none() || self.label(snapshot).is_none();
+        let admitted = Pod::deserialize(&self.newest).ok().filter(|pod| is_unclear && Policy::of(pod).is_some());
         if admitted.is_none() && self.label(snapshot).is_none_or(|label| Mode::parse(label) == Ok(None)) {
             return Ok(None);
         }

@@ -97,7 +97,7 @@ fn cluster(pods: &[Value], edit: impl Fn(&mut Live)) -> Snapshot {
         files(&[deployment(sound()), json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "jobs"}})]);
     pods.iter().for_each(|pod| snapshot.add_pod(pod.clone()));
     let mut live = Live {
-        presence: Presence::Installed(Install::default()),
+        presence: Presence::Installed(Box::default()),
         nodes_with_agent: Some(["node1".into()].into()),
         nodes: vec![node("node1", 0)],
         controller: Some(json!({"status": {"readyReplicas": 1}})),
@@ -130,7 +130,7 @@ fn cases() -> Vec<(Check, &'static str, Snapshot)> {
         (Misplaced, "Move it to spec.template.metadata.labels", files(&[outer(deployment(bare()), json!({"labels": {keys::MODE: "job"}}))])),
         (Misplaced, "Move it to spec.template.metadata.annotations", files(&[outer(deployment(sound()), json!({"annotations": {"idlefirst.io/cpu": "1"}}))])),
         (Misplaced, "is an annotation", files(&[deployment(annotated(bare(), keys::MODE, "job"))])),
-        (Misplaced, "nothing without the label", files(&[deployment(unlabelled(sound()))])),
+        (Misplaced, "nothing without the label", files(&[deployment(unlabelled(sound())), json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "jobs"}})])),
         (Mistyped, "Did you mean idlefirst.io/drain-timeout?", files(&[setting("drain-timout", "1h")])),
         (Mistyped, "\"5O\"", files(&[setting("cpu", "5O")])),
         (Mistyped, "Write idlefirst.io/mode", files(&[labelled("idlefirst.io/mod")])),
@@ -175,6 +175,9 @@ fn cases() -> Vec<(Check, &'static str, Snapshot)> {
         (NoAgent, "spec.nodeName=node2", cluster(&[], |live| live.nodes.push(node("node2", 0)))),
         (NoAgent, "No agent has published", cluster(&[running("a", hooked(&sound()))], hidden)),
         (ControllerDown, "new pods get no hook", cluster(&[], |live| live.controller = Some(json!({"status": {}})))),
+        (Paused, "resume", cluster(&[], |live| live.presence = Presence::Installed(Install { is_paused: true, ..Install::default() }.into()))),
+        (RivalCost, "PodDeletionCostManagement", found(json!({"recognised": "celery", "rankedByKarpenter": true}))),
+        (NoStop, "idlefirst.io/stop", files(&[object("ray.io/v1", "RayCluster", json!({"workerGroupSpecs": [{"template": sound()}, {"template": template(json!({"gauge": ":1/"}))}]}))])),
         (NotInstalled, "Helm chart", cluster(&[], |live| live.presence = Presence::Absent)),
     ]
 }
@@ -200,7 +203,7 @@ fn what_only_resembles_a_mistake_gives_no_finding() {
     let tainted = json!({"terminationGracePeriod": "1m", "taints": [{"key": "gpu", "effect": "NoSchedule"}]});
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "jobs", "labels": {keys::MODE: "job"}}});
     let everywhere = patched(sound(), json!({"spec": {"tolerations": [{"operator": "Exists"}]}}));
-    let dry_run = Presence::Installed(Install { dry_run: true, ..Install::default() });
+    let dry_run = Presence::Installed(Install { dry_run: true, ..Install::default() }.into());
     let snapshots = [
         files(&[deployment(sound())]),
         files(&[deployment(hooked(&sound()))]),
@@ -228,5 +231,15 @@ fn what_only_resembles_a_mistake_gives_no_finding() {
     ];
     for (index, snapshot) in snapshots.iter().enumerate() {
         assert_eq!(diagnose(snapshot, HELD_FOR, at(NOW)).findings, [], "{index}");
+    }
+}
+
+#[test]
+fn what_cannot_be_checked_is_named_and_is_no_finding() {
+    let spark =
+        object("sparkoperator.example/v1", "SparkApplication", json!({"executor": {"labels": {keys::MODE: "job"}}}));
+    for (object, why) in [(spark, "no pod template"), (deployment(unlabelled(sound())), "pass its Namespace")] {
+        let Diagnosis { findings, skipped, .. } = diagnose(&files(&[object]), HELD_FOR, at(NOW));
+        assert!(findings.is_empty() && skipped.concat().contains(why), "{findings:?} {skipped:?}");
     }
 }

@@ -17,7 +17,7 @@ use serde_json::Value;
 use document::holds_only_text;
 pub use document::{Document, Error, Format};
 pub use render::render;
-pub use workload::{Object, Origin, pod_path};
+pub use workload::{Object, Origin, pod_path, templates};
 
 /// Far above the largest charts' output.
 const MAX_BYTES: u64 = 64 << 20;
@@ -52,16 +52,23 @@ impl Manifest {
 
 fn parse(text: &str) -> Result<(Format, Vec<Document>), Error> {
     // YAML's flow style also starts with a brace, so kubectl too reads as YAML what is not JSON.
-    if text.trim_start().starts_with('{')
-        && let Ok(objects) = serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<Value>, _>>()
-    {
-        let documents = objects.into_iter().zip(1..).map(|(mut object, number)| {
-            normalise(&mut object, "", "");
-            Document { number, object }
-        });
-        return Ok((Format::Json, documents.collect()));
+    let is_json = text.trim_start().starts_with(['{', '/']);
+    let character = |error: &serde_json::Error| {
+        text.lines().nth(error.line().checked_sub(1)?)?.as_bytes().get(error.column().checked_sub(1)?)
+    };
+    match is_json.then(|| serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<Value>, _>>()) {
+        Some(Ok(objects)) => {
+            let documents = objects.into_iter().zip(1..).map(|(mut object, number)| {
+                normalise(&mut object, "", "");
+                Document { number, object }
+            });
+            Ok((Format::Json, documents.collect()))
+        }
+        Some(Err(error)) if character(&error) == Some(&b'/') => {
+            Err(Error::Syntax { document: 1, line: error.line(), message: "JSON has no comments: remove it".into() })
+        }
+        _ => Ok((Format::Yaml, yaml::read(text)?)),
     }
-    Ok((Format::Yaml, yaml::read(text)?))
 }
 
 /// Gives JSON what reading YAML gives: text in labels and annotations, and `25` for `25.0`.

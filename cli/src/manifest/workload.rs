@@ -23,6 +23,24 @@ pub fn pod_path(group: &str, kind: &str) -> Option<&'static [&'static str]> {
     WORKLOADS.iter().find(|(own_group, own_kind, _)| (*own_group, *own_kind) == (group, kind)).map(|(.., path)| *path)
 }
 
+/// The keys and indexes that lead to each pod template of a custom kind, such as a RayCluster's.
+pub fn templates(value: &Value) -> Vec<Vec<String>> {
+    if value["spec"]["containers"][0].is_object() {
+        return vec![Vec::new()];
+    }
+    let entries = value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| *key != "status")
+        .map(|(key, inner)| (key.clone(), inner));
+    let items = value.as_array().into_iter().flatten().enumerate().map(|(index, inner)| (index.to_string(), inner));
+    let below = |(key, inner): (String, &Value)| {
+        templates(inner).into_iter().map(move |path| [vec![key.clone()], path].concat())
+    };
+    entries.chain(items).flat_map(below).collect()
+}
+
 /// One Kubernetes object: a whole document, or an item of a List.
 pub struct Object<'a> {
     pub origin: Origin,
@@ -103,6 +121,10 @@ fn collect<'a>(value: &'a mut Value, document: usize, path: String, found: &mut 
         if text.is_empty() {
             return Err(origin.error(field, "is missing, so this is not a Kubernetes object"));
         }
+    }
+    let is_meant = |kind: &&str| kind.eq_ignore_ascii_case(&origin.kind) && *kind != origin.kind;
+    if let Some(kind) = WORKLOADS.iter().map(|(_, kind, _)| *kind).chain(["Namespace", "List"]).find(is_meant) {
+        return Err(origin.error("kind", format!("Kubernetes knows no such kind: write {kind}")));
     }
     let is_list = origin.kind == "List" || (origin.kind.ends_with("List") && value["items"].is_array());
     if !is_list {

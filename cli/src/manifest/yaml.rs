@@ -17,6 +17,9 @@ const MAX_DEPTH: usize = 128;
 /// Aliases can expand a small file without end. The API server takes no object of even a tenth of this.
 const MAX_VALUES: usize = 2_000_000;
 
+const NO_BREAK_SPACE: char = '\u{a0}';
+const NOT_A_SPACE: &str = "it has a no-break space, as text from a web page does: type a plain one";
+
 struct Node {
     line: usize,
     content: Content,
@@ -51,7 +54,14 @@ pub fn read(text: &str) -> Result<Vec<Document>, Error> {
             number = documents.len() + 1;
         }
         let error = |Fault { line, message }| Error::Syntax { document: number, line, message };
-        let (event, span) = event.map_err(|e| error(Fault { line: e.marker().line(), message: e.info() }))?;
+        let (event, span) = event.map_err(|e| {
+            // The parser notices on the line itself, or on the next.
+            let near = text.lines().zip(1..).take(e.marker().line()).skip(e.marker().line().saturating_sub(2));
+            error(match near.filter(|(own, _)| own.contains(NO_BREAK_SPACE)).last() {
+                Some((_, line)) => Fault { line, message: NOT_A_SPACE.into() },
+                None => Fault { line: e.marker().line(), message: e.info() },
+            })
+        })?;
         let Some(root) = tree.push(event, span.start.line()).map_err(error)? else { continue };
         let object = Converter { values_left: MAX_VALUES }.value(&root, Place::default()).map_err(error)?;
         if !object.is_null() {
@@ -86,6 +96,13 @@ impl Tree {
                 Some((anchor, node)) => self.close(anchor, node),
                 None => return Ok(None),
             },
+            Event::Scalar(text, ScalarStyle::Plain, ..)
+                if text.trim_matches(NO_BREAK_SPACE) != text
+                    || text.contains(":\u{a0}")
+                    || text.starts_with("-\u{a0}") =>
+            {
+                return Err(fault(NOT_A_SPACE));
+            }
             Event::Scalar(text, style, _, tag) => {
                 let content = match tag.as_deref().map(Tag::suffix) {
                     Some("binary") => return Err(fault("!!binary is not supported: write the value as text")),

@@ -43,6 +43,10 @@ pub struct PodRow {
     pub protection: Option<Protection>,
     /// A protection key that someone else has set.
     pub protected_by_hand: Option<&'static str>,
+    /// `release` has ended its protection and its drain.
+    pub released: bool,
+    #[serde(skip)]
+    pub drain_cap: Option<Duration>,
     pub hooked: bool,
     pub drain: Option<Drain>,
 }
@@ -76,12 +80,12 @@ pub fn protected_by_hand(pod: &Pod) -> Option<&'static str> {
 }
 
 impl Drain {
-    fn of(pod: &Pod, released: bool) -> Option<Self> {
+    fn of(pod: &Pod, released: bool, cap: Option<Duration>) -> Option<Self> {
         let deadline = pod.metadata.deletion_timestamp?;
         let grace_seconds = pod.metadata.deletion_grace_period_seconds.unwrap_or(0);
         let since = deadline - Duration::from_secs(grace_seconds);
         let until = pod.hook().map(|hook| {
-            let timeout = drain_timeout(Policy::of(pod).as_ref(), Some(hook.drain_timeout), None);
+            let timeout = drain_timeout(Policy::of(pod).as_ref(), Some(hook.drain_timeout), cap);
             since + Deadline::of(timeout, hook.own_grace, Deletion::Deleted { grace_seconds }).after
         });
         Some(Self { since, until, deadline, released })
@@ -90,7 +94,7 @@ impl Drain {
 
 impl PodRow {
     pub fn of(pod: &Pod, live: Option<&PodStatus>) -> Self {
-        let mode = mode_of(pod);
+        let mode = mode_of(pod).or(live.map(|live| live.mode));
         let detail = agents_detail(pod).filter(|_| mode.is_some());
         let verdict = live.map(|live| (live.state, live.since, live.reason.as_str()));
         let verdict = verdict.or(detail.as_ref().map(|detail| (detail.state, detail.since, detail.why.as_str())));
@@ -103,6 +107,7 @@ impl PodRow {
         };
         let (kind, name) = pod.workload();
         let findings = live.map(|live| &live.findings).or(detail.as_ref().map(|detail| &detail.findings));
+        let drain_cap = findings.and_then(|findings| findings.drain_cap_seconds).map(Duration::from_secs);
         let released = detail.as_ref().is_some_and(|detail| !detail.released.is_empty())
             || live.is_some_and(|live| live.lingers.is_some())
             || live.and_then(|live| live.drain.as_ref()).is_some_and(|drain| !drain.released.is_empty());
@@ -123,7 +128,18 @@ impl PodRow {
             protection: detail.as_ref().and_then(|detail| detail.protection),
             protected_by_hand: protected_by_hand(pod),
             hooked: pod.hook().is_some(),
-            drain: Drain::of(pod, released),
+            released: findings.is_some_and(|findings| findings.is_released(pod)),
+            drain_cap,
+            drain: Drain::of(pod, released, drain_cap),
+        }
+    }
+
+    /// The command that ends a terminating pod. A release is enough wherever its agent is held back only by work.
+    pub fn shortcut(&self) -> String {
+        let Self { namespace, name, .. } = self;
+        match self.lingers.is_none() || (self.state == Some(State::Busy) && !self.released) {
+            true => format!("kubectl idlefirst release -n {namespace} {name}"),
+            false => format!("kubectl delete pod -n {namespace} {name} --force"),
         }
     }
 
@@ -141,7 +157,10 @@ pub fn by_workload<'a>(pods: impl IntoIterator<Item = &'a Pod>, verdicts: &Verdi
     }
     let row = |pod: &Pod| PodRow::of(pod, verdicts.get(&pod.metadata.uid));
     let mut rows = Vec::new();
-    for related in workloads.values_mut().filter(|pods| pods.iter().any(|pod| mode_of(pod).is_some())) {
+    for related in workloads
+        .values_mut()
+        .filter(|pods| pods.iter().any(|pod| mode_of(pod).is_some() || verdicts.contains_key(&pod.metadata.uid)))
+    {
         related.sort_by_key(|pod| (pod.metadata.creation_timestamp, &pod.metadata.name));
         rows.extend(related.iter().filter(|pod| !is_active(pod)).map(|pod| row(pod)));
         for mut replicas in by_controller(related) {

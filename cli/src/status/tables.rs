@@ -24,6 +24,9 @@ pub fn protection_text(row: &PodRow, now: Moment) -> Option<String> {
     if row.protected_by_hand.is_some() {
         return Some("by hand".into());
     }
+    if row.released {
+        return Some("released".into());
+    }
     row.protection.map(|protection| match protection.status {
         ProtectionStatus::Held if now >= protection.until => "overdue".into(),
         ProtectionStatus::Held => format!("{} left", span(protection.until.since(now))),

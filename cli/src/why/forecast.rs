@@ -68,16 +68,16 @@ impl Forecast<'_> {
             return vec![format!("Its deletion cost is {cost}, which someone else has set. The lowest goes first.")];
         };
         let node = order.cost(State::Idle, 0, detail.node) - order.cost(State::Idle, 0, None);
-        let state = order.cost(detail.state, 0, None);
-        let work = order.cost(detail.state, detail.work_step, None) - state;
+        let state = order.cost(detail.ranked_state(), 0, None);
+        let work = order.cost(detail.ranked_state(), detail.work_step, None) - state;
         let at_risk = match policy.mode {
-            _ if detail.work_step == 0 => None,
+            _ if detail.work_step == 0 || detail.resting => None,
             Mode::Job => {
                 Some(format!("busy for {} or more", span(Duration::from_secs(30 << detail.work_step.min(30)))))
             }
             Mode::Service => Some(format!("{} or more in flight", 1u64 << detail.work_step.min(30))),
         };
-        let mut parts = vec![format!("  {state:+} for being {}", detail.state.name())];
+        let mut parts = vec![format!("  {state:+} for being {}", detail.ranked_state().name())];
         parts.extend(at_risk.map(|at_risk| format!("  {work:+} for the work at risk: {at_risk}")));
         parts.extend(detail.node.map(|rank| format!("  {node:+} for its node: {}", rank_text(rank))));
         [vec![format!("Its deletion cost is {cost}, and the lowest goes first:")], parts].concat()
@@ -172,15 +172,16 @@ impl Forecast<'_> {
                 span(until.since(self.now))
             ),
         };
-        let (namespace, name) = (&self.row.namespace, &self.row.name);
-        let shortcut = format!("To cut it short: kubectl delete pod -n {namespace} {name} --force");
         let waits = drain.until.is_some_and(|until| !drain.released && self.now < until);
-        [format!("It was deleted {ago} ago."), progress].into_iter().chain(waits.then_some(shortcut)).collect()
+        let shortcut =
+            (waits || self.row.lingers.is_some()).then(|| format!("To cut it short: {}", self.row.shortcut()));
+        [format!("It was deleted {ago} ago."), progress].into_iter().chain(shortcut).collect()
     }
 
     pub fn node(&self) -> Vec<String> {
         let Self { pod, policy, row, .. } = self;
         let line = match (row.protected_by_hand, row.protection) {
+            _ if row.drain.is_some() && row.hooked => "It holds its node while it drains.".into(),
             (Some(key), _) => format!("Someone else has set {key}, so it holds its node even while idle."),
             (_, Some(protection)) => match protection.status {
                 ProtectionStatus::Held => {
@@ -193,6 +194,13 @@ impl Forecast<'_> {
                     format!("Its protection ran out at {}. None comes until it has been idle.", protection.until)
                 }
             },
+            _ if row.released => "It has been released, so it does not hold its node until it has been idle.".into(),
+            _ if policy.protects() && hands_over(pod, policy) && !policy.protect_after.is_zero() => {
+                format!(
+                    "It does not hold its node now. It does once a job is {} old (protect-after).",
+                    span(policy.protect_after)
+                )
+            }
             _ if policy.protects() => "It does not hold its node now. It does while it is busy.".into(),
             _ if policy.mode == Mode::Service => "A service never holds its node.".into(),
             _ if policy.bound_to_node => "A DaemonSet's pod never holds its node.".into(),

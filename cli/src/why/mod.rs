@@ -7,6 +7,7 @@ mod tests;
 
 use std::time::Duration;
 
+use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::{Pod, Strings};
 use idlefirst_core::objects::quantity::Millicores;
 use idlefirst_core::objects::time::Moment;
@@ -34,6 +35,7 @@ pub struct Evidence<'a> {
     /// The agent's answer, or why there is none.
     pub live: Result<PodStatus, String>,
     pub dry_run: bool,
+    pub is_paused: bool,
     pub max_drain_timeout: Option<Duration>,
 }
 
@@ -71,8 +73,8 @@ pub fn explain(evidence: &Evidence, now: Moment) -> Explanation {
     let ranked = status::by_workload(neighbours, &Verdicts::new(), now);
     let order = ranked.iter().find(|row| row.name == pod.metadata.name).and_then(|row| row.order);
     let row = PodRow { order, ..PodRow::of(pod, live) };
-    let forecast =
-        Forecast { pod, policy, row: &row, replicas: replicas.count(), cap: evidence.max_drain_timeout, now };
+    let cap = if evidence.is_paused { Some(Duration::ZERO) } else { row.drain_cap.or(evidence.max_drain_timeout) };
+    let forecast = Forecast { pod, policy, row: &row, replicas: replicas.count(), cap, now };
     let reading = |(source, reading): (Source, &Reading)| SourceReading {
         source,
         reading: if let Reading::Failed(why) = reading { Reading::Failed(safe(why)) } else { reading.clone() },
@@ -97,6 +99,9 @@ fn notes(evidence: &Evidence) -> Vec<String> {
     if evidence.dry_run {
         notes.push("This is a dry run: idlefirst measures the pod, but does not change it.".into());
     }
+    notes.extend(evidence.is_paused.then(|| "idlefirst is paused: nothing is protected, and no drain waits.".into()));
+    let reason = pod.annotation(keys::HOLD_REASON).filter(|_| policy.busy_until.is_some());
+    notes.extend(reason.map(|reason| format!("The reason for its busy-until: {reason}")));
     match &evidence.live {
         Ok(live) if !evidence.dry_run => {
             notes.extend(live.problems.iter().cloned());

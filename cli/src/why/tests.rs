@@ -15,6 +15,7 @@ fn explained(whole: &Value, namespace: Option<&Strings>) -> Explanation {
         namespace,
         live: Err("no permission".into()),
         dry_run: false,
+        is_paused: false,
         max_drain_timeout: None,
     };
     explain(&evidence, at(1000))

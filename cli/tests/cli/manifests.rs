@@ -106,3 +106,18 @@ fn text_that_starts_with_a_tab_is_quoted_because_kubectl_refuses_it_in_a_block()
     let yaml = output(&[INJECT, &["-o", "yaml"]].concat(), json.to_string());
     assert!(yaml.ends_with("  a: \"\\tb\\nc\"\n  d: |\n    e\n    \tf\n\"n\": 25\n"), "{yaml}");
 }
+
+#[test]
+fn a_slip_that_is_hard_to_see_is_named() {
+    for (input, cause) in [
+        (WORKER.replace("kind: Deployment", "kind: DEPLOYMENT"), "write Deployment"),
+        (WORKER.replace("kind: Deployment", "kind:\u{a0}Deployment"), "no-break space"),
+        (WORKER.replace("  selector", "\u{a0}\u{a0}selector"), "no-break space"),
+        (WORKER.replace("mode: job", "mode: job\u{a0}"), "no-break space"),
+        ("{\n  // a note\n  \"kind\": \"Pod\"\n}".into(), "line 2: JSON has no comments"),
+        ("/* a note */ {}".into(), "JSON has no comments"),
+    ] {
+        let said = refusal(input);
+        assert!(said.contains(cause), "{cause}: {said}");
+    }
+}

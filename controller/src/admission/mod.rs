@@ -3,6 +3,7 @@
 mod guard;
 mod inject;
 mod review;
+mod scale_down;
 mod state;
 
 use std::sync::Arc;
@@ -27,6 +28,7 @@ pub fn routes(admission: Admission) -> Router {
         .route("/inject/namespace", route(Webhook::Inject { namespace_is_labelled: true }))
         .route("/inject/pod", route(Webhook::Inject { namespace_is_labelled: false }))
         .route("/guard", route(Webhook::Guard))
+        .route("/scale-down", route(Webhook::ScaleDown))
         .route("/check", route(Webhook::Check))
 }
 
@@ -36,9 +38,11 @@ impl Admission {
         let (outcome, response) = match Request::read(body).await {
             Ok(request) => {
                 let answer = match webhook {
+                    Webhook::Check => Answer::refuse(crate::check::ANSWER.into()),
+                    _ if self.caches.is_paused() => Answer::allow(Outcome::Passed, Vec::new()),
                     Webhook::Inject { namespace_is_labelled } => self.inject(&request, namespace_is_labelled).await,
                     Webhook::Guard => self.guard(&request),
-                    Webhook::Check => Answer::refuse(crate::check::ANSWER.into()),
+                    Webhook::ScaleDown => self.scale_down(&request).await,
                 };
                 (answer.outcome, Json(answer.into_review(&request)).into_response())
             }

@@ -4,12 +4,13 @@ mod store;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 
 use idlefirst_core::burst::Part;
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::{Pod, Strings};
 use idlefirst_core::protection::guard::Guarded;
+use idlefirst_core::protection::node;
 use idlefirst_core::protection::sweep::Sweep;
 use idlefirst_inject::Defaults;
 use idlefirst_k8s::slim::Slim;
@@ -30,8 +31,24 @@ pub struct ManagedPod {
     pub guarded: Option<Guarded>,
     pub sweep: Option<Sweep>,
     pub burst: Option<Box<Part>>,
+    pub replica: Option<Box<Replica>>,
+    /// The node on which it drains, with work.
+    pub draining_on: Option<String>,
     /// Only while custom metrics are served: labels are most of a pod's size here.
     pub located: Option<Box<Located>>,
+}
+
+/// A pod that a scale-down could choose: its ReplicaSet, and where its agent is.
+pub struct Replica {
+    pub set: String,
+    pub host: IpAddr,
+}
+
+impl Replica {
+    fn of(pod: &Pod) -> Option<Self> {
+        let owner = pod.controller().filter(|owner| owner.kind == "ReplicaSet" && !pod.is_deleted())?;
+        Some(Self { set: owner.name.clone(), host: pod.status.host_ip.parse().ok()? })
+    }
 }
 
 /// What the cache keeps of a pod for custom metrics: how it is selected, and where its agent is.
@@ -54,6 +71,8 @@ impl ManagedPod {
             guarded: Guarded::of(pod),
             sweep: Sweep::of(pod),
             burst: Part::of(pod).map(Box::new),
+            replica: Replica::of(pod).map(Box::new),
+            draining_on: node::drains(pod).then(|| pod.spec.node_name.clone()),
             located: locate.then(|| Located::of(pod)).flatten().map(Box::new),
         }
     }
@@ -67,10 +86,16 @@ pub struct Caches {
     namespaces: Store<Arc<Defaults>>,
     /// Each one's `spec.limits`.
     limit_ranges: Store<Vec<Value>>,
+    /// None until that has been read.
+    is_paused: RwLock<Option<bool>>,
 }
 
 impl Caches {
-    pub async fn follow(self: Arc<Self>, client: Client, locate_pods: bool) {
+    pub async fn follow(self: Arc<Self>, client: Client, own_namespace: String, locate_pods: bool) {
+        let pause = idlefirst_k8s::pause::follow(client.clone(), &own_namespace, |read| {
+            let mut known = self.is_paused.write().unwrap_or_else(PoisonError::into_inner);
+            *known = read.or(*known).or(Some(false));
+        });
         let labelled = Config::default().labels(keys::MODE).page_size(PODS_PER_PAGE);
         let pods = self.pods.follow(
             Api::<Slim<Pod>>::all(client.clone()),
@@ -82,11 +107,19 @@ impl Caches {
         let limits =
             |range: &LimitRange| range.spec.iter().flat_map(|spec| &spec.limits).map(|item| json!(item)).collect();
         let limit_ranges = self.limit_ranges.follow(Api::all(client), Config::default(), limits, |_, _| {});
-        tokio::join!(pods, namespaces, limit_ranges);
+        tokio::join!(pods, namespaces, limit_ranges, pause);
     }
 
     pub fn are_synced(&self) -> bool {
-        self.pods.is_synced() && self.namespaces.is_synced() && self.limit_ranges.is_synced()
+        self.pods.is_synced() && self.namespaces.is_synced() && self.limit_ranges.is_synced() && self.pause().is_some()
+    }
+
+    fn pause(&self) -> Option<bool> {
+        *self.is_paused.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.pause() == Some(true)
     }
 
     pub fn unlabelled(&self) -> MutexGuard<'_, BTreeMap<Key, Sweep>> {

@@ -1,7 +1,6 @@
 //! `custom.metrics.k8s.io`: the agents' figures for each pod, fetched when an HPA asks. Nothing is stored.
 
 mod access;
-mod agents;
 mod front_proxy;
 mod refusal;
 mod routes;

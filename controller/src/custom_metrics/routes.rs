@@ -18,7 +18,8 @@ use serde_json::{Value, json};
 
 use super::access::{Access, GROUP};
 use super::refusal::Refusal;
-use super::{agents, selector};
+use super::selector;
+use crate::agents;
 use crate::cache::Caches;
 
 pub const API_SERVICE: &str = "v1beta2.custom.metrics.k8s.io";

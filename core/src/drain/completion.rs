@@ -175,6 +175,7 @@ impl Completion {
     fn activity(&self, facts: &Facts, policy: &Policy, now: Moment) -> Activity {
         let unknown = |reason: &str| Activity::Unknown { reason: reason.into() };
         let activity = match facts.sample.filter(|sample| sample.is_current(now)) {
+            Some(sample) if sample.activity == Activity::HELD => Activity::HELD,
             _ if !needs_samples(policy) => Readings::default().activity(policy),
             Some(sample) if sample.activity == Activity::Quiet && sample.asked_at < self.samples_from => {
                 Activity::Measuring

@@ -2,7 +2,7 @@
 
 pub use regex_lite::Regex;
 
-use crate::policy::{Preset, is_helper_program};
+use crate::policy::{Preset, Setting, is_helper_program};
 use crate::work::process::{Process, with_descendants, without_hook};
 
 /// Programs that only start the worker. Some pass a signal on to the whole group, which cuts jobs.
@@ -87,6 +87,13 @@ pub fn recognise(tree: &[Process]) -> Option<&'static Preset> {
     Preset::recognise(
         tree.iter().filter(|process| !is_init(process) && !is_shell(process)).map(|process| process.command.as_str()),
     )
+}
+
+/// Whether the kubelet's TERM would reach the worker alone, and be its own stop. By `app_processes`.
+pub fn finishes_on_term(tree: &[Process], preset: &Preset) -> bool {
+    let is_first = |process: &Process| oldest(tree).is_some_and(|first| first.pid == process.pid);
+    preset.value(Setting::Stop, None).as_deref() == Some("signal:TERM")
+        && program_pattern(preset).is_some_and(|pattern| workers(tree, &pattern).into_iter().any(is_first))
 }
 
 /// Whether any of `app_processes` could yet start a program that would be recognised.

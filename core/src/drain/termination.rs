@@ -182,8 +182,14 @@ impl Termination {
 
     /// A measured container has ended, or with `None` the worker in one has.
     pub fn note_departure(&mut self, container: Option<&str>, now: Moment) {
+        let departure = || Departure { container: container.map(String::from), at: now };
         let work = match self.seen {
             Seen::Work(work) => work,
+            // That its source is no longer missed does not say that it had no work.
+            Seen::Unknown => {
+                self.departure.get_or_insert_with(departure);
+                return;
+            }
             // A hold is given back on purpose, and a kill is counted apart.
             Seen::Ended { work, at }
                 if now.since(at) < GLIMPSE && work.source != Source::Holds && self.cleared.is_none() =>
@@ -193,7 +199,7 @@ impl Termination {
             _ => return,
         };
         self.seen = Seen::Work(work);
-        self.departure.get_or_insert_with(|| Departure { container: container.map(String::from), at: now });
+        self.departure.get_or_insert_with(departure);
     }
 
     /// A measured container's hook has stopped waiting.
@@ -268,7 +274,10 @@ impl Termination {
                 Verdict::Cut(Cause::AfterStop { exit_code })
             }
             (None, Some(_), ..) => Verdict::Unverified(Doubt::LeftUnseen),
-            (None, None, Some(signal), _) if exit_code == Some(0) || at.since(signal) <= AT_ONCE + GLIMPSE => {
+            (None, None, Some(signal), _)
+                if exit_code.is_some_and(|code| LEFT_ON_SIGNAL.contains(&code))
+                    || at.since(signal) <= AT_ONCE + GLIMPSE =>
+            {
                 after(signal, Cause::OwnPreStop)
             }
             // It came to its end by itself. A task's failure is such an end too.

@@ -10,6 +10,20 @@ pub const INJECTION: &str = "hook.idlefirst.io/injection";
 pub const MODE_FROM: &str = "hook.idlefirst.io/mode-from";
 /// On a workload or its template: the checks that `doctor` leaves out for it.
 pub const DOCTOR_IGNORE: &str = "doctor.idlefirst.io/ignore";
+/// On a pod: `release` has ended its protection and its drain. A new value is a new release.
+pub const RELEASED: &str = "control.idlefirst.io/released";
+/// On a pod: why it has `busy-until`.
+pub const HOLD_REASON: &str = "control.idlefirst.io/reason";
+/// On a workload: what `adopt` has yet to put back.
+pub const ADOPTING: &str = "control.idlefirst.io/adopting";
+/// On a namespace: caps that its pods cannot raise.
+pub const MAX_DRAIN_TIMEOUT: &str = "idlefirst.io/max-drain-timeout";
+pub const MAX_PROTECT_FOR: &str = "idlefirst.io/max-protect-for";
+pub const CAPS: [&str; 2] = [MAX_DRAIN_TIMEOUT, MAX_PROTECT_FOR];
+/// idlefirst is paused while its namespace has a ConfigMap of this name.
+pub const PAUSE: &str = "idlefirst-pause";
+/// On a Node: the controller has set `DO_NOT_DISRUPT` there, for a pod that drains.
+pub const NODE_DRAINING: &str = "status.idlefirst.io/draining";
 
 pub const STATE: &str = "status.idlefirst.io/state";
 pub const DETAIL: &str = "status.idlefirst.io/detail";

@@ -4,6 +4,7 @@ pub mod burst_record;
 pub mod downward_api;
 pub mod injection;
 pub mod keys;
+pub mod limits;
 pub mod managed_fields;
 pub mod namespace;
 pub mod node;

@@ -2,7 +2,10 @@
 
 use crate::objects::keys;
 use crate::objects::pod::{Metadata, Strings};
+use crate::objects::time::parse_duration;
+use crate::text::quoted;
 use serde::Deserialize;
+use std::time::Duration;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -18,6 +21,12 @@ pub struct Defaults {
 }
 
 impl Defaults {
+    /// One of `keys::CAPS`. The error is the sentence for a wrong one, which caps nothing.
+    pub fn cap(&self, key: &str) -> Result<Option<Duration>, String> {
+        let Some(text) = self.annotations.get(key).filter(|text| !text.trim().is_empty()) else { return Ok(None) };
+        parse_duration(text).map(Some).map_err(|why| format!("the namespace's {key}: {} {why}", quoted(text)))
+    }
+
     /// Of a Namespace object.
     pub fn of(namespace: &serde_json::Value) -> Self {
         Namespace::deserialize(namespace).unwrap_or_default().defaults()

@@ -75,6 +75,24 @@ impl<'de> Deserialize<'de> for Moment {
     }
 }
 
+/// Reads RFC 3339, with `Z` or an offset.
+pub fn parse_moment(text: &str) -> Result<Moment, Invalid> {
+    let text = text.trim().to_uppercase();
+    let read = || {
+        let (local, zone) = text.split_at(text.rfind(['Z', '+', '-']).filter(|at| *at > 10)?);
+        let local = Moment::from(humantime::parse_rfc3339_weak(local).ok()?);
+        if zone == "Z" {
+            return Some(local);
+        }
+        let (hours, minutes) = zone[1..].split_at_checked(2)?;
+        let minutes =
+            u64::from(hours.parse::<u8>().ok()?) * 60 + u64::from(minutes.trim_start_matches(':').parse::<u8>().ok()?);
+        let offset = Duration::from_secs(minutes * 60);
+        Some(if zone.starts_with('+') { local - offset } else { local + offset })
+    };
+    read().ok_or_else(|| Invalid::new("is not a time with its zone", "write it like 2027-01-15T08:00:00Z"))
+}
+
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Reads `90s`, `1h30m`, `1.5H` or `0`.
@@ -111,6 +129,20 @@ pub fn format_duration(duration: Duration) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_time_is_read_in_any_zone_and_refused_with_none() {
+        let same = [
+            "2027-01-15T08:00:00Z",
+            " 2027-01-15t08:00:00.000z",
+            "2027-01-15 10:30:00+02:30",
+            "2027-01-15T03:00:00-0500",
+        ];
+        assert_eq!(same.map(|text| parse_moment(text).unwrap().millis()), [1_800_000_000_000; 4]);
+        for text in ["2027-01-15T08:00:00", "2027-01-15", "2h", "2027-01-15T08:00:00Zé", "2027-01-15T08:00:00+é"] {
+            assert!(parse_moment(text).is_err(), "{text}");
+        }
+    }
     use proptest::prelude::*;
 
     #[test]

@@ -9,6 +9,7 @@ use crate::objects::injection::PreStop;
 use crate::objects::keys;
 use crate::objects::pod::Pod;
 use crate::objects::quantity::Millicores;
+use crate::objects::time::Moment;
 use std::time::Duration;
 
 /// The `exec` source.
@@ -43,6 +44,7 @@ pub struct Policy {
     pub meshed: bool,
     pub process: Option<ProcessRule>,
     pub holds: bool,
+    pub busy_until: Option<Moment>,
     /// A batch Job's pod with no work count.
     pub busy_until_exit: bool,
     pub stop: Option<Stop>,
@@ -52,6 +54,7 @@ pub struct Policy {
     pub idle_after: Duration,
     pub endpoint_wait: Duration,
     pub drain_timeout: Duration,
+    pub protect_after: Duration,
     pub protect_for: Duration,
     pub pack: bool,
     pub rank: bool,
@@ -87,8 +90,12 @@ impl Policy {
             Source::Exec => self.exec.is_some(),
             Source::Pool => self.pool.is_some(),
             Source::Cpu => self.cpu.is_some(),
-            Source::Job | Source::Other => false,
+            Source::BusyUntil | Source::Job | Source::Other => false,
         })
+    }
+
+    pub fn is_held(&self, now: Moment) -> bool {
+        self.busy_until.is_some_and(|until| now < until)
     }
 
     /// Whether some source counts work, rather than guessing at it from CPU.

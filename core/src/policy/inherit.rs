@@ -28,6 +28,7 @@ impl Inherited {
         for (key, text) in &defaults.annotations {
             let is_unset = pod.annotation(key).is_none_or(|own| own.trim().is_empty());
             if key.starts_with(keys::SETTING_PREFIX)
+                && !keys::CAPS.contains(&key.as_str())
                 && is_unset
                 && !text.trim().is_empty()
                 && own_only.as_ref() != Some(key)

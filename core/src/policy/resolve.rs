@@ -6,9 +6,9 @@ use super::{
     Source, Stop, Value, stop,
 };
 use crate::invalid::Invalid;
-use crate::objects::keys::{MODE, SETTING_PREFIX};
+use crate::objects::keys::{CAPS, MODE, SETTING_PREFIX};
 use crate::objects::pod::{Pod, Strings};
-use crate::objects::time::{format_duration, parse_duration};
+use crate::objects::time::{format_duration, parse_duration, parse_moment};
 use crate::text::{nearest, plain, quoted};
 use std::time::Duration;
 
@@ -133,6 +133,8 @@ impl<'a> Resolver<'a> {
         for (key, name) in annotations.keys().filter_map(|key| Some((key, key.strip_prefix(SETTING_PREFIX)?))) {
             if key == MODE {
                 self.fail(key, Invalid::new("is a label", "remove it from the annotations"));
+            } else if CAPS.contains(&key.as_str()) {
+                self.fail(key, Invalid::new("is a namespace's cap", "move it to the namespace"));
             } else if Setting::from_name(name).is_none() {
                 let fix = match nearest(name, Setting::ALL.iter().map(|setting| setting.name())) {
                     Some(name) => format!("did you mean {SETTING_PREFIX}{name}?"),
@@ -322,6 +324,7 @@ fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape, program: Opti
         meshed: shape.meshed,
         process,
         holds,
+        busy_until: resolver.read(Setting::BusyUntil, "", unless_off(parse_moment)),
         busy_until_exit,
         drain_until: resolver.drain_until(stop.as_ref()),
         stop,
@@ -329,6 +332,7 @@ fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape, program: Opti
         idle_after: resolver.read(Setting::IdleAfter, "10s", parse_duration),
         endpoint_wait,
         drain_timeout: resolver.drain_timeout(mode, endpoint_wait),
+        protect_after: resolver.read(Setting::ProtectAfter, "1m", parse_duration),
         protect_for: resolver
             .read(Setting::ProtectFor, "24h", |text| unless_off(parse_duration)(text).map(Option::unwrap_or_default)),
         pack: resolver.read(Setting::Pack, if shape.spreads { "false" } else { "true" }, values::switch),

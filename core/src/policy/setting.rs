@@ -34,6 +34,7 @@ settings! {
     ExecEvery "exec-every",
     Process "process",
     Holds "holds",
+    BusyUntil "busy-until",
     Stop "stop",
     StopHeaders "stop-headers",
     StopBody "stop-body",
@@ -42,6 +43,7 @@ settings! {
     IdleAfter "idle-after",
     EndpointWait "endpoint-wait",
     DrainTimeout "drain-timeout",
+    ProtectAfter "protect-after",
     ProtectFor "protect-for",
     Pack "pack",
     Rank "rank",
@@ -63,8 +65,8 @@ impl Setting {
 
     /// Whether it bears on what is measured.
     pub fn is_about_sources(self) -> bool {
-        use Setting::{Containers, Cpu, GaugeHeaders, Port, Preset};
-        matches!(self, Preset | Port | Containers | Cpu | GaugeHeaders) || Self::COUNTS.contains(&self)
+        use Setting::{BusyUntil, Containers, Cpu, GaugeHeaders, Port, Preset};
+        matches!(self, Preset | Port | Containers | Cpu | GaugeHeaders | BusyUntil) || Self::COUNTS.contains(&self)
     }
 
     /// Its value may hold a secret or a command line, so no message repeats it.

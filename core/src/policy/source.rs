@@ -15,6 +15,8 @@ pub enum Source {
     Pool,
     Calls,
     Cpu,
+    #[serde(rename = "busy-until")]
+    BusyUntil,
     /// A batch Job's pod that has not exited.
     Job,
     /// One that a later release added.
@@ -47,6 +49,7 @@ impl Source {
             Self::Pool => "pool",
             Self::Calls => "calls",
             Self::Cpu => "cpu",
+            Self::BusyUntil => "busy-until",
             Self::Job => "job",
             Self::Other => "other",
         }

@@ -45,7 +45,7 @@ impl Guarded {
     pub fn of(pod: &Pod) -> Option<Self> {
         let is_off = Mode::parse(pod.metadata.labels.get(keys::MODE)?) == Ok(None);
         let detail = agents_detail(pod).filter(|_| !is_off && !pod.is_finished())?;
-        if !detail.is_protected() {
+        if !detail.has_work_at_stake() {
             return Self::of_finishing_job(pod, &detail);
         }
         let drain = pod.hook().map(|hook| hook.drain_timeout + hook.own_grace);
@@ -60,8 +60,11 @@ impl Guarded {
             (_, None) => Risk::NoHook,
             (_, Some(drain)) => Risk::LessGraceThan(drain),
         };
-        let protection = detail.protection?;
-        Some(Self { since: protection.since, until: protection.until, work: plain(&detail.why, 200), risk })
+        let (since, until) = match detail.protection {
+            Some(protection) => (protection.since, protection.until),
+            None => (detail.since, detail.since + Policy::of(pod)?.protect_for),
+        };
+        Some(Self { since, until, work: plain(&detail.why, 200), risk })
     }
 
     /// The agent sees the work end before the kubelet reports the pod's success. A pod that is deleted in between
@@ -172,7 +175,7 @@ mod tests {
             |pod| *pod = protected(|_| vec!["kube-controller-manager"]),
             |pod| {
                 let detail = &mut pod["metadata"]["annotations"][keys::DETAIL];
-                *detail = detail.as_str().unwrap().replace("held", "handedOver").into();
+                *detail = detail.as_str().unwrap().replace("held", "spent").into();
             },
         ];
         for (index, edit) in edits.into_iter().enumerate() {

@@ -41,7 +41,7 @@ fn value_implied(detail: &Detail, pod: &Pod, key: &str) -> Option<String> {
         _ if detail.left.iter().any(|left| left == key) => None,
         keys::DELETION_COST => Some(
             Order::of(&Policy::of_running(pod, detail.findings.program())?)?
-                .cost(detail.state, detail.work_step, detail.node)
+                .cost(detail.ranked_state(), detail.work_step, detail.node)
                 .to_string(),
         ),
         _ => keys::PROTECTION.iter().find(|(own, _)| *own == key && detail.is_protected()).map(|(_, on)| (*on).into()),

@@ -142,6 +142,8 @@ pub enum Outcome {
     NotDeleted,
     /// It reached the limit for a pod that is `unknown` and was never seen busy.
     NeverKnown,
+    /// An operator released the pod, or paused idlefirst. The hook itself takes that for a timeout.
+    Released,
     #[default]
     #[serde(other)]
     Other,

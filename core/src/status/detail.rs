@@ -30,6 +30,12 @@ pub struct Detail {
     pub node: Option<NodeRank>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub protection: Option<Protection>,
+    /// It is busy, and would be protected but for `protect-after`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deferred: bool,
+    /// It is still published as busy, but had no work at a scale-down. Its cost is an idle pod's until it has some again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resting: bool,
     /// Keys that the agent would manage, but someone else has set.
     #[serde(default, skip_serializing_if = "is_default")]
     pub left: Vec<String>,
@@ -40,7 +46,7 @@ pub struct Detail {
     pub released: BTreeMap<String, Moment>,
 }
 
-/// What the agent has found out about the app itself.
+/// What the agent has found out about the pod.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Findings {
@@ -53,11 +59,27 @@ pub struct Findings {
     /// It has never been idle. With this as its `cpu`, it would have been.
     #[serde(skip_serializing_if = "is_default")]
     pub suggested_cpu: Option<String>,
+    /// It has no hook, but the kubelet's TERM would reach a worker that then finishes its jobs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub finishes_on_term: bool,
+    /// The cap that cuts its drain shorter than injection allowed for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub drain_cap_seconds: Option<u64>,
+    /// The value of `keys::RELEASED` that has lapsed, since the pod has been idle.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lapsed_release: Option<String>,
+    /// Karpenter has written its cost. It also clears costs, which must not start a contest of writes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ranked_by_karpenter: bool,
 }
 
 impl Findings {
     pub fn program(&self) -> Option<&'static Preset> {
         Preset::named(self.recognised.as_deref()?)
+    }
+
+    pub fn is_released(&self, pod: &Pod) -> bool {
+        pod.annotation(keys::RELEASED).is_some_and(|release| self.lapsed_release.as_deref() != Some(release))
     }
 
     pub fn never_idle(&self) -> Option<String> {
@@ -106,6 +128,16 @@ impl Detail {
     pub fn resume(&self, now: Moment) -> Tracker {
         let busy_since = (self.state == State::Busy).then_some(self.since);
         Tracker::resume(busy_since, self.protection.is_some(), self.seen_busy, now)
+    }
+
+    /// The state that its cost is of.
+    pub fn ranked_state(&self) -> State {
+        if self.resting { State::Idle } else { self.state }
+    }
+
+    /// Whether it has work that holds its node, or that the drain stands in for.
+    pub fn has_work_at_stake(&self) -> bool {
+        self.deferred || self.protection.is_some_and(|protection| protection.status != ProtectionStatus::Spent)
     }
 
     pub fn is_protected(&self) -> bool {

@@ -21,7 +21,7 @@ const UNKNOWN_AFTER: Duration = Duration::from_secs(2);
 /// The least time between a change and the next one that is only to the work at risk or the reason.
 const REFRESH_EVERY: Duration = Duration::from_secs(60);
 
-/// What the chart sets for every pod.
+/// What the chart and the pod's namespace allow.
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
     pub max_protect_for: Duration,
@@ -43,6 +43,10 @@ pub struct Inputs<'a> {
     pub rank: Option<NodeRank>,
     /// Karpenter is taking the node.
     pub disrupted: bool,
+    /// Its ReplicaSet is about to choose pods to delete.
+    pub scales_down: bool,
+    /// A hold has asked to be protected at once.
+    pub wants_protection: bool,
     /// See `Detail::released`.
     pub released: &'a BTreeMap<String, Moment>,
     pub findings: &'a Findings,
@@ -96,16 +100,27 @@ impl Publisher {
         let frozen = old.filter(|_| inputs.pod.is_deleted());
         let refresh = frozen.is_none() && live.state == state && now.since(self.changed_at) >= REFRESH_EVERY;
 
-        let work_step = same.filter(|_| !refresh).map_or_else(|| work_step(inputs, state, now), |old| old.work_step);
+        // A job's age changes step too seldom to need holding back.
+        let ages = frozen.is_none() && live.state == state && inputs.policy.mode == Mode::Job;
+        let work_step =
+            same.filter(|_| !refresh && !ages).map_or_else(|| work_step(inputs, state, now), |old| old.work_step);
         let by_node = inputs.policy.pack && Order::of(inputs.policy).is_some();
         let node = frozen.map_or(inputs.rank.filter(|_| by_node), |old| old.node);
-        let protection = protection(inputs, state, old.and_then(|old| old.protection), now);
+        let due = protection(inputs, state, old, now);
+        let deferred = due.is_some_and(|due| due.status != ProtectionStatus::Spent)
+            && state == State::Busy
+            && can_wait(inputs, old, now);
+        let protection = due.filter(|_| !deferred);
+        let has_no_work = state == State::Busy && inputs.tracker.is_quiet();
+        let resting = has_no_work && (old.is_some_and(|old| old.resting) || (inputs.scales_down && frozen.is_none()));
         let kept = same.filter(|old| match &live.why {
             Activity::Unknown { reason } => *reason == old.why || (!refresh && inputs.policy.doubt().is_none()),
+            Activity::Quiet => old.why != Activity::STOPPED_TEXT,
             _ => true,
         });
         if kept.is_some_and(|old| {
-            (old.work_step, old.node, old.protection) == (work_step, node, protection)
+            (old.work_step, old.node, old.protection, old.deferred, old.resting)
+                == (work_step, node, protection, deferred, resting)
                 && old.findings == *inputs.findings
                 && old.released == *inputs.released
                 && left(inputs).eq(old.left.iter().map(String::as_str))
@@ -121,6 +136,8 @@ impl Publisher {
             work_step,
             node,
             protection,
+            deferred,
+            resting,
             left: left(inputs).map(str::to_owned).collect(),
             findings: inputs.findings.clone(),
             released: inputs.released.clone(),
@@ -144,15 +161,16 @@ impl Publisher {
     /// Busy goes out at once. Anything else has to last first.
     fn next_state(&mut self, Inputs { pod, policy, tracker, .. }: &Inputs, now: Moment) -> State {
         let live = tracker.verdict();
-        self.damper.note_steady_for(now.since(live.since));
+        self.damper.note_live(live.state, live.since, now);
+        let delay = self.damper.delay(self.detail.as_ref().is_some_and(Detail::is_protected));
         let published = self.detail.as_ref().map(|detail| detail.state);
         if let Some(published) = published.filter(|published| *published != live.state) {
             let wait = match live.state {
                 _ if !tracker.is_settled() => Duration::MAX,
                 _ if pod.is_finished() || policy.doubt().is_some() => Duration::ZERO,
                 State::Busy => Duration::ZERO,
-                State::Unknown => self.damper.delay().max(UNKNOWN_AFTER),
-                State::Idle => self.damper.delay(),
+                State::Unknown => delay.max(UNKNOWN_AFTER),
+                State::Idle => delay,
             };
             if now.since(self.agreed_at) < wait {
                 return published;
@@ -175,15 +193,17 @@ fn work_step(inputs: &Inputs, state: State, now: Moment) -> u8 {
 }
 
 /// Busy begins it, and only the end of the work ends it. So spent protection does not come back by itself.
-fn protection(inputs: &Inputs, state: State, old: Option<Protection>, now: Moment) -> Option<Protection> {
+fn protection(inputs: &Inputs, state: State, before: Option<&Detail>, now: Moment) -> Option<Protection> {
+    let (old, was_deferred) =
+        (before.and_then(|before| before.protection), before.is_some_and(|before| before.deferred));
     let Inputs { pod, policy, rules, .. } = inputs;
     let longest = policy.protect_for.min(rules.max_protect_for);
     let since = match state {
         _ if !policy.protects() || longest.is_zero() => return None,
         State::Idle => return None,
         State::Unknown if !inputs.tracker.is_unfinished() => return None,
-        State::Unknown => old?.since,
-        State::Busy => old.map_or(now.whole_seconds(), |old| old.since),
+        State::Unknown if !was_deferred => old?.since,
+        State::Unknown | State::Busy => old.map_or(now.whole_seconds(), |old| old.since),
     };
     let until = (since + longest).whole_seconds();
     let status = if now >= until {
@@ -194,6 +214,21 @@ fn protection(inputs: &Inputs, state: State, old: Option<Protection>, now: Momen
         ProtectionStatus::Held
     };
     Some(Protection { status, since, until })
+}
+
+/// Whether the work is younger than `protect-after`, so that the drain alone looks after it. Its age counts from the last
+/// reading of zero, so short jobs that follow one another stay young.
+fn can_wait(Inputs { pod, policy, tracker, wants_protection, .. }: &Inputs, old: Option<&Detail>, now: Moment) -> bool {
+    let began = tracker.verdict().since.max(tracker.quiet_at().unwrap_or_default());
+    let is_same_work =
+        |protection: Protection| tracker.quiet_at().is_none_or(|at| at < protection.since + Duration::from_secs(1));
+    let is_young = tracker.is_quiet() || now.since(began) < policy.protect_after;
+    is_young
+        && !policy.protect_after.is_zero()
+        && !old.and_then(|old| old.protection).is_some_and(is_same_work)
+        && hands_over(pod, policy)
+        && !policy.is_held(now)
+        && !wants_protection
 }
 
 /// Whether an eviction would cut nothing, and its drain would end even on an endless queue.
@@ -212,7 +247,8 @@ fn left<'a>(inputs: &Inputs<'a>) -> impl Iterator<Item = &'static str> + 'a {
 
 /// The annotations that stand for `detail`.
 pub fn annotations(detail: &Detail, policy: &Policy, rules: Rules) -> Strings {
-    let cost = Order::of(policy).map(|order| order.cost(detail.state, detail.work_step, detail.node));
+    let order = Order::of(policy).filter(|_| !detail.findings.ranked_by_karpenter);
+    let cost = order.map(|order| order.cost(detail.ranked_state(), detail.work_step, detail.node));
     let protection = rules.protection().filter(|_| detail.is_protected()).map(|(key, value)| (key, value.to_owned()));
     [(keys::STATE, detail.state.name().to_owned())]
         .into_iter()

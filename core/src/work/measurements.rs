@@ -58,6 +58,8 @@ pub struct Measurements {
     command_ran: bool,
     /// Samples in a row in which the pod wanted most of a core.
     starved_for: u8,
+    /// `busy-until` has not passed.
+    pub is_held: bool,
 }
 
 impl Measurements {
@@ -76,6 +78,7 @@ impl Measurements {
             command_runs: false,
             command_ran: false,
             starved_for: 0,
+            is_held: policy.is_held(now),
         }
     }
 
@@ -128,10 +131,15 @@ impl Measurements {
     /// `worker_down` says that one of the measured containers does not run.
     pub fn activity(&self, policy: &Policy, worker_down: bool) -> Activity {
         match () {
+            () if self.is_held => Activity::HELD,
             () if policy.recognised().is_some() => self.readings.clone().only_answers().activity(policy),
             () if worker_down => self.readings.clone().without_failures().activity(policy),
             () => self.readings.activity(policy),
         }
+    }
+
+    pub fn are_probed_since(&self, since: Moment) -> bool {
+        self.probed.iter().all(|(_, read_at)| *read_at >= Some(since))
     }
 
     pub fn has_probes(&self) -> bool {
@@ -237,6 +245,9 @@ impl Measurements {
 
     /// For a hook that asked at `since`.
     pub fn observe(&self, policy: &Policy, worker_down: bool, since: Moment) -> Observation {
+        if self.is_held {
+            return Observation::Settled(Activity::HELD);
+        }
         let mut readings = self.readings.without_holds();
         if self.gauge_unreachable {
             readings.set(Source::Gauge, Reading::Failed("it cannot be reached from the node".into()));
@@ -253,7 +264,7 @@ impl Measurements {
         let cpu_is_fresh = policy.cpu.is_none() || self.cpu_read_at > since;
         if policy.cpu.is_none() && !self.has_probes() {
             Observation::Settled(activity)
-        } else if cpu_is_fresh && self.probed.iter().all(|(_, read_at)| *read_at >= Some(since)) {
+        } else if cpu_is_fresh && self.are_probed_since(since) {
             Observation::Fresh(activity)
         } else {
             Observation::Stale(activity)

@@ -69,6 +69,12 @@ pub enum Activity {
     Measuring,
 }
 
+impl Activity {
+    /// Of a pod whose `busy-until` has not passed.
+    pub const HELD: Self = Self::Working { source: Source::BusyUntil, amount: 1.0 };
+    pub const STOPPED_TEXT: &str = "no container is running";
+}
+
 impl Readings {
     /// Each source that the policy uses, with no answer yet.
     pub fn pending(policy: &Policy) -> Self {
@@ -174,10 +180,11 @@ impl fmt::Display for Activity {
             Self::Working { source: Source::Job, .. } => {
                 f.write_str("a pod that runs to completion is busy until it exits")
             }
+            Self::Working { source: Source::BusyUntil, .. } => f.write_str("held by busy-until"),
             Self::Working { source, amount } if *amount < 1e12 => write!(f, "{}: {amount}", source.name()),
             Self::Working { source, amount } => write!(f, "{}: {amount:e}", source.name()),
             Self::Quiet => f.write_str("no work"),
-            Self::Stopped => f.write_str("no container is running"),
+            Self::Stopped => f.write_str(Self::STOPPED_TEXT),
             Self::Unknown { reason } => f.write_str(reason),
             Self::Measuring => f.write_str("waiting for a first reading"),
         }

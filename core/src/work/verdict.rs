@@ -86,6 +86,8 @@ pub struct Tracker {
     seen_busy: bool,
     measuring_since: Option<Moment>,
     settled: bool,
+    /// When a reading last showed no work.
+    quiet_at: Option<Moment>,
 }
 
 impl Tracker {
@@ -97,6 +99,7 @@ impl Tracker {
             seen_busy: false,
             measuring_since: None,
             settled: false,
+            quiet_at: None,
         }
     }
 
@@ -116,6 +119,7 @@ impl Tracker {
             activity = Activity::Unknown { reason: "a source has given no reading".into() };
         }
         self.clock.observe(&activity, policy, now);
+        self.quiet_at = self.clock.quiet.then_some(now).or(self.quiet_at);
         let state = match activity {
             Activity::Working { .. } => State::Busy,
             Activity::Quiet if self.unfinished && !self.clock.is_idle(policy, now) => return self.settled = true,
@@ -146,6 +150,15 @@ impl Tracker {
     /// The last time that work was seen, or could not be ruled out.
     pub fn last_work(&self) -> Moment {
         self.clock.last_work
+    }
+
+    /// Whether the last reading showed no work, whatever `idle-after` makes of that.
+    pub fn is_quiet(&self) -> bool {
+        self.clock.quiet
+    }
+
+    pub fn quiet_at(&self) -> Option<Moment> {
+        self.quiet_at
     }
 
     /// Whether work was seen, and has not been seen to end.

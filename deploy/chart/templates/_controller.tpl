@@ -64,3 +64,16 @@ timeoutSeconds: {{ (first .).Values.controller.webhookTimeoutSeconds }}
   operator: NotIn
   values: {{ concat (list "kube-system" .Release.Namespace) .Values.controller.excludeNamespaces | uniq | toJson }}
 {{- end }}
+
+{{/* It ends within the namespace selector, for the caller to go on. */}}
+{{- define "idlefirst.webhook.scaleDown" -}}
+{{ include "idlefirst.webhook" (list . "/scale-down") }}
+rules:
+  - {apiGroups: [apps], apiVersions: [v1], resources: [replicasets], operations: [UPDATE], scope: Namespaced}
+matchConditions:
+  - name: some-pods-go
+    expression: object.spec.replicas > 0 && object.spec.replicas < oldObject.spec.replicas
+namespaceSelector:
+  matchExpressions:
+    {{- include "idlefirst.webhook.namespaces" . | nindent 4 }}
+{{- end }}

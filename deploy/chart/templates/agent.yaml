@@ -66,6 +66,7 @@ spec:
             {{- range .Values.autoscaledNodeLabels }}
             - {{ print "--autoscaled-label=" . | quote }}
             {{- end }}
+            - --namespace={{ .Release.Namespace }}
             - --namespace-defaults={{ .Values.controller.enabled }}
             {{- range concat (list "kube-system" .Release.Namespace) .Values.controller.excludeNamespaces | uniq }}
             - {{ print "--exclude-namespace=" . | quote }}

@@ -102,4 +102,45 @@ metadata:
 spec:
   policyName: idlefirst-deletions
   validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: idlefirst-nodes
+  labels: {{- include "idlefirst.labels" (list $ "confinement") | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
+  matchConditions:
+    - name: idlefirst-controller
+      expression: request.userInfo.username == '{{ $account }}-controller'
+  variables:
+    - name: before
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+    - name: changed
+      expression: >-
+        variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key]) +
+        variables.before.filter(key, !(key in variables.after))
+  validations:
+    - message: the idlefirst controller may change only a node's protection
+      reason: Forbidden
+      expression: >-
+        variables.changed.all(key, key in ['karpenter.sh/do-not-disrupt', 'status.idlefirst.io/draining']) &&
+        object.spec == oldObject.spec &&
+        object.metadata.?labels.orValue({}) == oldObject.metadata.?labels.orValue({}) &&
+        object.metadata.?ownerReferences.orValue([]) == oldObject.metadata.?ownerReferences.orValue([]) &&
+        object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([])
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: idlefirst-nodes
+  labels: {{- include "idlefirst.labels" (list $ "confinement") | nindent 4 }}
+spec:
+  policyName: idlefirst-nodes
+  validationActions: [Deny]
 {{- end }}

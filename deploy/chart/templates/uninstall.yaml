@@ -17,7 +17,7 @@ kind: ClusterRole
 metadata: {{- include "idlefirst.uninstall.metadata" . | nindent 2 }}
 rules:
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, nodes]
     verbs: [get, list, patch]
   {{- if .Values.bursts.enabled }}
   - apiGroups: [""]

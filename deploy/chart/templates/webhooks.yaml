@@ -32,6 +32,19 @@ webhooks:
       matchExpressions:
         - {key: idlefirst.io/mode, operator: Exists}
         - {key: idlefirst.io/mode, operator: NotIn, values: ["off"]}
+  {{- if not .Values.dryRun }}
+  # These change nothing. They hold a scale-down for a moment, while its pods' costs are brought up to date.
+  - name: namespace.scale-down.idlefirst.io
+    {{- include "idlefirst.webhook.scaleDown" . | nindent 4 }}
+        - {key: idlefirst.io/mode, operator: In, values: [job, service]}
+  - name: pod.scale-down.idlefirst.io
+    {{- include "idlefirst.webhook.scaleDown" . | nindent 4 }}
+        - {key: idlefirst.io/mode, operator: NotIn, values: [job, service]}
+    objectSelector:
+      matchExpressions:
+        - {key: idlefirst.io/mode, operator: Exists}
+        - {key: idlefirst.io/mode, operator: NotIn, values: ["off"]}
+  {{- end }}
   # It matches only the startup check's own dry run.
   - name: check.idlefirst.io
     {{- include "idlefirst.webhook" (list $ "/check") | nindent 4 }}

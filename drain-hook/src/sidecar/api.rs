@@ -1,8 +1,8 @@
 //! The HTTP API for holds.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,7 +16,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use idlefirst_core::protocol::hold::{BadHold, HoldName, HoldOptions};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
 
 use super::holds::{HoldService, Refusal};
 
@@ -48,14 +48,21 @@ impl From<Refusal> for Rejection {
 }
 
 pub async fn serve(listener: TcpListener, service: Rc<HoldService>) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = Arc::clone(&places).acquire_owned().await {
+    let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
+    loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_RETRY).await;
             continue;
         };
         let service = Rc::clone(&service);
-        tokio::task::spawn_local(async move {
+        // The oldest makes room, or connections that say nothing would shut out a hold.
+        open.retain(|connection| !connection.is_finished());
+        if open.len() >= MAX_CONNECTIONS
+            && let Some(oldest) = open.pop_front()
+        {
+            oldest.abort();
+        }
+        open.push_back(tokio::task::spawn_local(async move {
             let _ = stream.set_nodelay(true);
             let _ = http1::Builder::new()
                 .timer(TokioTimer::new())
@@ -65,8 +72,7 @@ pub async fn serve(listener: TcpListener, service: Rc<HoldService>) {
                 .half_close(true)
                 .serve_connection(TokioIo::new(stream), service_fn(|request| respond(&service, request)))
                 .await;
-            drop(place);
-        });
+        }));
     }
 }
 

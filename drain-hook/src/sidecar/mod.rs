@@ -22,6 +22,8 @@ const RETRY: Duration = Duration::from_secs(1);
 
 /// Runs until TERM or INT. No other fault ends it: a sidecar that exits keeps the app from starting.
 pub fn serve(settings: Settings) -> io::Result<()> {
+    // Its postStart does this too, but may come later than the first try below.
+    let _ = settings.volume().prepare();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     LocalSet::new().block_on(&runtime, async {
         let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use idlefirst_core::drain::completion::{Sample, needs_samples};
 use idlefirst_core::policy::{Policy, Source};
-use idlefirst_core::work::{CpuWindow, Reading, Readings};
+use idlefirst_core::work::{Activity, CpuWindow, Reading, Readings};
 use idlefirst_sources::cgroup::{Cgroup, CgroupError};
 use idlefirst_sources::cpu::CpuUse;
 
 use super::drain::{Contact, Drain};
+use crate::clock;
 use crate::container::{self, proc_root};
 
 const COMMAND_EVERY: Duration = Duration::from_secs(1);
@@ -32,7 +33,8 @@ pub async fn measure(drain: &Drain<'_>, policy: &Policy) {
                 awaits_stop |= measurement.awaits_stop;
                 readings.set(*source, measurement.reading);
             }
-            let activity = readings.activity_in_drain(policy);
+            let activity =
+                if policy.is_held(clock::wall_time()) { Activity::HELD } else { readings.activity_in_drain(policy) };
             let sample = Sample { asked_at, answered_at: drain.now(), activity, awaits_stop, last_work: None };
             drain.own_sample.replace(Some(sample));
             drain.news.notify_one();

@@ -30,7 +30,7 @@ impl fmt::Display for Ending {
         f.write_str(match self.outcome {
             Outcome::Idle => "released: no work is left",
             Outcome::Exited => "released: the worker has exited",
-            Outcome::Followed | Outcome::Other => "released",
+            Outcome::Followed | Outcome::Released | Outcome::Other => "released",
             Outcome::TimedOut => "stopped waiting at the drain timeout",
             Outcome::Deadline => "stopped waiting at the deletion's deadline, less the app's own grace",
             Outcome::Forced => "stopped waiting, since the pod was force-deleted",

@@ -4,10 +4,13 @@ use super::*;
 
 /// Those of the installer and the sidecar.
 fn added(resources: Value, limit_ranges: &[Value]) -> Result<[Value; 2], idlefirst_inject::Error> {
-    let mut pod = pod(&[("holds", "true")]);
-    app(&mut pod)["resources"] = resources;
-    let pod = inject(&pod, &Options { limit_ranges, ..Options::new(IMAGE) })?.pod;
-    Ok([0, 1].map(|index| pod["spec"]["initContainers"][index]["resources"].clone()))
+    let first = |holds| {
+        let mut pod = pod(&[("holds", holds)]);
+        app(&mut pod)["resources"] = resources.clone();
+        inject(&pod, &Options { limit_ranges, ..Options::new(IMAGE) })
+            .map(|injection| injection.pod["spec"]["initContainers"][0]["resources"].clone())
+    };
+    Ok([first("false")?, first("true")?])
 }
 
 fn amounts(cpu: &str, memory: &str) -> Value {

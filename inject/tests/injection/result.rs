@@ -29,7 +29,7 @@ fn our_init_containers_come_first_and_the_sidecar_only_with_holds() {
             .collect::<Vec<_>>()
     };
     assert_eq!(names(&[]), ["idlefirst-install", "migrate"]);
-    assert_eq!(names(&[("holds", "True")]), ["idlefirst-install", "idlefirst-sidecar", "migrate"]);
+    assert_eq!(names(&[("holds", "True")]), ["idlefirst-sidecar", "migrate"]);
 }
 
 #[test]

@@ -44,4 +44,14 @@ fn an_agent_may_change_only_its_own_keys_on_its_own_nodes_pods() {
         assert!(refusal.contains("idlefirst-confinement") && refusal.contains(why), "{patch}: {refusal}");
         assert_eq!(write(&t.api(), pod, patch), Ok(()), "others may: {patch}");
     }
+
+    let nodes = Api::<Node>::all(controller.into_client());
+    let allows = |patch: Value| {
+        t.block_on(nodes.patch("node1", &PatchParams::default().dry_run(), &Patch::Merge(patch))).is_ok()
+    };
+    let cordon = json!({"spec": {"unschedulable": true}});
+    assert_eq!(
+        [annotation(DO_NOT_DISRUPT, "true".into()), annotation("owner", "other".into()), cordon].map(allows),
+        [true, false, false]
+    );
 }

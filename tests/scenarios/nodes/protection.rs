@@ -79,3 +79,21 @@ fn a_terminating_pod_stays_protected_and_a_service_never_is() {
     holds_for(secs(5), "only the job holds its node", || t.pod(&job).is_protected() && is_released(&t.pod(&service)));
     assert_eq!(t.jobs_cut(), 0);
 }
+
+#[test]
+fn young_work_leaves_its_node_free_and_is_still_saved_from_any_eviction() {
+    let t = Test::shared();
+    let pod = t.worker("young").gauge().set("stop", "signal:TSTP").set("protect-after", "1h").pod();
+    t.start_job(&pod, Job::sleep());
+    assert!(!t.wait_state(&pod, "busy").is_protected());
+    let short = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}, "deleteOptions": {"gracePeriodSeconds": 600}});
+    let path = format!("/api/v1/namespaces/{}/pods/{pod}/eviction?dryRun=All", t.namespace);
+    eventually("an eviction with little grace is refused", || {
+        t.call_api("POST", &path, &short.to_string()).unwrap().status == 429
+    });
+    assert_eq!(t.evict(&pod, None).status, 201);
+    holds_for(secs(5), "the job runs on", || t.is_working(&pod));
+    t.end_jobs(&pod);
+    t.wait_gone(&pod);
+    assert_eq!(t.jobs_cut(), 0);
+}

@@ -47,7 +47,7 @@ fn a_healthy_install_has_no_findings_and_each_mistake_is_then_named() {
     assert_has(&finding(&t, "", "rival-cost", "sound"), &[&pods[1], "idlefirst.io/rank"]);
     assert_has(&finding(&t, "--held-for=1s", "long-hold", "sound"), &["idlefirst.io/protect-for"]);
     for text in [finding(&t, "", "cpu-only", &plain), printed(&t, "why plain")] {
-        assert_has(&text, &["Only CPU is watched", "gauge, process or holds"]);
+        assert_has(&text, &["Only CPU is watched", "process, exec or holds"]);
     }
     assert_eq!(t.jobs_cut(), 0);
 }

@@ -1,5 +1,7 @@
 //! What the person on call sees: the plugin, a dry run, and monitoring.
 
+mod adopt;
+mod controls;
 mod doctor;
 mod dry_run;
 mod monitoring;

@@ -17,7 +17,7 @@ fn loses_no_job(program: &Program) {
 }
 
 fn deploy(example: Example) -> String {
-    example.set("idle-after", "2s").set("endpoint-wait", "0s").deploy(1).remove(0)
+    example.set("idle-after", "2s").set("protect-after", "0s").set("endpoint-wait", "0s").deploy(1).remove(0)
 }
 
 fn wait_detail(t: &Test, pod: &str, words: &str) {
@@ -93,6 +93,19 @@ fn celery_with_threads_alone_says_what_to_add_and_is_drained() {
         assert!(String::from_utf8_lossy(&said).contains("snippet"), "{command:?}");
     }
     finishes_a_job_that_just_began(&CELERY, &t, &pod);
+}
+
+#[test]
+fn celery_is_adopted_in_a_job_that_nothing_shows() {
+    let t = Test::shared();
+    let old = CELERY.example(&t).stock().deploy(1).remove(0);
+    CELERY.start_job(&t, &old, "wait");
+    let adopted = t.plugin(&["adopt", "deployment/celery", "-n", &t.namespace], "");
+    assert!(String::from_utf8_lossy(&adopted.stderr).contains("recognised celery"), "{adopted:?}");
+    holds_for(secs(5), "the job runs on", || t.is_working(&old) && t.pod(&old).is_terminating());
+    t.end_jobs(&old);
+    t.wait_gone(&old);
+    assert_eq!(t.jobs_cut(), 0);
 }
 
 #[test]

@@ -23,6 +23,8 @@ enum Instead {
     Note { text: String },
     /// Use a core for a moment, as a costly probe does
     Spin { millis: u64 },
+    /// Use no CPU for a time
+    Sleep { millis: u64 },
     /// Run a worker with these arguments, as a supervisor does
     Supervise {
         #[arg(last = true)]
@@ -41,6 +43,7 @@ async fn main() -> Result<()> {
         Some(Instead::Once) => worker.run_one().await,
         Some(Instead::Note { text }) => worker.note(&text).await,
         Some(Instead::Spin { millis }) => job::spin(Duration::from_millis(millis)),
+        Some(Instead::Sleep { millis }) => std::thread::sleep(Duration::from_millis(millis)),
         Some(Instead::Supervise { arguments }) => supervisor::supervise(&arguments).await?,
         Some(Instead::Ledger) => {
             axum::serve(

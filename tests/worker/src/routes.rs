@@ -22,6 +22,7 @@ pub fn router(worker: Arc<Worker>) -> Router {
         .route("/drain", any(drain))
         .route("/note/{text}", any(async |worker: Shared, Path(text): Path<String>| worker.note(&text).await))
         .route("/sleep/{millis}", any(async |Path(millis)| tokio::time::sleep(Duration::from_millis(millis)).await))
+        .route("/spawn/{millis}", any(spawn))
         .route("/healthz", get(health))
         .route("/sicken", any(async |worker: Shared| worker.status.send_modify(|status| status.sick = true)))
         .route("/bloat", any(async || drop(std::hint::black_box(vec![1u8; 256 << 20]))))
@@ -34,6 +35,13 @@ pub fn router(worker: Arc<Worker>) -> Router {
 
 async fn metrics(worker: Shared) -> String {
     format!("# TYPE jobs_running gauge\njobs_running {}\n", worker.status.borrow().running)
+}
+
+/// Runs a child that sleeps.
+async fn spawn(Path(millis): Path<String>) {
+    let _ =
+        tokio::task::spawn_blocking(move || std::process::Command::new("/worker").args(["sleep", &millis]).status())
+            .await;
 }
 
 /// A list of states behind a token, as Jupyter's.

@@ -149,7 +149,7 @@ fn pods_that_come_and_go_rewrite_their_neighbours_once_a_minute_at_most() {
 #[test]
 fn a_cordon_lowers_the_cost_at_once_and_karpenters_taint_hands_over_a_pod_that_can_be_stopped() {
     let mut node = FakeNode::with_worker(&[], 1.0);
-    node.add(hooked("stoppable", &[GAUGE, ("stop", "signal:TSTP")]));
+    node.add(hooked("stoppable", &[GAUGE, ("stop", "signal:TSTP"), ("protect-after", "0s")]));
     node.set_count("stoppable", 1.0);
     node.run(2);
     let cost = node.cost("p");
@@ -172,4 +172,38 @@ fn protection_runs_out_and_stays_off_until_the_pod_has_been_idle() {
     node.set_count("p", 1.0);
     node.tick();
     assert_eq!(node.published("p"), ("busy", true));
+}
+
+#[test]
+fn a_pause_lifts_protection_and_ends_drains_until_it_is_over() {
+    let mut node = FakeNode::with_worker(&[], 1.0);
+    for (is_paused, protected, cap) in [(Some(true), false, 0), (None, false, 0), (Some(false), true, 86_400)] {
+        node.index.set_paused(is_paused);
+        node.run(1);
+        assert_eq!(node.published("p"), ("busy", protected));
+        assert_eq!(node.hook_calls("p", 0).max_drain_timeout_seconds, Some(cap));
+    }
+}
+
+#[test]
+fn a_release_outlasts_a_restart_and_so_does_its_lapse() {
+    let mut node = FakeNode::with_worker(&[], 1.0);
+    node.patch("p", json!({"metadata": {"annotations": {keys::RELEASED: "once"}}}));
+    for (count, published) in [(1.0, ("busy", false)), (0.0, ("idle", false)), (1.0, ("busy", true))] {
+        node.restart_agent();
+        node.set_count("p", count);
+        node.run(3);
+        assert_eq!(node.published("p"), published);
+    }
+}
+
+#[test]
+fn a_cost_that_karpenter_has_written_is_not_taken_back_when_it_clears_it() {
+    let mut node = FakeNode::with_worker(&[], 1.0);
+    let owns = |manager, key| json!({"manager": manager, "fieldsV1": {"f:metadata": {"f:annotations": {format!("f:{key}"): {}}}}});
+    let fields = [owns("karpenter", keys::DELETION_COST), owns(keys::FIELD_MANAGER, keys::DETAIL)];
+    node.patch("p", json!({"metadata": {"annotations": {keys::DELETION_COST: "-5"}, "managedFields": fields}}));
+    node.patch("p", json!({"metadata": {"annotations": {keys::DELETION_COST: null}}}));
+    node.run(600);
+    assert_eq!(node.annotation("p", keys::DELETION_COST), None);
 }

@@ -6,7 +6,7 @@ use idlefirst_core::objects::namespace::Defaults;
 use serde_json::json;
 
 fn in_labelled_namespace(flags: &[&str]) -> FakeNode {
-    let (mut node, mut pod) = (FakeNode::start(flags), unhooked("p", &[]));
+    let (mut node, mut pod) = (FakeNode::start(&[flags, &["--namespace-defaults=true"]].concat()), unhooked("p", &[]));
     pod["metadata"]["labels"] = json!({});
     node.add(pod);
     let annotations = [("idlefirst.io/gauge".into(), GAUGE.1.into())].into();

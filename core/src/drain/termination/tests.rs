@@ -131,3 +131,15 @@ proptest! {
         prop_assert_ne!(verdict(&steps), Clean);
     }
 }
+
+#[test]
+fn a_worker_that_dies_while_its_source_fails_is_not_clean() {
+    let mut termination = Termination::default();
+    termination.begin(Signals::default(), at(0));
+    termination.observe(&Activity::Working { source: Source::Gauge, amount: 1.0 }, false, at(0));
+    (1..6).for_each(|second| termination.observe(&Activity::Unknown { reason: String::new() }, false, at(second)));
+    termination.note_departure(Some("app"), at(6));
+    termination.observe(&Activity::Quiet, false, at(6));
+    termination.note_release(Outcome::Idle, at(7));
+    assert_eq!(termination.verdict(false, |_| Some(137), at(9)), Verdict::Unverified(Doubt::Unknown));
+}

@@ -22,6 +22,7 @@ struct Play {
     rules: Rules,
     rank: NodeRank,
     disrupted: bool,
+    scales_down: bool,
     second: u64,
     published: Strings,
     /// The second of each write.
@@ -31,12 +32,13 @@ struct Play {
 impl Play {
     fn new(mode: &str, settings: &[(&str, &str)]) -> Self {
         Self {
-            pod: pod(mode, &[&[("holds", "true"), ("idle-after", "1s")], settings].concat()),
+            pod: pod(mode, &[&[("holds", "true"), ("idle-after", "1s"), ("protect-after", "0s")], settings].concat()),
             tracker: Tracker::new(at(0)),
             publisher: Publisher::new(None, at(0)),
             rules: Rules { max_protect_for: Duration::from_secs(3600), legacy_do_not_evict: false },
             rank: RANK,
             disrupted: false,
+            scales_down: false,
             second: 0,
             published: Strings::new(),
             writes: Vec::new(),
@@ -60,6 +62,8 @@ impl Play {
                 in_flight: Some(1.0),
                 rank: Some(self.rank),
                 disrupted: self.disrupted,
+                scales_down: self.scales_down,
+                wants_protection: false,
                 released: &BTreeMap::new(),
                 findings: &Findings::default(),
                 rules: self.rules,
@@ -201,21 +205,87 @@ fn work_that_ended_while_no_agent_ran_is_released() {
 fn a_calm_spell_ends_the_damping() {
     let mut play = Play::new("job", &[]);
     for _ in 0..20 {
-        play.run(3, BUSY).run(30, QUIET);
+        play.run(3, BUSY).run(20, QUIET);
     }
     assert_eq!(play.state(), "busy");
     assert_eq!(play.run(130, BUSY).run(1, QUIET).state(), "idle");
+}
+
+#[test]
+fn a_short_job_every_40_seconds_leaves_the_node_free_for_good() {
+    let defaults = [("idle-after", "10s"), ("protect-after", "1m")];
+    for (mut play, least) in [(Play::new("job", &defaults), 25), (Play::new("job", &defaults).hooked(), 40)] {
+        for _ in 0..100 {
+            let free =
+                (0..40).filter(|second| !play.run(1, if *second < 2 { BUSY } else { QUIET }).is_protected()).count();
+            assert!(free >= least, "{free} s of 40, at {} s", play.second);
+        }
+    }
+}
+
+#[test]
+fn a_pod_that_can_drain_is_protected_only_while_one_job_is_older_than_protect_after() {
+    let mut play = Play::new("job", &[("idle-after", "10s"), ("protect-after", "1m")]).hooked();
+    assert!(!play.run(60, BUSY).is_protected());
+    assert!(play.run(1, BUSY).restart().run(5, BUSY).is_protected());
+    for _ in 0..100 {
+        assert!(!play.run(1, QUIET).run(20, BUSY).is_protected());
+    }
+    assert!(play.run(5, failing()).is_protected(), "the age of its work can no longer be told");
+}
+
+#[test]
+fn a_pod_that_has_just_finished_costs_as_an_idle_one_from_a_scale_down_until_its_next_job() {
+    let cost = |play: &mut Play| play.published[keys::DELETION_COST].parse::<i32>().unwrap();
+    let mut play = Play::new("job", &[("idle-after", "10s")]);
+    let (idle, busy) = (cost(play.run(1, QUIET)), cost(play.run(5, BUSY)));
+    assert_eq!(cost(play.run(2, QUIET)), busy);
+    play.scales_down = true;
+    assert_eq!(cost(play.run(1, QUIET)), idle);
+    play.scales_down = false;
+    assert!(play.run(1, QUIET).is_protected());
+    assert_eq!([cost(&mut play), cost(play.run(1, BUSY)), cost(play.run(1, QUIET))], [idle, busy, busy]);
+}
+
+#[test]
+fn a_change_of_rank_does_not_hold_back_a_jobs_age() {
+    let mut play = Play::new("job", &[]);
+    play.run(58, BUSY).rank.fate = Fate::Leaving;
+    assert_eq!(play.run(10, BUSY).writes, [1, 59, 61]);
+}
+
+#[test]
+fn the_reason_is_corrected_once_the_container_runs() {
+    let mut play = Play::new("job", &[]);
+    assert!(play.run(20, Activity::Stopped).published[keys::DETAIL].contains("no container"));
+    assert!(play.run(1, QUIET).published[keys::DETAIL].contains("no work"));
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 64, ..seeded() })]
 
     #[test]
-    fn a_flapping_pod_settles_at_two_writes_a_minute_and_is_never_published_idle_while_busy(
+    fn a_flapping_pod_that_holds_its_node_frees_it_in_each_long_rest_at_six_writes_a_minute(
+        spells in prop::collection::vec((1..70u64, 1..70u64), 1..6),
+    ) {
+        let mut play = Play::new("job", &[("idle-after", "10s")]);
+        for (busy, quiet) in spells.iter().cycle() {
+            prop_assert!(play.run(*busy, BUSY).is_protected());
+            prop_assert!(!play.run(*quiet, QUIET).is_protected() || *quiet <= 10 + 25);
+            if play.second > 2400 {
+                break;
+            }
+        }
+        prop_assert!(play.writes.len() <= 6 * 40, "{} writes in 40 minutes", play.writes.len());
+    }
+
+    #[test]
+    fn a_flapping_pod_that_holds_no_node_settles_at_two_writes_a_minute_and_is_never_published_idle_while_busy(
         spells in prop::collection::vec((1..70u64, 1..70u64), 1..6),
         failures: bool,
     ) {
-        let mut play = Play::new("job", &[]);
+        let mut play = Play::new("job", &[("protect-after", "2m")]).hooked();
+        play.rules.max_protect_for = Duration::ZERO;
         for (busy, quiet) in spells.iter().cycle() {
             prop_assert_eq!(play.run(1, BUSY).state(), "busy");
             play.run(busy - 1, BUSY).run(*quiet, if failures { failing() } else { QUIET });

@@ -1,0 +1,51 @@
+//! Calls the agents. One that does not answer leaves out its own pods, and no others.
+
+use std::collections::{BTreeSet, HashMap};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use futures::{StreamExt, stream};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Bytes;
+use hyper::{Method, Request};
+use idlefirst_core::objects::keys::AGENT_PORT;
+use idlefirst_core::protocol::wire::{Load, LoadList};
+use idlefirst_sources::http::Connection;
+use tokio::time::{sleep, timeout};
+
+const AT_ONCE: usize = 128;
+const EACH_WITHIN: Duration = Duration::from_secs(2);
+/// Many dead nodes must not keep an HPA from the rest.
+const LOADS_WITHIN: Duration = Duration::from_secs(6);
+const MOST_BYTES: usize = 256 << 10;
+
+/// By the pod's UID.
+pub async fn loads(namespace: &str, hosts: BTreeSet<IpAddr>) -> HashMap<String, Load> {
+    let answers = call_all(hosts, Method::GET, format!("/v1/load/{namespace}"), LOADS_WITHIN).await;
+    let lists = answers.iter().filter_map(|body| serde_json::from_slice::<LoadList>(body).ok());
+    lists.flat_map(|list| list.pods).map(|load| (load.uid.clone(), load)).collect()
+}
+
+/// Returns once the agents have written the costs of the ReplicaSet's pods afresh, or have had their time.
+pub async fn prepare_scale_down(namespace: &str, replica_set: &str, hosts: BTreeSet<IpAddr>) {
+    call_all(hosts, Method::POST, format!("/v1/scale-down/{namespace}/{replica_set}"), EACH_WITHIN).await;
+}
+
+async fn call_all(hosts: BTreeSet<IpAddr>, method: Method, path: String, within: Duration) -> Vec<Bytes> {
+    let answers = stream::iter(hosts).map(|host| {
+        let called = timeout(EACH_WITHIN, call(host, method.clone(), path.clone()));
+        async move {
+            let answer = called.await.unwrap_or_else(|late| Err(late.into()));
+            answer.inspect_err(|error| tracing::debug!(%host, %error, "an agent did not answer")).unwrap_or_default()
+        }
+    });
+    answers.buffer_unordered(AT_ONCE).take_until(sleep(within)).collect().await
+}
+
+async fn call(host: IpAddr, method: Method, path: String) -> anyhow::Result<Bytes> {
+    let mut agent = Connection::open(SocketAddr::new(host, AGENT_PORT)).await?;
+    let response = agent.send(Request::builder().method(method).uri(path).body(Full::default())?).await?;
+    ensure!(response.status().is_success(), "it answered {}", response.status());
+    Ok(Limited::new(response.into_body(), MOST_BYTES).collect().await.map_err(|error| anyhow!(error))?.to_bytes())
+}
