@@ -70,6 +70,7 @@ fn a_stop_file_on_a_read_only_root_is_reported_and_the_hold_still_drains() {
     }
     assert!(t.wait_event(&pod, "StopFailed").contains("Read-only file system"));
     t.wait_gone(&stock);
+    eventually("the gate is closed", || t.logs(&pod, "worker").contains("waiting: holds"));
     t.push_job(&pod, Job::sleep());
     t.end_jobs(&pod);
     t.wait_gone(&pod);

@@ -68,6 +68,14 @@ fn a_pod_that_has_just_finished_goes_before_one_that_works() {
         eventually("their counts are zero", || {
             finished.iter().all(|pod| t.agent_view(pod)["reason"].to_string().contains("quiet"))
         });
+        // The webhook waits only so long, and this machine may be slower. `make bench` has it in one step.
+        let cost = |pod: &String| t.get::<Pod>(pod).and_then(|pod| pod.cost());
+        // So a first scale-down has an idle pod to take.
+        t.scale(name, 5).iter().filter(|pod| !pods.contains(pod)).for_each(|new| drop(t.wait_state(new, "idle")));
+        t.scale(name, 4);
+        eventually("the scale-down has lowered their costs", || {
+            finished.iter().map(cost).max() < working.iter().map(cost).min()
+        });
         let kept = t.scale(name, 2);
         assert!(working.iter().all(|pod| kept.contains(pod)), "{name}: {kept:?} of {by_cost:?}");
     }

@@ -244,7 +244,9 @@ impl Termination {
             Seen::Nothing | Seen::Unread | Seen::Unknown => Verdict::Unverified(Doubt::Unknown),
             Seen::Ended { work, at }
                 if work.source != Source::Holds
-                    && self.signals.times().any(|signal| signal <= at && at.since(signal) <= AT_ONCE + GLIMPSE) =>
+                    && self.began.is_none_or(|began| began <= at)
+                    // A hook's word of its signal can be slow on its way here, which makes the signal seem later.
+                    && self.signals.times().any(|signal| signal <= at + AT_ONCE && at.since(signal) <= AT_ONCE + GLIMPSE) =>
             {
                 Verdict::Unverified(Doubt::EndedAtSignal)
             }

@@ -74,7 +74,7 @@ fn with_pod_level_resources_nothing_is_added() {
     let mut pod = pod(&[("holds", "true")]);
     pod["spec"]["resources"] = json!({"requests": {"cpu": "1"}});
     app(&mut pod)["resources"] = json!({"requests": {"cpu": "1"}});
-    assert_eq!(injected(&pod)["spec"]["initContainers"][1]["resources"], json!({}));
+    assert_eq!(injected(&pod)["spec"]["initContainers"][0]["resources"], json!({}));
 }
 
 #[test]
