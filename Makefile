@@ -56,7 +56,7 @@ stage_dev = $(call stage,target/debug/$(1),$(2)/$(1))
 with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
 
 .PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak differential real-programs bench demo \
-	dist test-dist test-vm test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
+	dist test-dist test-karpenter test-vm test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -166,6 +166,9 @@ scenarios: test-images $(RELEASED_BUILT) ## The scenarios alone; try PROFILE=dev
 test-variants: test-images ## The main scenarios on the oldest Kubernetes, and on IPv6
 	@$(call with_clusters,CLUSTER_KUBERNETES=$(OLDEST_KUBERNETES) $(SCENARIOS) --test-threads $(THREADS) $(MAIN_SCENARIOS))
 	@$(call with_clusters,CLUSTER_IP_FAMILY=6 $(SCENARIOS) --test-threads $(THREADS) $(MAIN_SCENARIOS))
+
+test-karpenter: test-images ## The scenarios under Karpenter itself; see docs/testing.md
+	@$(call with_clusters,$(SCENARIOS) --ignored real_karpenter::)
 
 test-vm: export CLUSTER_VM := 1
 test-vm: export IDLEFIRST_TEST_NODES := 1

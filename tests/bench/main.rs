@@ -7,6 +7,7 @@ mod gauge_latency;
 mod holds;
 mod hook_cost;
 mod large_cluster;
+mod node_time;
 mod pod_count;
 mod scaling;
 mod scrape;
@@ -31,6 +32,7 @@ const TOPICS: &[Topic] = &[
     ("metrics-query", scaling::metrics_query),
     ("holds", holds::measure),
     ("trace", trace::measure),
+    ("node-time", node_time::measure),
     ("scrape", scrape::measure),
     ("gauge-latency", gauge_latency::measure),
     ("status-speed", status_speed::measure),

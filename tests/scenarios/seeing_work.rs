@@ -158,3 +158,22 @@ fn a_client_with_the_nodes_address_is_work_and_probes_are_not() {
         t.wait_state(&pod, "idle");
     }
 }
+
+#[test]
+fn probes_that_a_mesh_carries_are_not_work() {
+    let t = Test::shared();
+    let server = |name| t.worker(name).mode("service").set("connections", &WORKER_PORT.to_string());
+    // Linkerd's proxy keeps each probe's connection for 3 s.
+    let carry = format!("while true; do nc 127.0.0.1 {WORKER_PORT} -e sleep 3; sleep 1; done & exec /worker");
+    let pods = [server("linkerd").beside("linkerd-proxy").shell(&carry, &[]).pod(), server("ambient").pod()];
+    pods.iter().for_each(|pod| drop(t.wait_state(pod, "idle")));
+    let ambient = t.pod("ambient");
+    let probe =
+        format!("curl -sf --noproxy '*' --interface 169.254.7.127 {}:{WORKER_PORT}/sleep/700", ambient.ip().unwrap());
+    t.on_node(ambient.node(), "ip address replace 169.254.7.127/32 dev lo");
+    let is_idle = |pod: &String| t.agent_view(pod)["state"] == "idle";
+    // On a starved machine one probe may outlast what any probe should, so it is enough that a run of them goes unnoticed.
+    eventually("four probes in a row leave both idle", || {
+        (0..4).all(|_| t.on_node(ambient.node(), &probe).is_empty() && pods.iter().all(is_idle))
+    });
+}

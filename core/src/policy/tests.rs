@@ -288,3 +288,10 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_model_server_gets_the_time_for_a_long_stream() {
+    for preset in ["vllm", "tgi", "triton"] {
+        assert_eq!(policy("service", &[("preset", preset)]).drain_timeout.as_secs(), 900);
+    }
+}

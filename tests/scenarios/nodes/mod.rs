@@ -7,6 +7,7 @@ mod other_writers;
 mod packing;
 mod pool;
 mod protection;
+mod real_karpenter;
 
 use idlefirst_tests::*;
 

@@ -3,15 +3,13 @@
 use std::thread::{Builder, scope, sleep};
 use std::time::{Duration, SystemTime};
 
-use idlefirst_tests::report::columns;
+use idlefirst_tests::report::{columns, size};
 use idlefirst_tests::*;
 
 use super::programs::{ALL, Program};
 use super::rollouts::roll_out;
 
 const IDLE_AFTER: Duration = secs(10);
-const WAIT: Duration = secs(180);
-const REST: Duration = secs(70);
 const SAMPLE_EVERY: Duration = millis(100);
 
 /// The percentages of right samples while a job ran, and while none did.
@@ -19,20 +17,23 @@ fn accuracy(program: &Program) -> [f64; 2] {
     let t = Test::shared();
     let (history, pod) = (t.history(), program.example(&t).deploy(1).remove(0));
     // Starting up is real use of CPU, which no ledger holds.
-    sleep(secs(30));
+    sleep(secs(size(0, 30)));
     t.wait_state(&pod, "idle");
     let start = SystemTime::now();
     // The clients stay connected to the end, as those of a pool do.
     let mut clients = Vec::new();
-    for kind in ["wait", "sleep-180", "spin-20"] {
-        let (run, client) = program.start_job(&t, &pod, kind);
+    let (long, short) = size((8, 2), (240, 15));
+    for kind in [format!("spin-{short}"), "wait".into(), format!("sleep-{long}")] {
+        let (run, client) = program.start_job(&t, &pod, &kind);
         clients.push(client);
         if kind == "wait" {
-            sleep(WAIT);
+            sleep(secs(long));
             t.ask_to_end_jobs(&run.worker);
         }
-        eventually("the job ends", || t.records().runs.iter().all(|run| run.finished.is_some()));
-        sleep(IDLE_AFTER + REST * if kind == "spin-20" { 6 } else { 1 });
+        eventually_within(secs(long + 240), "the job ends", || {
+            t.records().runs.iter().all(|run| run.finished.is_some())
+        });
+        sleep(IDLE_AFTER + secs(size(3, 110)));
     }
     let (runs, changes, end) = (t.records().runs, history.of(&pod), SystemTime::now());
     let (mut right, mut all) = ([0.0; 2], [0.0; 2]);

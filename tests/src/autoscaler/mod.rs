@@ -1,4 +1,4 @@
-//! Models of Karpenter and Cluster Autoscaler. They add and remove real nodes, and evict through the real API.
+//! Karpenter itself, and models of it and of Cluster Autoscaler. The models add and remove real nodes, and evict through the real API.
 //!
 //! Each rule names the upstream function that it follows. Delays are upstream's defaults, divided by the model's
 //! `SPEEDUP`. There is one node size, and pods are placed by CPU request, `nodeSelector` and taints alone.
@@ -13,6 +13,7 @@
 mod cloud;
 mod cluster_autoscaler;
 mod karpenter;
+mod real_karpenter;
 mod view;
 
 use std::marker::PhantomData;
@@ -23,6 +24,7 @@ use std::thread::JoinHandle;
 pub use cloud::{Cloud, Machine};
 pub use cluster_autoscaler::ClusterAutoscaler;
 pub use karpenter::Karpenter;
+pub use real_karpenter::{RealKarpenter, has_real_karpenter};
 pub use view::View;
 
 use crate::{Test, Workload, eventually, json, millis};

@@ -1,0 +1,165 @@
+//! One seeded queue of jobs under Karpenter itself, in four set-ups: jobs cut, node-seconds, and the wait in the queue.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant, SystemTime};
+
+use fastrand::Rng;
+use idlefirst_tests::autoscaler::{Pool, has_real_karpenter};
+use idlefirst_tests::report::{Row, millis_between, size};
+use idlefirst_tests::*;
+use k8s_openapi::api::apps::v1::Deployment;
+
+/// As KEDA's, at its shortest usual setting.
+const SCALER_PERIOD: Duration = secs(5);
+const MOST_REPLICAS: usize = 9;
+/// A job that starts or ends this near to a deletion cannot be known to the ReplicaSet.
+const AT_THE_SAME_TIME: Duration = millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Load {
+    Long,
+    Stream,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    Stock,
+    LongGrace,
+    Permanent,
+    Idlefirst,
+}
+
+/// When each job arrives, and how long it takes.
+fn arrivals(load: Load, seed: u64) -> Vec<(Duration, Duration)> {
+    let (mut random, mut jobs) = (Rng::with_seed(seed), Vec::new());
+    for wave in 0..2 {
+        let (lengths, within) = match load {
+            Load::Long => ([vec![96..=169; 2], vec![5..=30; 14]].concat(), 15_000),
+            Load::Stream => (vec![2..=6; 50], 70_000),
+        };
+        jobs.extend(
+            lengths
+                .into_iter()
+                .map(|length| (secs(wave * 100) + millis(random.u64(..within)), secs(random.u64(length)))),
+        );
+    }
+    jobs.sort();
+    jobs
+}
+
+#[derive(Debug)]
+struct Outcome {
+    cut: f64,
+    node_seconds: f64,
+    mean_wait: f64,
+    wrongly_chosen: f64,
+}
+
+fn play(load: Load, way: Way, seed: u64) -> Outcome {
+    let t = Setup::private(1).value("controller.replicas=1").weight(7).start();
+    let (karpenter, history) = (t.real_karpenter(json!({})), t.history());
+    let worker = t.worker("w").cpu("550m").in_pool(&Pool::karpenter());
+    let patient = worker.clone().stock().arg("--on-term=finish").grace(3600);
+    match way {
+        Way::Stock => worker.stock(),
+        Way::LongGrace => patient,
+        Way::Permanent => patient.patch(json!({"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}})),
+        Way::Idlefirst => worker.unset("idle-after").unset("protect-after").holds().uninjected(),
+    }
+    .deployment(0);
+
+    let (jobs, start) = (arrivals(load, seed), Instant::now());
+    let (mut queued_at, mut replicas, mut scaled_at) = (Vec::new(), 0, start);
+    while queued_at.len() < jobs.len() || replicas > 0 || !karpenter.nodes().is_empty() {
+        assert!(start.elapsed() < secs(1200), "{way:?} never came to rest");
+        for (_, length) in jobs[queued_at.len()..].iter().take_while(|(at, _)| *at <= start.elapsed()) {
+            t.enqueue([Job::sleep().lasting(*length)]);
+            queued_at.push(SystemTime::now());
+        }
+        if scaled_at.elapsed() >= SCALER_PERIOD {
+            // A replica for each job that waits, or runs in a pod that is not terminating.
+            let working =
+                t.pods("app=w").iter().filter(|pod| !pod.is_terminating() && t.is_working(&pod.name_any())).count();
+            (replicas, scaled_at) = ((t.records().queue.len() + working).min(MOST_REPLICAS), Instant::now());
+            t.patch::<Deployment>("w", json!({"spec": {"replicas": replicas}}));
+        }
+        std::thread::sleep(millis(100));
+    }
+    let runs = t.records().runs;
+    let waits = queued_at.iter().zip(&runs).map(|(queued, run)| millis_between(*queued, run.started) / 1000.0);
+    let outcome = Outcome {
+        cut: (jobs.len() - runs.iter().filter(|run| run.finished.is_some()).count()) as f64,
+        node_seconds: karpenter.node_time().as_secs_f64(),
+        mean_wait: waits.sum::<f64>() / runs.len() as f64,
+        wrongly_chosen: wrongly_chosen(&history.all(), &runs) as f64,
+    };
+    println!("  {load:?}, seed {seed}, {way:?}: {outcome:.1?}");
+    outcome
+}
+
+/// Working pods that a scale-down deleted while it kept one that had no work.
+fn wrongly_chosen(changes: &[Change], runs: &[Run]) -> usize {
+    let mut seen = BTreeSet::new();
+    let deletions: Vec<_> =
+        changes.iter().filter(|change| change.pod.is_terminating() && seen.insert(change.pod.name_any())).collect();
+    let is_wrong = |deletion: &&&Change| {
+        let (from, to) = (deletion.at - AT_THE_SAME_TIME, deletion.at + AT_THE_SAME_TIME);
+        let runs_of = |pod: &Pod| runs.iter().filter(|run| run.worker == pod.name_any()).collect::<Vec<_>>();
+        let is_kept_idle = |other: &Change| {
+            other.at < from
+                && deletions
+                    .iter()
+                    .all(|own| own.pod.name_any() != other.pod.name_any() || own.at > deletion.at + secs(2))
+                && !runs_of(&other.pod).iter().any(|run| run.started < to && run.finished.is_none_or(|end| end > from))
+        };
+        let was_evicted = json!(deletion.pod.status).to_string().contains("DisruptionTarget");
+        let works =
+            runs_of(&deletion.pod).iter().any(|run| run.started < from && run.finished.is_none_or(|end| end > to));
+        works && !was_evicted && changes.iter().any(is_kept_idle)
+    };
+    deletions.iter().filter(is_wrong).count()
+}
+
+pub fn measure() -> Vec<Row> {
+    if !has_real_karpenter() {
+        println!("  NOT RUN: IDLEFIRST_TEST_KARPENTER is not set");
+        return Vec::new();
+    }
+    let ways = [Way::Stock, Way::LongGrace, Way::Permanent, Way::Idlefirst];
+    let of_seed = |seed| [Load::Long, Load::Stream].into_iter().flat_map(move |load| ways.map(|way| (load, way, seed)));
+    let outcomes: Vec<_> = std::thread::scope(|scope| {
+        let start = |(load, way, seed)| {
+            let thread = std::thread::Builder::new().name(format!("seed{seed}-{load:?}-{way:?}").to_lowercase());
+            (load, way, thread.spawn_scoped(scope, move || play(load, way, seed)).unwrap())
+        };
+        let players: Vec<_> = (1..=size(1, 3)).flat_map(of_seed).map(start).collect();
+        players
+            .into_iter()
+            .map(|(load, way, player)| (load, way, player.join().expect("the queue is played")))
+            .collect()
+    });
+    let mut rows = Vec::new();
+    for load in [Load::Long, Load::Stream] {
+        let mean = |way, figure: fn(&Outcome) -> f64| {
+            let all: Vec<_> =
+                outcomes.iter().filter(|own| (own.0, own.1) == (load, way)).map(|own| figure(&own.2)).collect();
+            all.iter().sum::<f64>() / all.len() as f64
+        };
+        let row = |what: &str, figure, factor: f64, way, unit| {
+            let (ours, theirs) = (mean(Way::Idlefirst, figure), mean(way, figure));
+            Row::at_most(&format!("{load:?}: {what}"), ours, theirs * factor, unit).beside(
+                &format!("{way:?}"),
+                theirs,
+                unit,
+            )
+        };
+        rows.extend([
+            row("jobs cut", |own| own.cut, 0.0, Way::Stock, ""),
+            row("working pods deleted before idle ones", |own| own.wrongly_chosen, 0.0, Way::LongGrace, ""),
+            row("mean wait", |own| own.mean_wait, 1.15, Way::LongGrace, "s"),
+            row("node-seconds", |own| own.node_seconds, if load == Load::Long { 0.9 } else { 1.0 }, Way::LongGrace, ""),
+        ]);
+        rows.extend((load == Load::Long).then(|| row("node-seconds", |own| own.node_seconds, 0.8, Way::Permanent, "")));
+    }
+    rows
+}
