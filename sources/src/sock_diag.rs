@@ -122,6 +122,8 @@ fn socket(message: &[u8]) -> Option<Socket> {
             silent_for: Duration::from_millis(word(last)?.into()),
         })
     };
+    // The kernel counts the peer's FIN as a byte, which would pass for a request.
+    let received = flow(128, 152, 52)?;
     Some(Socket {
         cookie: u64::from_ne_bytes(at(message, 44)?),
         state: match state {
@@ -133,7 +135,7 @@ fn socket(message: &[u8]) -> Option<Socket> {
         local_port: u16::from_be_bytes(at(message, 4)?),
         peer: SocketAddr::new(address.to_canonical(), u16::from_be_bytes(at(message, 6)?)),
         sent: flow(200, 156, 44)?,
-        received: flow(128, 152, 52)?,
+        received: Flow { bytes: received.bytes.saturating_sub((state == CLOSE_WAIT).into()), ..received },
         unacknowledged: u32::from_ne_bytes(at(message, 60)?),
     })
 }

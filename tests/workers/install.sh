@@ -29,7 +29,7 @@ unpack_debs() {
   rm -r "$root/debs"
   ln -sr "$root"/usr/sbin/php-fpm?* "$root/usr/bin/php-fpm"
   ln -sr "$root/usr/sbin/nginx" "$root/usr/bin/nginx"
-  for applet in cat env sleep su; do ln -s busybox "$root/usr/bin/$applet"; done
+  for applet in cat env sleep; do ln -s busybox "$root/usr/bin/$applet"; done
 }
 
 install_wheels() {

@@ -5,6 +5,7 @@ use crate::policy::Pool;
 
 /// Dramatiq's default.
 const THREADS: usize = 8;
+const FEEDING_THREADS: usize = 3;
 
 /// `workers` are the topmost processes of the program. `waits` gives, for each thread of a process, the kernel function in
 /// which it sleeps, or `0` while it runs; None if the kernel will not tell.
@@ -41,12 +42,18 @@ pub fn count(
                 );
             }
             Pool::PipeReaders => {
-                let mut busy: usize = 0;
-                for child in children(worker) {
-                    let reads_pipe = waits(child.pid).ok_or(HIDDEN)?.first().is_none_or(|wait| wait.contains("pipe_"));
-                    // A job reads a pipe too while it waits for a command.
-                    busy += usize::from(!reads_pipe || !children(child).is_empty());
-                }
+                let pool = children(worker).into_iter().map(|child| Ok((child, waits(child.pid).ok_or(HIDDEN)?)));
+                let pool = pool.collect::<Result<Vec<_>, &str>>()?;
+                let reads_pipe = |threads: &[String]| threads.first().is_none_or(|wait| wait.contains("pipe_"));
+                // With a broker that it must poll, the children share one pipe and queue for its lock, and threads feed it.
+                let shares_pipe = pool.iter().filter(|(_, threads)| reads_pipe(threads)).count() == 1
+                    && waits(worker.pid).is_some_and(|threads| threads.len() > FEEDING_THREADS);
+                let queues = |threads: &[String]| shares_pipe && matches!(threads, [only] if only.contains("futex"));
+                // A job reads a pipe too while it waits for a command.
+                let rests = |(child, threads): &&(&Process, Vec<String>)| {
+                    (reads_pipe(threads) || queues(threads)) && children(child).is_empty()
+                };
+                let busy = pool.len() - pool.iter().filter(rests).count();
                 // The scheduler that `--beat` adds sleeps, as a job would.
                 busy.saturating_sub(words.iter().any(|word| matches!(*word, "-B" | "--beat")).into())
             }
@@ -81,8 +88,9 @@ mod tests {
         let rest =
             (2..).zip(others).map(|(pid, &(parent, group, _))| Process { pid, parent, group, ..Process::default() });
         let all: Vec<_> = [worker].into_iter().chain(rest).collect();
+        let own = if command.contains("-b sqla") { "poll futex poll futex" } else { "ep_poll" };
         let waits = |pid: u32| {
-            Some(others[pid as usize - 2].2)
+            Some(if pid == 1 { own } else { others[pid as usize - 2].2 })
                 .filter(|waits| *waits != "hidden")
                 .map(|waits| waits.split(' ').map(String::from).collect())
         };
@@ -97,6 +105,10 @@ mod tests {
             (PipeReaders, "celery worker", &[idle, (1, 1, "pipe_wait futex_wait")][..], Some(0)),
             (PipeReaders, "celery worker", &[idle, asleep, (1, 1, "0")], Some(2)),
             (PipeReaders, "celery worker", &[idle, (2, 1, "0")], Some(1)),
+            (PipeReaders, "celery worker", &[idle, (1, 1, "futex_do_wait")], Some(1)),
+            (PipeReaders, "celery -b sqla worker", &[idle, (1, 1, "futex_do_wait")], Some(0)),
+            (PipeReaders, "celery -b sqla worker", &[idle, asleep, (1, 1, "futex_do_wait")], Some(1)),
+            (PipeReaders, "celery -b sqla worker", &[asleep, (1, 1, "futex_do_wait")], Some(2)),
             (PipeReaders, "celery worker -B", &[idle, asleep], Some(0)),
             (PipeReaders, "celery worker --pool=threads", &[idle], None),
             (PipeReaders, "celery worker", &[], None),

@@ -119,6 +119,10 @@ async fn a_request_is_work_until_it_is_answered_and_a_kept_connection_is_none() 
         pass(&mut server, &mut client);
         counts_become(0.0).await;
     }
+    // As a TCP probe does, to a server that is slow to close its own end.
+    drop(client);
+    assert_eq!(server.read(&mut [0]).unwrap(), 0);
+    assert_eq!(requests().await, Reading::Count(0.0));
 }
 
 #[tokio::test]

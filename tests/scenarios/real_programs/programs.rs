@@ -98,7 +98,9 @@ impl Broker {
             && exec postgres -D /tmp/db -h 0.0.0.0 -k /tmp -F";
         let (command, port) = match self {
             Self::Redis => (vec!["redis-server", "--protected-mode", "no", "--save", ""], 6379),
-            Self::Postgres => (vec!["su", "-s", "/bin/sh", "app", "-c", postgres], 5432),
+            Self::Postgres => {
+                (vec!["python3", "-c", "import os, sys; os.setuid(1000); os.system(sys.argv[1])", postgres], 5432)
+            }
             Self::Temporal => (words("env HOME=/tmp temporal server start-dev --headless --ip=0.0.0.0"), 7233),
         };
         t.real_pod("broker", &command, Some(port))

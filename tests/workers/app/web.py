@@ -23,7 +23,7 @@ def app(environ: dict[str, str], start_response: Callable[..., object]) -> list[
     return [b"done"]
 
 
-async def asgi(scope: Message, _: object, send: Callable[[Message], Awaitable[None]]) -> None:
+async def asgi(scope: Message, receive: object, send: Callable[[Message], Awaitable[None]]) -> None:
     """`GET /events?N` also sends N events, one a second."""
     if scope["type"] != "http":
         return
