@@ -32,8 +32,8 @@ chart() {
   sed "s|^  repository: .*|  repository: $1|" deploy/chart/values.yaml >"$copy/values.yaml"
   helm package "$copy" --version "$VERSION" --app-version "$VERSION" --destination "$OUT"
   rm -r "$copy"
-  plain --no-hooks >"$OUT/idlefirst.yaml"
-  plain --show-only templates/uninstall.yaml >"$OUT/idlefirst-clean-up.yaml"
+  plain >"$OUT/idlefirst.yaml"
+  plain --set renderHooks=true --show-only templates/uninstall.yaml >"$OUT/idlefirst-clean-up.yaml"
 }
 
 # plugin PROGRAM OS_ARCH

@@ -18,6 +18,8 @@ legacyDoNotEvict: false
 # Node labels, as KEY or KEY=VALUE, that mark a node as autoscaled. Such nodes are emptied first.
 # Empty means Karpenter's labels.
 autoscaledNodeLabels: []
+# Render the hook Jobs under `helm template` too, for a tool that runs Helm's hooks itself, such as Argo CD 3.4.
+renderHooks: false
 
 log:
   # json or plain
@@ -29,6 +31,8 @@ agent:
   # Kill an app that outlives its own grace period after a drain. This takes CAP_KILL, the agent's only capability.
   # Without it, an app that ignores SIGTERM stays until the drain timeout.
   enforceGrace: true
+  # As in a pod. Where SELinux is enforced, the agent needs a type that may signal the processes of other containers.
+  seLinuxOptions: {}
   # No CPU limit: a throttled agent would report work late.
   resources:
     requests:

@@ -67,7 +67,8 @@ fn no_agent(snapshot: &Snapshot, live: &Live, now: Moment) -> Vec<Finding> {
         };
         let fix = format!(
             "See why: kubectl describe pods -A -l app.kubernetes.io/name=idlefirst --field-selector spec.nodeName={node}. \
-             If it has no agent's pod, widen the chart's agent.nodeSelector, agent.affinity or agent.tolerations."
+             If it has no agent's pod, widen the chart's agent.nodeSelector, agent.affinity or agent.tolerations. \
+             If no node has one, label idlefirst's namespace pod-security.kubernetes.io/enforce=privileged."
         );
         Finding { severity, ..Check::NoAgent.found(format!("{lack}, so {loss}."), fix).about(&format!("Node {node}")) }
     };

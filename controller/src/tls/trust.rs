@@ -36,9 +36,11 @@ impl Configurations {
         }
         let api = api_services(client);
         let api_service = match api_service {
-            Some(name) => api.get_opt(name).await.context("reading the APIService")?.map(|object| (api, object)),
+            Some(name) => api.get_opt(name).await.inspect_err(warn_of_api_service).ok().flatten(),
             None => None,
         };
+        let is_ours = |object: &DynamicObject| object.data["spec"]["service"]["name"] == crate::names::NAME;
+        let api_service = api_service.filter(is_ours).map(|object| (api, object));
         Ok(Self { webhooks: found, api_service })
     }
 
@@ -64,8 +66,13 @@ impl Configurations {
         {
             let patch =
                 json!({"metadata": {"resourceVersion": object.resource_version()}, "spec": {"caBundle": bundle}});
-            api.patch(&object.name_any(), &params, &Patch::Merge(patch)).await.context("writing the APIService")?;
+            let _ = api.patch(&object.name_any(), &params, &Patch::Merge(patch)).await.inspect_err(warn_of_api_service);
         }
         Ok(())
     }
+}
+
+/// The next round tries again. The webhooks do not wait for it.
+fn warn_of_api_service(error: &kube::Error) {
+    tracing::warn!(%error, "cannot give the APIService its CA bundle");
 }

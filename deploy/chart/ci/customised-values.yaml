@@ -9,7 +9,9 @@ autoscaledNodeLabels: [pool=burst, example.com/spot]
 log:
   format: plain
   level: debug
+renderHooks: true
 agent:
+  seLinuxOptions: {type: super_t}
   maxUnavailable: 1
   podAnnotations:
     example.com/scrape: "true"

@@ -17,3 +17,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end }}
 {{- end }}
+
+{{/* `helm template` sees no cluster, and its hooks would be applied like any other object. */}}
+{{- define "idlefirst.runsHooks" -}}
+{{ if or .Values.renderHooks (lookup "v1" "Namespace" "" "kube-system") }}true{{ end }}
+{{- end }}

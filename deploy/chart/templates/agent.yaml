@@ -1,3 +1,7 @@
+{{- $level := dig "metadata" "labels" "pod-security.kubernetes.io/enforce" "privileged" (lookup "v1" "Namespace" "" .Release.Namespace) }}
+{{- if ne $level "privileged" }}
+{{- fail (printf "the agent needs the host's network and processes, which the Pod Security level %s forbids: kubectl label --overwrite namespace %s pod-security.kubernetes.io/enforce=privileged" $level .Release.Namespace) }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -49,6 +53,9 @@ spec:
         runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
+        {{- with .Values.agent.seLinuxOptions }}
+        seLinuxOptions: {{- toYaml . | nindent 10 }}
+        {{- end }}
       containers:
         - name: agent
           image: {{ include "idlefirst.image" . | quote }}

@@ -2,6 +2,11 @@
 {{- if not .Values.controller.enabled }}
 {{- fail "customMetrics.enabled needs controller.enabled: the controller serves the metrics" }}
 {{- end }}
+{{- range (lookup "apiregistration.k8s.io/v1" "APIService" "" "").items }}
+{{- if and (eq (dig "spec" "group" "" .) "custom.metrics.k8s.io") (ne (dig "spec" "service" "name" "" .) "idlefirst-controller") }}
+{{- fail (printf "another server has the APIService %s, and a cluster can have only one for custom metrics: set customMetrics.enabled=false, and let that server read idlefirst's metrics from Prometheus" .metadata.name) }}
+{{- end }}
+{{- end }}
 # It leaves caBundle out: the controller writes that.
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
@@ -12,7 +17,8 @@ spec:
   group: custom.metrics.k8s.io
   version: v1beta2
   groupPriorityMinimum: 100
-  versionPriority: 200
+  # HPAs ask only the preferred version. Should another server come, its HPAs go on working.
+  versionPriority: 1
   service:
     name: idlefirst-controller
     namespace: {{ .Release.Namespace }}

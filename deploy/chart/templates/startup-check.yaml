@@ -1,4 +1,4 @@
-{{- if and .Values.controller.enabled .Values.controller.startupCheck (gt (int .Values.controller.replicas) 0) }}
+{{- if and .Values.controller.enabled .Values.controller.startupCheck (gt (int .Values.controller.replicas) 0) (include "idlefirst.runsHooks" .) }}
 # The webhooks fail open, so a ready Deployment proves little. This ends once the API server really reaches them.
 apiVersion: batch/v1
 kind: Job

@@ -5,7 +5,8 @@ labels: {{- include "idlefirst.labels" (list $ "uninstall") | nindent 2 }}
 annotations:
   helm.sh/hook: post-delete
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-{{- end -}}
+{{- end }}
+{{- if include "idlefirst.runsHooks" . }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -58,3 +59,4 @@ spec:
         - name: uninstall
           {{- include "idlefirst.controller.container" . | nindent 10 }}
           args: [uninstall, --namespace={{ .Release.Namespace }}]
+{{- end }}

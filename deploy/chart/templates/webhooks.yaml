@@ -4,6 +4,9 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: idlefirst
   labels: {{- include "idlefirst.labels" (list $ "controller") | nindent 4 }}
+  annotations:
+    # AKS would rewrite the selectors, and the next upgrade would conflict with it.
+    admissions.enforcer/disabled: "true"
 webhooks:
   # A webhook's two selectors must both match, so "on the namespace or on the pod" takes two.
   - name: namespace.inject.idlefirst.io
@@ -63,6 +66,9 @@ kind: ValidatingWebhookConfiguration
 metadata:
   name: idlefirst
   labels: {{- include "idlefirst.labels" (list $ "controller") | nindent 4 }}
+  annotations:
+    # AKS would rewrite the selectors, and the next upgrade would conflict with it.
+    admissions.enforcer/disabled: "true"
 webhooks:
   # No objectSelector: it would see the Eviction's labels, not the pod's.
   - name: guard.idlefirst.io

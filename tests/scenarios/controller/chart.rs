@@ -13,8 +13,8 @@ fn rendered(t: &Test, values: &str) -> String {
 #[test]
 fn the_chart_renders_the_same_every_time_and_all_but_the_agent_is_restricted() {
     let t = Test::shared();
-    let text = rendered(&t, "dryRun=false");
-    assert_eq!(text, rendered(&t, "dryRun=false"));
+    let text = rendered(&t, "renderHooks=true");
+    assert_eq!(text, rendered(&t, "renderHooks=true"));
     assert!(!text.contains("caBundle"), "the controller would change it, and a GitOps tool would see drift");
 
     t.restrict_namespace();

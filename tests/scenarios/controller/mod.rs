@@ -5,6 +5,7 @@ mod chart;
 mod confinement;
 mod guard;
 mod lifecycle;
+mod platforms;
 mod requests;
 mod webhook;
 

@@ -58,8 +58,42 @@ fn the_metrics_api_gives_known_pods_values_to_those_who_may_read_them() {
     wait_values("*/idlefirst_busy?labelSelector=app+in+(api,web)", &[(&api, 0.0)]);
     t.on_node("node2", &format!("kill -CONT {agent}"));
 
+    another_server_is_left_alone(&t);
+
     t.helm(&["uninstall", "idlefirst", "--wait"]);
     assert!(!t.kubectl(&["get", "apiservices"]).contains("custom.metrics"));
+}
+
+fn another_server_is_left_alone(t: &Test) {
+    let (ours, theirs) = ("apiservice/v1beta2.custom.metrics.k8s.io", "v1beta1.custom.metrics.k8s.io");
+    let adapter = json!({"service": {"name": "adapter", "namespace": "default"}, "insecureSkipTLSVerify": true});
+    // As prometheus-adapter registers.
+    let mut spec = json!({
+        "group": "custom.metrics.k8s.io", "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100,
+    });
+    json_patch::merge(&mut spec, &adapter);
+    let other = json!({
+        "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": theirs}, "spec": spec,
+    });
+    t.apply(&other.to_string());
+    eventually("HPAs ask the other server", || {
+        let group: Value = serde_json::from_str(&t.kubectl(&["get", "--raw", "/apis/custom.metrics.k8s.io"])).unwrap();
+        group["preferredVersion"]["version"] == "v1beta1"
+    });
+    let mut upgrade = t.command("helm");
+    upgrade.args(["upgrade", "idlefirst", "-n", SYSTEM_NAMESPACE, "--reuse-values"]).arg(repository("deploy/chart"));
+    let refusal = String::from_utf8(upgrade.output().unwrap().stderr).unwrap();
+    assert!(refusal.contains(&format!("another server has the APIService {theirs}")), "{refusal}");
+    t.kubectl(&["delete", "apiservice", theirs]);
+
+    // With this, the API server refuses a CA bundle.
+    let unverified = json!({"spec": {"caBundle": null, "insecureSkipTLSVerify": true}});
+    t.kubectl(&["patch", ours, "--type=merge", "-p", &unverified.to_string()]);
+    let old = t.controllers()[0].name_any();
+    t.kubectl(&["delete", "pod", "-n", SYSTEM_NAMESPACE, &old, "--wait=false"]);
+    eventually("a new replica serves the webhooks", || {
+        t.system_pods("controller").iter().any(|pod| pod.name_any() != old && pod.is_ready())
+    });
 }
 
 /// Straight at the controller's port, as the aggregator calls it.
