@@ -4,6 +4,7 @@ PROFILE ?= release
 ONLY ?=
 # Every scenario gets a thread at once; the harness decides when each starts.
 THREADS ?= 200
+FUZZ_SECONDS ?= 300
 TRIPLE ?= $(shell rustc --print host-tuple)
 # The image that the files of `make dist` name.
 IMAGE ?= idlefirst
@@ -56,10 +57,10 @@ stage_dev = $(call stage,target/debug/$(1),$(2)/$(1))
 with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
 
 .PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak differential real-programs bench demo \
-	dist test-dist test-karpenter test-vm test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
+	dist test-dist test-autoscalers test-arm64 fuzz test-vm test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-17s %s\n", $$1, $$2 }' Makefile
 
 image: target/image/idlefirst.tar ## Build target/image/idlefirst.tar and the programs in target/release
 ifeq ($(PROFILE),release)
@@ -167,8 +168,8 @@ test-variants: test-images ## The main scenarios on the oldest Kubernetes, and o
 	@$(call with_clusters,CLUSTER_KUBERNETES=$(OLDEST_KUBERNETES) $(SCENARIOS) --test-threads $(THREADS) $(MAIN_SCENARIOS))
 	@$(call with_clusters,CLUSTER_IP_FAMILY=6 $(SCENARIOS) --test-threads $(THREADS) $(MAIN_SCENARIOS))
 
-test-karpenter: test-images ## The scenarios under Karpenter itself; see docs/testing.md
-	@$(call with_clusters,$(SCENARIOS) --ignored real_karpenter::)
+test-autoscalers: test-images ## The scenarios under Karpenter and Cluster Autoscaler themselves; see docs/testing.md
+	@$(call with_clusters,$(SCENARIOS) --test-threads $(THREADS) --ignored $(or $(ONLY),real_autoscalers::))
 
 test-vm: export CLUSTER_VM := 1
 test-vm: export IDLEFIRST_TEST_NODES := 1
@@ -184,9 +185,26 @@ dist: image ## The files of a release, in target/dist
 	deploy/dist.sh plugin target/$(subst dev,debug,$(PROFILE))/kubectl-idlefirst $(PLATFORM)
 	deploy/dist.sh checksums
 
-test-dist: dist test-images ## Install from the files of a release, and from a clone; lint the Dockerfile
+test-dist: dist test-images ## Follow the quickstart, install from a release and a clone, and run the Go and JavaScript snippets
 	PATH=$$($(CLUSTER) tools dockerfile):$$PATH dockerfile-utils lint deploy/Dockerfile
+	PATH=$$($(CLUSTER) tools snippets):$$PATH $(DEV_CARGO) test --locked --workspace --test processes -- --ignored example
 	@$(call with_clusters,$(SCENARIOS) --ignored $(or $(ONLY),release::))
+
+# Needs Rust's target for arm64, and Debian's gcc-aarch64-linux-gnu and qemu-user-static.
+test-arm64: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER := aarch64-linux-gnu-gcc
+test-arm64: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER := $(CURDIR)/tests/rustc/arm64.sh
+test-arm64: ## Build for arm64, and run the hook's, the readers' and the plugin's tests under emulation
+	RUSTFLAGS='-C target-feature=+crt-static' cargo test --locked --no-fail-fast --target aarch64-unknown-linux-gnu \
+	  -p idlefirst-drain-hook -p idlefirst-sources -p idlefirst-cli --test processes --test readers --test cli
+
+# libFuzzer needs g++. What it finds lands in sources/tests/findings, which `make test` plays again.
+fuzz: export RUSTFLAGS := -C passes=sancov-module -C debug-assertions $(addprefix -C llvm-args=-sanitizer-coverage-,\
+	level=4 inline-8bit-counters pc-table trace-compares)
+fuzz: ## Fuzz the parsers, guided by coverage, for FUZZ_SECONDS
+	cargo build --locked --release --target $(TRIPLE) --manifest-path tests/fuzz/Cargo.toml
+	mkdir -p target/corpus
+	target/$(TRIPLE)/release/idlefirst-fuzz -max_total_time=$(FUZZ_SECONDS) -timeout=5 -max_len=2048 -verbosity=0 \
+	  -print_final_stats=1 -artifact_prefix=sources/tests/findings/ target/corpus sources/tests/findings
 
 soak: export IDLEFIRST_TEST_SOAK := 1
 soak: scenarios ## The scenarios with large counts

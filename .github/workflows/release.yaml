@@ -30,14 +30,16 @@ jobs:
     strategy:
       matrix:
         include:
-          # The oldest Ubuntu on offer, since the plugin needs at least the glibc that built it.
-          - {platform: linux_amd64, runner: ubuntu-22.04, triple: x86_64-unknown-linux-gnu}
-          - {platform: linux_arm64, runner: ubuntu-22.04-arm, triple: aarch64-unknown-linux-gnu}
+          # With musl, so that the plugin runs on a Linux that is older than the runner's.
+          - {platform: linux_amd64, runner: ubuntu-24.04, triple: x86_64-unknown-linux-musl}
+          - {platform: linux_arm64, runner: ubuntu-24.04-arm, triple: aarch64-unknown-linux-musl}
           - {platform: darwin_amd64, runner: macos-15, triple: x86_64-apple-darwin}
           - {platform: darwin_arm64, runner: macos-15, triple: aarch64-apple-darwin}
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
+      - if: runner.os == 'Linux'
+        run: sudo apt-get update && sudo apt-get install -y musl-tools && echo CC=musl-gcc >>"$GITHUB_ENV"
       - name: Build
         env:
           PLATFORM: ${{ matrix.platform }}

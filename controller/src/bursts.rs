@@ -64,38 +64,38 @@ impl Bursts {
         Ok(())
     }
 
-    pub async fn run(self: Arc<Self>, client: Client, events: Events) {
-        let quotas = self.quotas.follow(Api::all(client.clone()), Config::default(), cpu_left, |_, _| {});
-        tokio::join!(quotas, self.lower_unscheduled(&client, &events));
+    pub async fn follow_quotas(self: Arc<Self>, client: Client) {
+        self.quotas.follow(Api::all(client), Config::default(), cpu_left, |_, _| {}).await;
     }
+}
 
-    async fn lower_unscheduled(&self, client: &Client, events: &Events) {
-        loop {
-            let mut pause = TICK;
-            for (namespace, name) in self.falling_back() {
-                match end(client, &namespace, &name, |pod| pod.spec.node_name.is_empty()).await {
-                    Ok(None) => {}
-                    Ok(Some(pod)) => {
-                        let note = "No node came for the burst request, so the pod has its own request again.".into();
-                        events.send(reference(&pod), Event::normal("BurstEnded", note));
-                    }
-                    Err(error) => {
-                        tracing::warn!(namespace, pod = name, %error, "cannot put the request back");
-                        pause = AFTER_FAILURE;
-                    }
+/// It runs with bursts off too, since they may have been on a moment ago.
+pub async fn lower_unscheduled(client: Client, caches: Arc<Caches>, events: Events) {
+    loop {
+        let mut pause = TICK;
+        for (namespace, name) in falling_back(&caches) {
+            match end(&client, &namespace, &name, |pod| pod.spec.node_name.is_empty()).await {
+                Ok(None) => {}
+                Ok(Some(pod)) => {
+                    let note = "No node came for the burst request, so the pod has its own request again.".into();
+                    events.send(reference(&pod), Event::normal("BurstEnded", note));
+                }
+                Err(error) => {
+                    tracing::warn!(namespace, pod = name, %error, "cannot put the request back");
+                    pause = AFTER_FAILURE;
                 }
             }
-            tokio::time::sleep(pause).await;
         }
+        tokio::time::sleep(pause).await;
     }
+}
 
-    fn falling_back(&self) -> Vec<Key> {
-        // Half a list could lack the sibling that a pod is waiting with.
-        let (pods, is_whole) = (self.caches.pods.read(), self.caches.pods.is_synced());
-        let is_due = |key: &Key, part: &Part| is_whole && part.should_fall_back(parts(&pods, &key.0), now());
-        let due = pods.iter().filter(|(key, pod)| pod.burst.as_ref().is_some_and(|part| is_due(key, part)));
-        due.map(|(key, _)| key.clone()).collect()
-    }
+fn falling_back(caches: &Caches) -> Vec<Key> {
+    // Half a list could lack the sibling that a pod is waiting with.
+    let (pods, is_whole) = (caches.pods.read(), caches.pods.is_synced());
+    let is_due = |key: &Key, part: &Part| is_whole && part.should_fall_back(parts(&pods, &key.0), now());
+    let due = pods.iter().filter(|(key, pod)| pod.burst.as_ref().is_some_and(|part| is_due(key, part)));
+    due.map(|(key, _)| key.clone()).collect()
 }
 
 fn parts<'a>(pods: &'a BTreeMap<Key, ManagedPod>, namespace: &'a str) -> impl Iterator<Item = &'a Part> {

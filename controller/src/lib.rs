@@ -42,8 +42,6 @@ enum Command {
     Check(check::Args),
     /// Once the agents have gone, remove every key that they published
     Uninstall(uninstall::Args),
-    /// Put back every CPU request that a burst has raised
-    EndBursts,
 }
 
 impl Program {
@@ -53,7 +51,6 @@ impl Program {
             Command::Serve(args) => serve::run(args).await,
             Command::Check(args) => check::run(args).await,
             Command::Uninstall(args) => uninstall::run(args).await,
-            Command::EndBursts => uninstall::end_bursts().await,
         };
         if let Err(error) = &result {
             tracing::error!(error = format!("{error:#}"), "failed");

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::admission::{self, Admission, Settings};
-use crate::bursts::Bursts;
+use crate::bursts::{Bursts, lower_unscheduled};
 use crate::cache::Caches;
 use crate::custom_metrics::{self, Access, CustomMetrics, FrontProxy};
 use crate::metrics::Metrics;
@@ -124,8 +124,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     loops.spawn(server::serve(metrics_listener, None, status, stopped.clone()));
     let bursts = (args.bursts && !args.dry_run).then(|| Arc::new(Bursts::new(caches.clone())));
     if let Some(bursts) = &bursts {
-        loops.spawn(bursts.clone().run(client.clone(), events.clone()));
+        loops.spawn(bursts.clone().follow_quotas(client.clone()));
     }
+    loops.spawn(lower_unscheduled(client.clone(), caches.clone(), events.clone()));
     if let Some(port) = args.custom_metrics_port {
         let front_proxy = Arc::new(FrontProxy::default());
         loops.spawn(front_proxy.clone().follow(client.clone()));

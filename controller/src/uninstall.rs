@@ -39,15 +39,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let done = releases.buffer_unordered(WRITES_AT_ONCE).filter(|done| std::future::ready(*done)).count().await;
     tracing::info!(pods = done, "removed the published keys");
     ensure!(done == marked.len(), "{} pods still have published keys", marked.len() - done);
-    end_bursts().await
+    end_bursts(&client).await
 }
 
-/// Also the chart's hook for an upgrade that switches bursts off.
-pub async fn end_bursts() -> anyhow::Result<()> {
-    let client = connect().await?;
-    let raised = pods_where(&client, |pod| pod.annotation(keys::BURST).is_some()).await?;
+async fn end_bursts(client: &Client) -> anyhow::Result<()> {
+    let raised = pods_where(client, |pod| pod.annotation(keys::BURST).is_some()).await?;
     let endings = stream::iter(&raised).map(async |(namespace, name)| {
-        let Err(error) = crate::bursts::end(&client, namespace, name, |_| true).await else { return true };
+        let Err(error) = crate::bursts::end(client, namespace, name, |_| true).await else { return true };
         tracing::warn!(namespace, pod = name, %error, "cannot put the CPU request back");
         // A refusal will not change, and the request goes when the pod does: that must not fail an uninstall.
         matches!(error, kube::Error::Api(status) if matches!(status.code, 403 | 422))

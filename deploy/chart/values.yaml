@@ -97,7 +97,7 @@ controller:
   podLabels: {}
 
 bursts:
-  # Raise the CPU request of a loaded pod that sets idlefirst.io/burst-cpu. This grants pods/resize, and needs Kubernetes 1.33.
+  # Raise the CPU request of a loaded pod that sets idlefirst.io/burst-cpu. It needs Kubernetes 1.33.
   enabled: false
   # The quiet time after which a raised request goes back.
   shrinkAfter: 10m

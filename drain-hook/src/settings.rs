@@ -1,4 +1,4 @@
-//! Where the volumes and the agent are.
+//! Where the volumes and the agent are. Injection sets the two addresses; the other variables let it run outside a pod.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;

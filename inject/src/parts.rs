@@ -6,6 +6,7 @@ use idlefirst_core::objects::injection::{
 };
 use serde_json::{Value, json};
 
+use crate::json::items;
 use crate::resources::{self, Role};
 use crate::{Error, Options};
 
@@ -67,9 +68,13 @@ fn container(name: &str, role: Role, spec: &Value, options: &Options) -> Result<
             "allowPrivilegeEscalation": false,
             "readOnlyRootFilesystem": true,
             "capabilities": {"drop": ["ALL"]},
-            "seccompProfile": {"type": "RuntimeDefault"},
         },
     });
+    // Restricted Pod Security asks for one, and OpenShift's `anyuid` refuses one. The app shows which applies.
+    let has_profile = |part: &Value| !part["securityContext"]["seccompProfile"].is_null();
+    if has_profile(spec) || items(&spec["containers"]).iter().any(has_profile) {
+        container["securityContext"]["seccompProfile"] = json!({"type": "RuntimeDefault"});
+    }
     // Otherwise the user is left open: OpenShift gives each namespace its own range.
     if spec["securityContext"]["runAsUser"] == 0 {
         container["securityContext"]["runAsUser"] = USER.into();

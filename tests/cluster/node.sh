@@ -13,7 +13,7 @@ add_node() {
       --cpu) reserved=$((machine - $2)) ;;
       --label) flags+=("--node-labels=$2") ;;
       --taint) flags+=("--register-with-taints=$2") ;;
-      --provider-id) flags+=("--provider-id=$2" "--hostname-override=${2##*/}") ;;
+      --provider-id) flags+=("--provider-id=$2" "--hostname-override=${2##*[/:]}") ;;
       *) usage ;;
     esac
     shift 2

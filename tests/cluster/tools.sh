@@ -62,6 +62,7 @@ print_tools() {
     prometheus) locked prometheus_install "$TOOLS-prometheus"; echo "$TOOLS-prometheus/bin" ;;
     python) locked conda_install "$TOOLS-python" mypy ruff mypy; echo "$TOOLS-python/bin" ;;
     dockerfile) locked dockerfile_linter_install "$TOOLS-dockerfile"; echo "$TOOLS-dockerfile/bin" ;;
+    snippets) locked conda_install "$TOOLS-snippets" go go-nocgo nodejs; echo "$TOOLS-snippets/bin" ;;
     vm) install_cluster_tools; install_network_tools; install_vm; echo "$TOOLS-vm" ;;
     *) usage ;;
   esac

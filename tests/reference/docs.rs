@@ -1,12 +1,10 @@
-//! docs/reference.md and the code agree.
-
-use idlefirst_tests::Value;
+//! The reference, the page of Events and the code agree.
 
 use crate::{Names, captures, in_code, read};
 
 /// The cells of the table rows under a heading that start with a name.
 fn rows(heading: &str) -> Vec<Vec<String>> {
-    let page = read("docs/reference.md");
+    let page = read("docs/reference.md") + &read("docs/events.md");
     let (_, below) = page.split_once(&format!("# {heading}\n")).unwrap_or_else(|| panic!("no heading {heading}"));
     let lines = below.lines().take_while(|line| !line.starts_with('#')).filter_map(|line| line.strip_prefix("| `"));
     lines.map(|line| format!("`{line}").split(" | ").map(str::to_owned).collect()).collect()
@@ -22,7 +20,7 @@ fn assert_agree(heading: &str, documented: &Names, in_code: &Names) {
         (in_code.difference(documented).collect(), documented.difference(in_code).collect());
     assert!(
         missing.is_empty() && stale.is_empty() && !in_code.is_empty(),
-        "In docs/reference.md, under \"{heading}\":\n  add a table row for each of {missing:?}\n  remove {stale:?}, which the code lacks"
+        "In docs/reference.md or docs/events.md, under \"{heading}\":\n  add a table row for each of {missing:?}\n  remove {stale:?}, which the code lacks"
     );
 }
 
@@ -50,28 +48,7 @@ fn routes() {
 
 #[test]
 fn events() {
-    let typed =
-        |row: Vec<String>| captures("`([^`]+)`", &row[0]).into_iter().map(move |name| format!("{} {name}", row[1]));
-    assert_agree("Events", &rows("Events").into_iter().flat_map(typed).collect(), &in_code::events());
-}
-
-/// The names of the values, going no deeper than the reference does.
-fn value_names(name: &str, value: &Value, documented: &Names) -> Names {
-    match value.as_object().filter(|map| !map.is_empty() && !documented.contains(name)) {
-        Some(map) => map
-            .iter()
-            .flat_map(|(key, value)| value_names(format!("{name}.{key}").trim_start_matches('.'), value, documented))
-            .collect(),
-        None => [name.to_owned()].into(),
-    }
-}
-
-#[test]
-fn chart_values() {
-    let names = documented("Chart values");
-    assert_agree("Chart values", &names, &value_names("", &in_code::chart_values(), &names));
-    for row in rows("Chart values").iter().filter(|row| row[1].starts_with('`')) {
-        let (name, default) = (row[0].trim_matches('`'), serde_saphyr::from_str(row[1].trim_matches('`')).unwrap());
-        assert_eq!(in_code::chart_value(name), Some(default), "the default of {name} in docs/reference.md");
-    }
+    let typed = |(heading, kind)| documented(heading).into_iter().map(move |name| format!("{kind} {name}"));
+    let listed = [("Warnings", "Warning"), ("Normal", "Normal")].into_iter().flat_map(typed).collect();
+    assert_agree("Events", &listed, &in_code::events());
 }

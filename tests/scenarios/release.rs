@@ -63,6 +63,34 @@ fn the_files_of_a_release_install_it_with_helm_and_without() {
     assert_eq!(t.jobs_cut(), 0);
 }
 
+/// The commands have only the files of a release, `kubectl`, `helm` and a kubeconfig.
+#[test]
+#[ignore = "needs the files of a release: make test-dist"]
+fn the_quickstart_works_as_written() {
+    let t = Setup::private(1).without_chart().start();
+    let folder = tempfile::tempdir().unwrap();
+    let run = |script: &str| shell(t.command("bash"), folder.path(), script);
+    run(&format!(
+        "cp {}/* . && cp {}/admin.conf config",
+        repository("target/dist").display(),
+        t.cluster_dir().display()
+    ));
+    // In place of a registry.
+    t.load_image(&folder.path().join(run("ls idlefirst-image_*.tar").trim()));
+    t.on_node("node1", &format!("ctr -n k8s.io images tag docker.io/library/{{{BUSYBOX_IMAGE},busybox:1.37}}"));
+
+    let page = std::fs::read_to_string(repository("docs/quickstart.md")).unwrap();
+    let blocks = |language: &str| -> String {
+        page.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap()).collect()
+    };
+    std::fs::write(folder.path().join("quickstart.sh"), blocks("sh")).unwrap();
+    let said = run("env -i PATH=$PATH HOME=$PWD KUBECONFIG=$PWD/config bash -eo pipefail quickstart.sh");
+    for line in ["idlefirst   0 of 2", "process: 1", "job started\njob finished"] {
+        assert!(said.contains(line) && page.contains(line), "{line:?} is not in the page, or not in:\n{said}");
+    }
+    assert!(!t.kubectl(&["get", "namespaces,mutatingwebhookconfigurations"]).contains("idlefirst"));
+}
+
 /// Of the last commit. The checkout's compiled dependencies are copied in, to save a quarter of an hour.
 #[test]
 #[ignore = "builds a clone: make test-dist"]

@@ -1,4 +1,4 @@
-//! From the last release to this build, under busy pods whose hooks and sidecars stay the old ones.
+//! From the last release to this build and back, under busy pods that keep the hooks and sidecars that they started with.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -8,7 +8,7 @@ use idlefirst_tests::*;
 const VALUES: &[&str] = &["controller.replicas=1"];
 
 #[test]
-fn an_upgrade_from_the_last_release_cuts_no_job_drops_no_protection_and_loses_no_name() {
+fn an_upgrade_from_the_last_release_and_back_cuts_no_job_drops_no_protection_and_loses_no_name() {
     let t = Setup::private(1).without_chart().start();
     t.install_released(VALUES);
     let worker = |name| t.worker(name).unset("protect-after").uninjected();
@@ -32,10 +32,7 @@ fn an_upgrade_from_the_last_release_cuts_no_job_drops_no_protection_and_loses_no
     let history = t.history();
 
     t.install(VALUES);
-    eventually("only this build runs", || {
-        let parts = [t.system_pods("agent"), t.system_pods("controller")].concat();
-        parts.iter().all(|pod| pod.is_ready() && json!(pod.spec)["containers"][0]["image"] == image())
-    });
+    wait_running(&t, &image());
     assert!(t.admit(&worker("new").template()).unwrap().has_hook());
     // Its series start with the first call, and the upgrade's own may have reached the old replica.
     t.webhooks().post("/check", t.review(json!({}))).unwrap();
@@ -64,7 +61,43 @@ fn an_upgrade_from_the_last_release_cuts_no_job_drops_no_protection_and_loses_no
     }
     t.wait_event(stubborn, "GraceEnforced");
     assert_eq!(t.notes(stopped), ["up", "signal TSTP", "signal TERM"]);
+    roll_back_under_new_pods(&t, &history);
     assert_eq!(t.workers_cut(), [control]);
+}
+
+fn roll_back_under_new_pods(t: &Test, history: &History) {
+    let worker = |name| t.worker(name).unset("protect-after").uninjected();
+    let pods = [
+        worker("new-draining").gauge().create_pod(),
+        worker("new-gauge").gauge().create_pod(),
+        worker("new-labelled").sees_light_jobs().create_pod(),
+        worker("new-held").holds().set("protect-after", "0s").create_pod(),
+    ];
+    for pod in &pods {
+        t.start_job(pod, if pod == "new-labelled" { Job::light() } else { Job::sleep() });
+        t.wait_pod(pod, "is protected", Pod::is_protected);
+    }
+    t.delete(&pods[0]);
+    t.wait_draining(&pods[0]);
+
+    t.helm(&["rollback", "idlefirst", "1", "--wait"]);
+    wait_running(t, RELEASED_IMAGE);
+    pods.iter().for_each(|pod| t.delete(pod));
+    holds_for(secs(8), "the jobs outlast their grace", || pods.iter().all(|pod| t.is_working(pod)));
+    for pod in &pods {
+        let versions = history.of(pod);
+        let mut since_protected = versions.iter().skip_while(|version| !version.pod.is_protected());
+        assert!(since_protected.all(|version| version.pod.is_protected()), "{versions:#?}");
+        t.end_jobs(pod);
+    }
+    pods.iter().for_each(|pod| t.wait_gone(pod));
+}
+
+fn wait_running(t: &Test, image: &str) {
+    eventually(&format!("only {image} runs"), || {
+        let parts = [t.system_pods("agent"), t.system_pods("controller")].concat();
+        parts.len() == 2 && parts.iter().all(|pod| pod.is_ready() && json!(pod.spec)["containers"][0]["image"] == image)
+    });
 }
 
 /// What the agent and the plugin say of the pods.

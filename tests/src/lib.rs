@@ -9,6 +9,26 @@
 //! holds_for(secs(5), "the job runs on", || t.is_working(&pod));
 //! assert_eq!(t.jobs_cut(), 0);
 //! ```
+//!
+//! - `Setup::own_node()` gives a test a node whose agent, kubelet and runtime it may stop, in a cluster that such tests share.
+//! - `Test::private(nodes)` starts a whole cluster, for a test that disturbs the control plane or the install. That is costly.
+//!   `Setup` adds chart values, an audit log, control plane flags, and a weight for a test that uses much CPU.
+//! - Wait with `eventually`, and assert no speed. `count(short, soak)` picks a size.
+//! - The webhook injects every labelled pod, `.uninjected()` or not. `.unhooked_pod()` gives a managed pod with no hook.
+//! - End on `t.jobs_cut()`, and run a stock control that shows the loss.
+//!
+//! The worker (`tests/worker`) takes jobs from a ledger outside its pod, and records their starts and ends and the signals it gets.
+//!
+//! | The worker | |
+//! |---|---|
+//! | Jobs | `Job::sleep()`, `light()` (150m), `spin(threads)`, each `.lasting(…)` or until `end_jobs` |
+//! | Stops intake on | TSTP, `/drain`, `--stop-file`, a refused hold (`--holds`) |
+//! | Callers from outside the pod | are served, or `--outsiders=refused`, or `--outsiders=dropped` |
+//! | On TERM | dies, or `--on-term=ignore`, or `--on-term=finish` |
+//! | Port 8080 | `/metrics` (`jobs_running`), `/healthz` (fails after `/sicken`), `/sleep/MILLIS`, `/note/TEXT`, `/bad/{hang,huge,garbage}` |
+//! | Commands | `/worker once`, `/worker note TEXT`, `/worker spin MILLIS` |
+//!
+//! Any other program joins the count by calling `/start/POD/JOB` and `/finish/POD/JOB` at `t.ledger_address()`.
 
 mod accounts;
 mod agents;

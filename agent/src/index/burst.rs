@@ -2,7 +2,7 @@
 
 use super::managed::Managed;
 use super::{Context, Effect, notices};
-use idlefirst_core::burst::{Failure, Inputs, Planner, Rules, Step};
+use idlefirst_core::burst::{Failure, Inputs, Planner, Rules, Step, Workload};
 use idlefirst_core::objects::burst_record::BurstRecord;
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::{PendingResize, Pod};
@@ -34,6 +34,9 @@ pub fn inputs<'a>(pod: &'a Pod, managed: Option<&'a Managed>, context: &Context)
         policy: managed.map(|managed| &managed.policy),
         allocatable: context.node.and_then(|node| node.status.allocatable.cpu).map(Quantity::millicores),
         rules: Rules { enabled: config.bursts, dry_run: config.dry_run, shrink_after: config.burst_shrink_after },
+        beside_load: context.bursting.iter().any(|(namespace, workload)| {
+            *namespace == pod.metadata.namespace && Workload::of(pod).as_ref() == Some(workload)
+        }),
     }
 }
 

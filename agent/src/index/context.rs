@@ -3,6 +3,7 @@
 use super::counters::Counters;
 use super::tallies::Tallies;
 use crate::Config;
+use idlefirst_core::burst::Workload;
 use idlefirst_core::drain::grace::Action;
 use idlefirst_core::objects::limits::Limits;
 use idlefirst_core::objects::namespace::Defaults;
@@ -83,6 +84,8 @@ pub struct Context<'a> {
     pub is_paused: bool,
     /// Those that have the label or a cap.
     pub namespaces: &'a BTreeMap<String, Defaults>,
+    /// The workloads that have a loaded, raised pod here, each with its namespace.
+    pub bursting: &'a [(String, Workload)],
     pub effects: &'a mut Vec<Effect>,
     pub agent_started: Moment,
     pub now: Moment,

@@ -4,6 +4,7 @@ use super::counters::Counters;
 use super::tallies::Tallies;
 use super::{Context, Effect, Entry};
 use crate::Config;
+use idlefirst_core::burst::{Part, Workload};
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::namespace::Defaults;
 use idlefirst_core::objects::node::Node;
@@ -22,6 +23,7 @@ pub struct Index {
     pub counters: Counters,
     pub tallies: Tallies,
     namespaces: BTreeMap<String, Defaults>,
+    bursting: Vec<(String, Workload)>,
     effects: Vec<Effect>,
     /// By UID. Those that are not managed count towards the node's fullness.
     pub(super) pods: BTreeMap<String, Box<Entry>>,
@@ -47,6 +49,7 @@ impl Index {
             counters: Counters::new(),
             tallies: Tallies::default(),
             namespaces: BTreeMap::new(),
+            bursting: Vec::new(),
             effects: Vec::new(),
             pods: BTreeMap::new(),
             budget: WriteBudget::default(),
@@ -86,6 +89,7 @@ impl Index {
             tallies: &mut self.tallies,
             is_paused: self.is_paused == Some(true),
             namespaces: &self.namespaces,
+            bursting: &self.bursting,
             effects: &mut self.effects,
             agent_started: self.started,
             now,
@@ -222,6 +226,11 @@ impl Index {
     /// Once a second. Ends the demand sample of each pod that uses no CPU, and gives the others' UIDs and cgroups:
     /// their threads have to be read first, and then `Entry::close_demand_sample` ends theirs.
     pub fn sample_demand(&mut self, now: Moment) -> Vec<(String, Vec<Cgroup>)> {
+        let loaded = |entry: &Entry| match Part::of(&entry.pod)? {
+            Part::Loaded(workload) => Some((entry.pod.metadata.namespace.clone(), workload)),
+            Part::Unscheduled { .. } => None,
+        };
+        self.bursting = self.entries().filter(|entry| entry.has_burst()).filter_map(loaded).collect();
         let (pods, mut context) = self.split(now);
         if !context.synced {
             return Vec::new();

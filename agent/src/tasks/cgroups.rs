@@ -35,7 +35,7 @@ impl Walker {
 
     pub fn find_cgroup(&self, uid: String, container_id: String) {
         let _ = self.queue.send(Box::new(move |agent, cgroups| {
-            let found = cgroups.find(&container_id);
+            let found = cgroups.find_running(&container_id);
             agent.with_pod(&uid, |entry, context| entry.note_cgroup(&container_id, found, context));
         }));
     }

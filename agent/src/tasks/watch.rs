@@ -16,8 +16,8 @@ use std::sync::Arc;
 
 /// A dead connection is noticed only when the watch should have ended.
 const WATCH_SECONDS: u32 = 120;
-/// Whole pods are large, so a list comes in small pages.
-const PAGE: u32 = 40;
+/// A node's pods fit in one. Before Kubernetes 1.34, each later page has etcd go through the whole cluster's pods.
+const PAGE: u32 = 500;
 
 async fn follow<T>(agent: &Agent, field: &str, handle: fn(&mut Index, Change<Slim<T>, String>, Moment))
 where

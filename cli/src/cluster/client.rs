@@ -8,10 +8,12 @@ use clap::builder::NonEmptyStringValueParser;
 use idlefirst_core::objects::time::{Moment, parse_duration};
 use idlefirst_core::text::quoted;
 use kube::api::ListParams;
+use kube::client::ConfigExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use tower::Layer;
 
 use super::failure::{self, Failure};
 
@@ -96,10 +98,24 @@ impl Connection {
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         ensure!(object_name(&namespace).is_ok(), "the context's namespace {} is not a name", quoted(&namespace));
         let server = config.cluster_url.authority().map(ToString::to_string).unwrap_or_default();
-        let client = Client::try_from(config).map_err(|error| Failure::of(error, &server, "sign in"))?;
+        let client = sign_in(config).map_err(|error| Failure::of(error, &server, "sign in"))?;
         let timeout = Some(self.request_timeout).filter(|timeout| !timeout.is_zero()).unwrap_or(Duration::MAX);
         Ok(Cluster { client, namespace, server, timeout })
     }
+}
+
+/// kube would run a kubeconfig's `exec` plugin three times, and each run may take a second or ask for a code.
+fn sign_in(mut config: Config) -> kube::Result<Client> {
+    let Some(token) = config.auth_info.exec.as_ref().map(|_| config.auth_layer()).transpose()?.flatten() else {
+        return Client::try_from(config);
+    };
+    config.auth_info.exec = None;
+    let (namespace, client) = (config.default_namespace.clone(), Client::try_from(config)?);
+    let send = tower::service_fn(move |request| {
+        let client = client.clone();
+        async move { client.send(request).await.map_err(tower::BoxError::from) }
+    });
+    Ok(Client::new(token.layer(send), namespace))
 }
 
 pub struct Cluster {

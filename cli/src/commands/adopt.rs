@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use idlefirst_core::objects::keys::{MODE, SETTING_PREFIX};
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::policy::{Mode, Preset};
@@ -13,11 +13,9 @@ use idlefirst_k8s::events::Event;
 use kube::api::{DeleteParams, ListParams, Preconditions};
 use serde_json::{Value, json};
 
-use super::change::Change;
+use super::change::{Change, check_install};
 use crate::adopt::{Turn, Wanted, Workload, WorkloadKind, found, next_turn};
-use crate::cluster::{
-    Cluster, Failure, Kind, NOT_INSTALLED, Presence, Writer, block_on, now, object_name, reference_to,
-};
+use crate::cluster::{Cluster, Failure, Kind, Writer, block_on, now, object_name, reference_to};
 use crate::doctor::program_started_by;
 use crate::output::counted;
 use crate::status::mode_of;
@@ -128,22 +126,6 @@ fn wanted(args: &Args, workload: &Workload, program: Option<&Preset>) -> anyhow:
     let injection = inject(&template, &Options::new("idlefirst")).context("the hook cannot be added")?;
     ensure!(injection.outcome == Outcome::Hooked, "its pods run on Windows");
     injection.errors.first().map_or(Ok(wanted), |error| Err(anyhow!("{error}")))
-}
-
-/// New pods must get the hook, or they would be replaced without end.
-async fn check_install(cluster: &Cluster) -> anyhow::Result<()> {
-    let install = match cluster.presence().await? {
-        Presence::Absent => bail!(NOT_INSTALLED),
-        Presence::Hidden => return Ok(()),
-        Presence::Installed(install) => install,
-    };
-    ensure!(!install.dry_run, "idlefirst is in a dry run: upgrade its chart with dryRun=false first");
-    ensure!(!install.is_paused, "idlefirst is paused: run kubectl idlefirst resume first");
-    if let Ok(controller) = cluster.controller(&install).await {
-        let is_ready = controller.is_some_and(|controller| controller["status"]["readyReplicas"].as_u64() > Some(0));
-        ensure!(is_ready, "no controller is ready, so new pods would get no hook: see kubectl idlefirst doctor");
-    }
-    Ok(())
 }
 
 impl Adoption<'_> {

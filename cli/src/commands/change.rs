@@ -2,13 +2,13 @@
 
 use std::process::ExitCode;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use idlefirst_core::objects::keys::MODE;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::policy::Policy;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Connection, PodName, Writer};
+use crate::cluster::{Cluster, Connection, NOT_INSTALLED, PodName, Presence, Writer};
 use crate::output::{Data, safe};
 use crate::terminal;
 
@@ -54,4 +54,20 @@ pub async fn managed_pod(cluster: &Cluster, name: &PodName) -> anyhow::Result<Po
 /// A patch of this pod's annotations, which a namesake does not get.
 pub fn annotate(pod: &Pod, annotations: Value) -> Value {
     json!({"metadata": {"uid": pod.metadata.uid, "annotations": annotations}})
+}
+
+/// Fails unless new pods would get the hook.
+pub async fn check_install(cluster: &Cluster) -> anyhow::Result<()> {
+    let install = match cluster.presence().await? {
+        Presence::Absent => bail!(NOT_INSTALLED),
+        Presence::Hidden => return Ok(()),
+        Presence::Installed(install) => install,
+    };
+    ensure!(!install.dry_run, "idlefirst is in a dry run: upgrade its chart with dryRun=false first");
+    ensure!(!install.is_paused, "idlefirst is paused: run kubectl idlefirst resume first");
+    if let Ok(controller) = cluster.controller(&install).await {
+        let is_ready = controller.is_some_and(|controller| controller["status"]["readyReplicas"].as_u64() > Some(0));
+        ensure!(is_ready, "no controller is ready, so new pods would get no hook: see kubectl idlefirst doctor");
+    }
+    Ok(())
 }

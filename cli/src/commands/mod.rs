@@ -3,6 +3,7 @@
 mod adopt;
 mod change;
 pub mod completion;
+mod demo;
 mod doctor;
 mod hold;
 mod inject;
@@ -49,6 +50,8 @@ pub enum Command {
     Pause(change::Change),
     /// Turn it on again
     Resume(change::Change),
+    /// Scale busy workers down without and with idlefirst, in a namespace that it makes and deletes
+    Demo(demo::Args),
     /// List the presets for well-known workers and servers. Needs no cluster
     Presets(presets::Args),
     /// Print manifests with the drain hook added to their labelled pods. Needs no cluster
@@ -72,6 +75,7 @@ impl Command {
             Self::Release(args) => release::run(&args),
             Self::Pause(args) => pause::pause(&args),
             Self::Resume(args) => pause::resume(&args),
+            Self::Demo(args) => demo::run(&args),
             Self::Presets(args) => presets::run(&args),
             Self::Completion(args) => completion::run(&args, Cli::command()),
             Self::Inject(args) => inject::run(&args),

@@ -12,6 +12,7 @@ pub enum Check {
     NoAgent,
     ControllerDown,
     Paused,
+    MetricsClash,
     Misplaced,
     Mistyped,
     CannotInject,
@@ -50,6 +51,7 @@ impl Check {
             NotInstalled
                 | NoAgent
                 | ControllerDown
+                | MetricsClash
                 | Misplaced
                 | Mistyped
                 | CannotInject

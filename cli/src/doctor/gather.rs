@@ -23,6 +23,7 @@ const NAMESPACED: [(Kind, &str, &str); 7] = [
     (Kind("/apis/autoscaling/v2", "horizontalpodautoscalers"), "autoscaling", "HorizontalPodAutoscaler"),
     (Kind("/api/v1", "resourcequotas"), "", "ResourceQuota"),
 ];
+const API_SERVICES: Kind = Kind("/apis/apiregistration.k8s.io/v1", "apiservices");
 const NODE_POOLS: Kind = Kind("/apis/karpenter.sh/v1", "nodepools");
 
 #[derive(Default)]
@@ -91,6 +92,10 @@ pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Result<(Snaps
     }
     let nodes = skipped.allow(cluster.list(Kind::NODES, None, &all).await)?.unwrap_or_default();
     let nodes_with_agent = agents.map(|agents| agents.nodes().map(str::to_owned).collect());
-    snapshot.live = Some(Live { presence, nodes_with_agent, nodes, controller, held_in_turns, verdicts });
+    let mut api_services = Vec::new();
+    if controller.as_ref().is_some_and(|controller| controller["spec"].to_string().contains("--custom-metrics-port")) {
+        api_services = skipped.allow(cluster.list(API_SERVICES, None, &all).await)?.unwrap_or_default();
+    }
+    snapshot.live = Some(Live { presence, nodes_with_agent, nodes, controller, api_services, held_in_turns, verdicts });
     Ok((snapshot, skipped.0))
 }

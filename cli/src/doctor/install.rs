@@ -26,7 +26,21 @@ pub(super) fn findings(snapshot: &Snapshot, now: Moment) -> Vec<Finding> {
         let cause = "idlefirst is paused, so nothing is injected, guarded or protected, and no drain waits.";
         Check::Paused.found(cause, "Run kubectl idlefirst resume").about("Cluster")
     });
-    controller_down(live).into_iter().chain(paused).chain(no_agent(snapshot, live, now)).collect()
+    controller_down(live)
+        .into_iter()
+        .chain(paused)
+        .chain(metrics_clash(live))
+        .chain(no_agent(snapshot, live, now))
+        .collect()
+}
+
+fn metrics_clash(live: &Live) -> Option<Finding> {
+    let mut servers = live.api_services.iter().filter(|one| one["spec"]["group"] == "custom.metrics.k8s.io");
+    let other = servers.find(|one| one["spec"]["service"]["name"] != "idlefirst-controller")?;
+    let cause = "Another server has custom.metrics.k8s.io too, and HPAs ask only one, so some get no value.";
+    let fix =
+        "Set the chart's customMetrics.enabled=false, and let that server read idlefirst's metrics from Prometheus.";
+    Some(Check::MetricsClash.found(cause, fix).about(&format!("APIService {}", other["metadata"]["name"].as_str()?)))
 }
 
 fn controller_down(live: &Live) -> Option<Finding> {

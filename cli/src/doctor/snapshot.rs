@@ -48,6 +48,8 @@ pub(super) struct Live {
     pub nodes_with_agent: Option<BTreeSet<String>>,
     pub nodes: Vec<Node>,
     pub controller: Option<Value>,
+    /// Read only where the controller serves custom metrics.
+    pub api_services: Vec<Value>,
     /// Since when, for each node that has been held without a break for longer than by any one pod.
     pub held_in_turns: BTreeMap<String, Moment>,
     /// From the agents that were asked.

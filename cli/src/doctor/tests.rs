@@ -101,6 +101,7 @@ fn cluster(pods: &[Value], edit: impl Fn(&mut Live)) -> Snapshot {
         nodes_with_agent: Some(["node1".into()].into()),
         nodes: vec![node("node1", 0)],
         controller: Some(json!({"status": {"readyReplicas": 1}})),
+        api_services: vec![metrics_server("idlefirst-controller")],
         held_in_turns: Default::default(),
         verdicts: Default::default(),
     };
@@ -111,6 +112,10 @@ fn cluster(pods: &[Value], edit: impl Fn(&mut Live)) -> Snapshot {
 
 fn node(name: &str, created: u64) -> idlefirst_core::objects::node::Node {
     serde_json::from_value(json!({"metadata": {"name": name, "creationTimestamp": at(created)}})).unwrap()
+}
+
+fn metrics_server(name: &str) -> Value {
+    json!({"metadata": {"name": name}, "spec": {"group": "custom.metrics.k8s.io", "service": {"name": name}}})
 }
 
 fn hidden(live: &mut Live) {
@@ -176,6 +181,7 @@ fn cases() -> Vec<(Check, &'static str, Snapshot)> {
         (NoAgent, "No agent has published", cluster(&[running("a", hooked(&sound()))], hidden)),
         (ControllerDown, "new pods get no hook", cluster(&[], |live| live.controller = Some(json!({"status": {}})))),
         (Paused, "resume", cluster(&[], |live| live.presence = Presence::Installed(Install { is_paused: true, ..Install::default() }.into()))),
+        (MetricsClash, "Another server", cluster(&[], |live| live.api_services.push(metrics_server("adapter")))),
         (RivalCost, "PodDeletionCostManagement", found(json!({"recognised": "celery", "rankedByKarpenter": true}))),
         (NoStop, "idlefirst.io/stop", files(&[object("ray.io/v1", "RayCluster", json!({"workerGroupSpecs": [{"template": sound()}, {"template": template(json!({"gauge": ":1/"}))}]}))])),
         (NotInstalled, "Helm chart", cluster(&[], |live| live.presence = Presence::Absent)),

@@ -40,6 +40,8 @@ pub struct Inputs<'a> {
     pub policy: Option<&'a Policy>,
     pub allocatable: Option<Millicores>,
     pub rules: Rules,
+    /// A pod of its workload on this node has been raised under load.
+    pub beside_load: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,6 +66,8 @@ pub struct Planner {
     /// When the container that has been seen ready started.
     ready_life: Option<Moment>,
     loaded_for: Duration,
+    /// It is too young to show load, and came just too early to be admitted at the burst request.
+    joins: bool,
     hold_until: Moment,
     scalers_read_at: Option<Moment>,
     misled_hpa: Option<String>,
@@ -83,6 +87,12 @@ impl Inputs<'_> {
         })
     }
 
+    /// When the youngest of its measured containers did.
+    fn started(&self) -> Option<Moment> {
+        let (measured, statuses) = (&self.policy?.containers, self.pod.status.container_statuses.iter());
+        statuses.filter(|status| measured.contains(&status.name)).filter_map(|status| status.started_at()).max()
+    }
+
     fn setting(&self) -> Option<Millicores> {
         self.policy?.burst_cpu
     }
@@ -98,6 +108,7 @@ impl Planner {
             since: now,
             ready_life: None,
             loaded_for: Duration::ZERO,
+            joins: false,
             hold_until,
             scalers_read_at: None,
             misled_hpa: None,
@@ -123,13 +134,17 @@ impl Planner {
         if self.is_loaded() {
             self.hold_until = now + inputs.rules.shrink_after;
         }
+        let is_young = inputs.started().is_some_and(|started| now.since(started) < START_UP);
+        self.joins = inputs.beside_load && is_young && BurstRecord::in_force(inputs.pod).is_none();
+        if self.joins {
+            self.hold_until = now + START_UP + inputs.rules.shrink_after;
+        }
     }
 
     /// The demand, in cores, above which the pod is loaded. None while it starts.
-    fn threshold(&mut self, Inputs { pod, policy, .. }: &Inputs, now: Moment) -> Option<f64> {
-        let (measured, burst) = (&(*policy)?.containers, (*policy)?.burst_cpu?);
-        let statuses = pod.status.container_statuses.iter().filter(|status| measured.contains(&status.name));
-        let started = statuses.filter_map(|status| status.started_at()).max()?;
+    fn threshold(&mut self, inputs: &Inputs, now: Moment) -> Option<f64> {
+        let (pod, measured) = (inputs.pod, &inputs.policy?.containers);
+        let (burst, started) = (inputs.setting()?, inputs.started()?);
         // Ready once is enough: a pod under load may well fail its probe.
         let was_loaded_before = started < self.since && BurstRecord::in_force(pod).is_some_and(|record| record.loaded);
         if pod.status.ready_since.is_some() || was_loaded_before {
@@ -153,22 +168,23 @@ impl Planner {
 
     pub fn next(&self, inputs: &Inputs, now: Moment) -> Option<Step> {
         let Inputs { pod, rules, .. } = *inputs;
-        if !rules.enabled || pod.is_deleted() || pod.is_finished() || now < self.retry_at {
+        if pod.is_deleted() || pod.is_finished() || now < self.retry_at {
             return None;
         }
         let target = inputs.target().and_then(Result::ok);
         let raised = BurstRecord::in_force(pod);
-        let allowed = target.clone().filter(|_| self.misled_hpa.is_none() && now >= self.raise_at);
+        let allowed = target.clone().filter(|_| !rules.dry_run && self.misled_hpa.is_none() && now >= self.raise_at);
+        let rises = self.is_loaded() || (self.joins && raised.is_none());
         let wanted = allowed.filter(|target| match &raised {
             Some(raised) => now < self.hold_until && (&raised.container, raised.to) == (&target.container, target.to),
-            None => self.is_loaded(),
+            None => rises,
         });
         // Going back never waits for the HPAs, which may be unreadable.
-        if let Some(change) = Change::to_end(pod).filter(|_| wanted.is_none() && !rules.dry_run) {
+        if let Some(change) = Change::to_end(pod).filter(|_| wanted.is_none()) {
             return Some(Step::Write(change));
         }
-        let change = wanted.filter(|_| self.is_loaded() && !rules.dry_run).and_then(|mut record| {
-            record.loaded = true;
+        let change = wanted.filter(|_| rises).and_then(|mut record| {
+            record.loaded = self.is_loaded();
             match BurstRecord::of(pod).as_ref() == Some(&record) {
                 true => raised.is_none().then_some(Change::Raise(record)),
                 false => Some(Change::Note(record)),

@@ -63,6 +63,7 @@ struct World {
     second: u64,
     hpa: Option<String>,
     refuses_raise: bool,
+    beside_load: bool,
     steps_per_second: usize,
     steps: Vec<(u64, Step)>,
     refusal: Option<Refusal>,
@@ -78,6 +79,7 @@ impl World {
             second: 0,
             hpa,
             refuses_raise: false,
+            beside_load: false,
             steps_per_second: 3,
             steps: vec![],
             refusal,
@@ -97,7 +99,13 @@ impl World {
             let (now, policy) = (at(self.second), Policy::of(&self.pod));
             for turn in 0..self.steps_per_second {
                 let (pod, allocatable) = (self.pod.clone(), Some(Millicores(2000)));
-                let inputs = Inputs { pod: &pod, policy: policy.as_ref(), allocatable, rules: self.rules };
+                let inputs = Inputs {
+                    pod: &pod,
+                    policy: policy.as_ref(),
+                    allocatable,
+                    rules: self.rules,
+                    beside_load: self.beside_load,
+                };
                 let planner = self.planner.get_or_insert_with(|| Planner::new(&inputs, now));
                 if turn == 0 {
                     planner.observe(&inputs, Some(Sample { cores, span: Duration::from_secs(1) }), now);
@@ -227,15 +235,36 @@ fn a_request_that_someone_else_set_during_a_burst_is_theirs() {
 }
 
 #[test]
-fn nothing_is_written_in_a_dry_run_with_bursts_off_or_to_a_deleted_pod() {
-    for (enabled, dry_run, deleted) in [(true, true, None), (false, false, None), (true, false, Some(at(1)))] {
-        for pod in [pod_with(json!({})), raised(pod_with(json!({})), true)] {
+fn in_a_dry_run_or_with_bursts_off_a_request_only_goes_back() {
+    for (enabled, dry_run) in [(true, true), (false, false)] {
+        for (pod, writes) in [(pod_with(json!({})), 0), (raised(pod_with(json!({})), true), 2)] {
             let mut world = World { rules: Rules { enabled, dry_run, ..RULES }, ..World::new(pod) };
-            world.pod.metadata.deletion_timestamp = deleted;
-            world.run(60, 1.0);
-            world.run(700, 0.0);
-            assert_eq!((world.writes(), world.refusal), (0, (!enabled).then_some(Refusal::SwitchedOff)));
+            assert_eq!([world.run(1, 1.0), world.run(60, 1.0), world.run(700, 0.0)], [50; 3]);
+            assert_eq!((world.writes(), world.refusal), (writes, (!enabled).then_some(Refusal::SwitchedOff)));
         }
+    }
+}
+
+#[test]
+fn a_pod_that_started_just_before_its_siblings_burst_is_raised_too_but_keeps_no_burst_going() {
+    for (age, request) in [(5, 900), (40, 50)] {
+        let mut world = World::new(pod_with(json!({})));
+        world.run(age, 0.0);
+        world.beside_load = true;
+        assert_eq!([world.run(1, 0.0), world.run(600, 0.0)], [request; 2]);
+        assert_eq!(Part::of(&world.pod), None);
+        assert_eq!(world.run(60, 0.0), 50);
+    }
+}
+
+#[test]
+fn nothing_is_written_to_a_deleted_pod() {
+    for pod in [pod_with(json!({})), raised(pod_with(json!({})), true)] {
+        let mut world = World::new(pod);
+        world.pod.metadata.deletion_timestamp = Some(at(1));
+        world.run(60, 1.0);
+        world.run(700, 0.0);
+        assert_eq!(world.writes(), 0);
     }
 }
 

@@ -34,13 +34,16 @@ pub struct HookState {
     pub life: u64,
     /// When the latest hook started, in the same ticks. A container that started later has been restarted.
     pub hook_ticks: u64,
+    /// The start of the drain.
     pub started_at: Stamp,
     /// By then, a container whose hook has stopped renewing this is dead or was reprieved.
     pub expires_at: Stamp,
+    /// The agent has said that the pod is deleted, so the record no longer expires.
     pub deleted: bool,
     pub pre_stop_done: bool,
     /// How much of the app's own grace its preStop took.
     pub pre_stop_ms: u64,
+    /// When it began to refuse new holds.
     pub gate_closed_at: Option<Stamp>,
     pub stop: Option<StopDone>,
     pub seen_busy: bool,

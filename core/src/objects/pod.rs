@@ -73,6 +73,9 @@ pub struct Spec {
     active_deadline_seconds: Option<u32>,
     restart_policy: Option<String>,
     pub containers: Vec<Container>,
+    /// Of the pod as a whole.
+    #[serde(deserialize_with = "or_empty")]
+    pub resources: Resources,
     #[serde(deserialize_with = "or_empty")]
     pub init_containers: Vec<Container>,
     #[serde(deserialize_with = "or_empty")]

@@ -60,8 +60,11 @@ impl NodeRank {
 pub fn fullness<'a>(node: &Node, pods: impl Iterator<Item = &'a Pod> + Clone) -> f64 {
     let share = |of: fn(&Amounts) -> Option<Quantity>| {
         let movable = pods.clone().filter(|pod| !pod.is_bound_to_node() && !pod.is_finished() && !pod.is_deleted());
-        let requests = movable.flat_map(|pod| pod.long_lived().filter_map(move |own| of(&usual_requests(pod, own))));
-        let requested: f64 = requests.map(|request| request.0).sum();
+        let of_containers = |pod: &Pod| -> f64 {
+            pod.long_lived().filter_map(|own| of(&usual_requests(pod, own))).map(|request| request.0).sum()
+        };
+        let of_pod = |pod: &Pod| of(&pod.spec.resources.requests).map_or_else(|| of_containers(pod), |whole| whole.0);
+        let requested: f64 = movable.map(of_pod).sum();
         of(&node.status.allocatable).filter(|room| room.0 > 0.0).map_or(0.0, |room| requested / room.0)
     };
     share(|amounts| amounts.cpu).max(share(|amounts| amounts.memory))
@@ -240,5 +243,13 @@ mod tests {
             pod(json!({"deletionTimestamp": at(5)}), json!({"cpu": "2"})),
         ];
         assert_eq!(fullness(&plain(), pods.iter()), 0.5);
+    }
+
+    #[test]
+    fn a_request_of_the_whole_pod_stands_for_its_containers() {
+        let requests = |cpu| json!({"requests": {"cpu": cpu}});
+        let spec = json!({"resources": requests("1500m"), "containers": [{"resources": requests("100m")}]});
+        let pod: Pod = serde_json::from_value(json!({"spec": spec})).unwrap();
+        assert_eq!(fullness(&plain(), [&pod].into_iter()), 0.75);
     }
 }

@@ -125,7 +125,7 @@ impl Measurements {
     }
 
     pub fn is_cpu_busy_now(&self, policy: &Policy) -> bool {
-        self.is_starved() || policy.cpu.is_some_and(|threshold| self.cpu.is_busy_now(threshold))
+        self.is_starved(policy) || policy.cpu.is_some_and(|threshold| self.cpu.is_busy_now(threshold))
     }
 
     /// `worker_down` says that one of the measured containers does not run.
@@ -158,7 +158,7 @@ impl Measurements {
         let is_ours = std::mem::replace(&mut self.command_ran, self.command_runs);
         let reading = match self.cpu.read(used.map(|used| if is_ours { Duration::ZERO } else { used }), policy, now) {
             // It wants that much, whatever it gets.
-            Reading::Count(cores) if self.is_starved() => Reading::Count(cores.max(STARVED_CORES)),
+            Reading::Count(cores) if self.is_starved(policy) => Reading::Count(cores.max(STARVED_CORES)),
             reading => reading,
         };
         self.record(Source::Cpu, reading)
@@ -170,8 +170,9 @@ impl Measurements {
             if cores >= STARVED_CORES && !self.command_ran { self.starved_for.saturating_add(1) } else { 0 };
     }
 
-    fn is_starved(&self) -> bool {
-        self.starved_for >= 3
+    /// On a full node even a health check waits for seconds. So it takes most of the window, and shows before a drain ends.
+    fn is_starved(&self, policy: &Policy) -> bool {
+        u64::from(self.starved_for) >= policy.cpu_window().as_secs().saturating_sub(3).max(3)
     }
 
     /// What the observer has read. The pod wrote any text in it, and the API is open to all.

@@ -1,18 +1,18 @@
-{{- $resizes := and .Values.bursts.enabled (not .Values.dryRun) }}
-{{- if .Values.bursts.enabled }}
+{{- $raises := and .Values.bursts.enabled (not .Values.dryRun) }}
+# With bursts off, a request that was raised earlier must still be put back.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: idlefirst-bursts
   labels: {{- include "idlefirst.labels" (list $ "bursts") | nindent 4 }}
 rules:
-  - apiGroups: [autoscaling]
-    resources: [horizontalpodautoscalers]
-    verbs: [list]
-  {{- if $resizes }}
   - apiGroups: [""]
     resources: [pods/resize]
     verbs: [patch]
+  {{- if .Values.bursts.enabled }}
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -28,8 +28,7 @@ subjects:
   - kind: ServiceAccount
     name: idlefirst-agent
     namespace: {{ .Release.Namespace }}
-{{- end }}
-{{- if and $resizes .Values.controller.enabled }}
+{{- if .Values.controller.enabled }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -38,11 +37,13 @@ metadata:
   labels: {{- include "idlefirst.labels" (list $ "bursts") | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [resourcequotas]
-    verbs: [list, watch]
-  - apiGroups: [""]
     resources: [pods/resize]
     verbs: [patch]
+  {{- if $raises }}
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list, watch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -58,7 +59,7 @@ subjects:
     name: idlefirst-controller
     namespace: {{ .Release.Namespace }}
 {{- end }}
-{{- if and $resizes .Values.confinement.enabled }}
+{{- if .Values.confinement.enabled }}
 {{- $account := printf "system:serviceaccount:%s:idlefirst" .Release.Namespace }}
 ---
 # RBAC can only grant "resize any pod". This narrows it to the CPU request of a pod that asked for bursts.
@@ -89,6 +90,11 @@ spec:
         variables.after.containers.exists(new, variables.before.containers.exists(old, old.name == new.name &&
           quantity(new.?resources.?requests.?cpu.orValue('0')).isGreaterThan(quantity(old.?resources.?requests.?cpu.orValue('0')))))
   validations:
+    {{- if not $raises }}
+    - message: with bursts off, idlefirst may only put a request back
+      reason: Forbidden
+      expression: "!variables.raises"
+    {{- end }}
     - message: an idlefirst agent may resize only the pods of its own node
       reason: Forbidden
       expression: >-

@@ -20,11 +20,9 @@ rules:
   - apiGroups: [""]
     resources: [pods, nodes]
     verbs: [get, list, patch]
-  {{- if .Values.bursts.enabled }}
   - apiGroups: [""]
     resources: [pods/resize]
     verbs: [patch]
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

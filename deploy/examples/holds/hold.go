@@ -1,10 +1,12 @@
-// Package hold holds the pod while a job runs.
+// Package hold holds the pod while a job runs. It needs Go 1.22.
 package hold
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand"
 	"net/http"
+	"os"
 	"time"
 )
 
@@ -28,7 +30,8 @@ func call(method, url string) int {
 // If your own loop fetches the jobs, fetch inside job, and only if it is held.
 // If a framework fetches them, set idlefirst.io/stop, and run the job either way.
 func While(ttl time.Duration, job func(held bool) error) error {
-	url := fmt.Sprintf("http://127.0.0.1:9478/v1/holds/%d-%x", time.Now().UnixNano(), rand.Uint64())
+	port := cmp.Or(os.Getenv("IDLEFIRST_SIDECAR_PORT"), "9478")
+	url := fmt.Sprintf("http://127.0.0.1:%s/v1/holds/%d-%x", port, time.Now().UnixNano(), rand.Uint64())
 	held := call(http.MethodPut, url+"?ttl="+ttl.String()) != http.StatusConflict
 	defer call(http.MethodDelete, url)
 	return job(held)

@@ -1,4 +1,4 @@
-//! `drain-hook run`, the sidecar, and the examples that use them.
+//! `drain-hook run` and the sidecar.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -10,8 +10,6 @@ use rustix::process::Signal;
 
 use crate::pod::{HOLDS, IDLE, PROGRAM, Pod, Running, app, is_root, until};
 use crate::server::Server;
-
-const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/examples/holds");
 
 fn last_report(agent: &Server) -> Option<Report> {
     agent.received("report").pop()
@@ -224,43 +222,6 @@ fn the_gate_opens_in_the_next_life_unless_the_pod_is_deleted() {
         assert_eq!(second.exec().args(run).status().unwrap().success(), reopens);
         assert_eq!(pod.http("PUT /v1/holds/a").0 == 200, reopens);
     }
-}
-
-#[test]
-fn the_shell_example_finishes_its_job_and_starts_no_other() {
-    let pod = Pod::new(&[HOLDS]);
-    let job = "echo start >>jobs; touch ready; until [ -e go ]; do sleep 0.05; done; echo end >>jobs";
-    let container = pod.container(&format!("exec sh '{EXAMPLES}/loop.sh' sh -c '{job}'"));
-    let mut hook = container.hook(&app());
-    pod.assert_waits(&mut hook, "app", "waiting: holds: 1");
-    pod.touch("go");
-    assert_eq!(pod.outcome(hook, "app"), Outcome::Idle);
-    until("a job is refused", || pod.read("log").contains("the command was not started"));
-    assert_eq!(pod.read("jobs"), "start\nend\n");
-}
-
-#[test]
-fn the_python_example_holds_while_it_works_and_runs_with_no_sidecar() {
-    let pod = Pod::new(&[HOLDS]);
-    let example = || Running::job(pod.command("python3").arg(format!("{EXAMPLES}/hold.py"))).unwrap();
-    example().finish();
-    let _sidecar = pod.sidecar();
-    let job = example();
-    assert_eq!(pod.holds(), 1);
-    job.finish();
-    assert_eq!(pod.holds(), 0);
-}
-
-#[test]
-fn the_python_example_fetches_nothing_once_the_pod_is_draining() {
-    let pod = Pod::new(&[HOLDS]);
-    let example = || Running::job(pod.command("python3").arg(format!("{EXAMPLES}/hold.py")));
-    let (_sidecar, container) = (pod.sidecar(), pod.container(IDLE));
-    let (job, hook) = (example().unwrap(), container.hook(&app()));
-    until("the gate is closed", || pod.state("app").gate_closed_at.is_some());
-    assert_eq!(example().err(), Some(Some(75)));
-    job.finish();
-    assert_eq!(pod.outcome(hook, "app"), Outcome::Idle);
 }
 
 /// As BullMQ's `close` does, the worker waits for a job that it had fetched, and that has yet to take its hold.

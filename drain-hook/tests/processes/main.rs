@@ -5,4 +5,5 @@ mod holds;
 mod pod;
 mod race;
 mod server;
+mod snippets;
 mod stops;

@@ -33,6 +33,16 @@ fn our_init_containers_come_first_and_the_sidecar_only_with_holds() {
 }
 
 #[test]
+fn our_containers_have_a_seccomp_profile_only_where_the_app_has_one() {
+    let ours = |pod: &Value| injected(pod)["spec"]["initContainers"][0]["securityContext"]["seccompProfile"].clone();
+    let (mut on_pod, mut on_app) = (pod(&[]), pod(&[]));
+    assert_eq!(ours(&on_pod), Value::Null);
+    on_pod["spec"]["securityContext"] = json!({"seccompProfile": {"type": "Localhost", "localhostProfile": "app"}});
+    app(&mut on_app)["securityContext"] = json!({"seccompProfile": {"type": "RuntimeDefault"}});
+    assert_eq!([ours(&on_pod), ours(&on_app)].map(|profile| profile["type"].clone()), ["RuntimeDefault"; 2]);
+}
+
+#[test]
 fn grace_is_the_drain_timeout_plus_the_pods_own_and_a_probes_is_its_own_plus_30s() {
     let mut pod = pod(&[("drain-timeout", "10m")]);
     pod["spec"][GRACE] = 3.into();

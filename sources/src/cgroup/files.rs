@@ -17,6 +17,8 @@ pub enum CgroupError {
     BadId,
     #[error("no cgroup was found for it")]
     Missing,
+    #[error("nothing has ever run in its cgroup: a sandbox such as gVisor hides it from the node")]
+    Unused,
     #[error("its cgroup has been removed")]
     Gone,
     #[error("a file of its cgroup is garbled")]

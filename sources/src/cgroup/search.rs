@@ -46,6 +46,12 @@ impl Cgroups {
         Cgroup::open(dir, self.hierarchy.version)
     }
 
+    /// For a container that runs. gVisor leaves an empty cgroup in its name, which would read as idle.
+    pub fn find_running(&self, container_id: &str) -> Result<Cgroup, CgroupError> {
+        let cgroup = self.find(container_id)?;
+        if cgroup.cpu_usage().is_ok_and(|used| used.is_zero()) { Err(CgroupError::Unused) } else { Ok(cgroup) }
+    }
+
     /// The ID and the processes of each container of a pod that has any, its sandbox included.
     pub fn containers_of(&self, pod_uid: &str) -> Result<Vec<(String, Vec<u32>)>, CgroupError> {
         if pod_uid.is_empty() || !pod_uid.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {

@@ -1,4 +1,4 @@
-//! Seeded mutation fuzzers for the parsers. `PROPTEST_CASES` makes a longer run.
+//! Seeded mutation fuzzers for the parsers. `PROPTEST_CASES` makes a longer run, and `make fuzz` a guided one.
 
 use idlefirst_sources::gauge::GaugeError;
 use idlefirst_sources::{connections, proc};
@@ -95,4 +95,11 @@ proptest! {
         prop_assert!(connections::peers(proc.root(), 7, &[8080]).iter().all(|peers| peers.len() >= 3));
         prop_assert!(proc::read(proc.root(), &[7]).iter().flatten().all(|process| process.command == "job"));
     }
+}
+
+#[test]
+fn the_seeds_and_findings_of_the_guided_fuzzer_pass() {
+    let files: Vec<_> = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/findings")).unwrap().collect();
+    assert!(!files.is_empty());
+    files.into_iter().for_each(|file| crate::parsers::check(&std::fs::read(file.unwrap().path()).unwrap()));
 }

@@ -6,6 +6,7 @@ mod fixtures;
 mod fuzz;
 mod gauge_http;
 mod gauge_scan;
+mod parsers;
 mod presets;
 mod probes;
 mod process;

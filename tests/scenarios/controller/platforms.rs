@@ -50,6 +50,8 @@ fn the_rendered_chart_installs_upgrades_and_goes_under_the_rules_of_gke_and_talo
     let versions = history.of(&pod);
     assert!(!versions.is_empty() && versions.iter().all(|version| version.pod.is_protected()), "{versions:#?}");
 
+    the_rules_of_openshift_and_aks_are_met(&t);
+
     let clean_up = format!("helm template {release} --set renderHooks=true -s templates/uninstall.yaml");
     run(&format!(
         "helm template {release} | kubectl delete -f -
@@ -60,4 +62,23 @@ fn the_rendered_chart_installs_upgrades_and_goes_under_the_rules_of_gke_and_talo
     assert!(!t.pod(&pod).is_protected() && t.is_working(&pod));
     let kinds = "serviceaccounts,clusterroles,clusterrolebindings,mutatingwebhookconfigurations,secrets,resourcequotas";
     assert_eq!(run(&format!("kubectl get {kinds} -A -l app.kubernetes.io/name=idlefirst -o name")), "");
+}
+
+fn the_rules_of_openshift_and_aks_are_met(t: &Test) {
+    let constraint = json!({
+        "verb": "use", "group": "security.openshift.io", "resource": "securitycontextconstraints", "name": "privileged",
+    });
+    let review =
+        json!({"spec": {"user": "system:serviceaccount:idlefirst:idlefirst-agent", "resourceAttributes": constraint}});
+    let answer = t.call_api("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", &review.to_string());
+    assert_eq!(answer.unwrap().json()["status"]["allowed"], true);
+
+    t.apply(include_str!("anyuid.yaml"));
+    let confined = t.worker("w").restricted().template();
+    eventually("a profile is refused", || t.admit(&confined).is_err_and(|refusal| refusal.contains("seccomp")));
+    assert!(t.admit(&t.worker("w").holds().template()).unwrap().has_hook());
+
+    let opt_out = r"jsonpath={.items[*].metadata.annotations.admissions\.enforcer/disabled}";
+    let webhooks = "mutatingwebhookconfigurations,validatingwebhookconfigurations";
+    assert_eq!(t.kubectl(&["get", webhooks, "-o", opt_out]), "true true");
 }

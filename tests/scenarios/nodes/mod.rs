@@ -7,7 +7,7 @@ mod other_writers;
 mod packing;
 mod pool;
 mod protection;
-mod real_karpenter;
+mod real_autoscalers;
 
 use idlefirst_tests::*;
 

@@ -15,7 +15,9 @@ fn a_costly_health_check_is_not_work() {
     // With no rank by node, other tests' pods cannot cause a write.
     let worker = t.worker("probed").set("idle-after", "10s").set("pack", "false");
     let pod = worker.container(json!({"livenessProbe": probe})).pod();
-    let idle = t.wait_state(&pod, "idle");
+    // One that is slow to start is first published as having no container.
+    let idle =
+        t.wait_pod(&pod, "has no work", |pod| pod.annotation(DETAIL).is_some_and(|detail| detail.contains("no work")));
     holds_for(secs(count(25, 180)), "the pod is not written", || t.pod(&pod).annotations() == idle.annotations());
     assert_eq!(history.values(&pod, DO_NOT_DISRUPT), ["-"]);
 

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod controls;
+mod demo;
 mod doctor;
 mod dry_run;
 mod monitoring;

@@ -12,8 +12,12 @@ fn with_bursts_switched_off_the_setting_only_says_so() {
     wait_refusal(&t, &pod, "bursts.enabled");
     assert_eq!(cpu_request(&t.wait_state(&pod, "idle")), "20m");
     let agent = t.pods_as("idlefirst-agent", Some(&t.agent(t.pod(&pod).node())));
-    let refusal = t.block_on(agent.patch_resize(&pod, &PatchParams::default(), &Patch::Merge(json!({})))).unwrap_err();
-    assert!(refusal.to_string().contains("cannot patch resource"), "{refusal}");
+    for (cpu, why) in [("30m", "with bursts off"), ("10m", "records a burst")] {
+        let container = json!({"name": "worker", "resources": {"requests": {"cpu": cpu}}});
+        let patch = Patch::Strategic(json!({"spec": {"containers": [container]}}));
+        let refusal = t.block_on(agent.patch_resize(&pod, &PatchParams::default(), &patch)).unwrap_err();
+        assert!(refusal.to_string().contains(why), "{refusal}");
+    }
 }
 
 #[test]

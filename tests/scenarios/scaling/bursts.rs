@@ -13,6 +13,7 @@ fn a_loaded_service_rises_admits_new_pods_at_its_burst_and_falls_back() {
     let history = t.history();
     let service = |name| t.worker(name).quick_service().cpu_between("100m", "1").set("burst-cpu", "900m");
     let (first, stock) = (service("web").deployment(1).remove(0), service("stock").stock().deployment(1).remove(0));
+    let pair = small_service(&t, "pair").deployment(1).remove(0);
     let starting = small_service(&t, "starting").pod();
     t.start_job(&starting, Job::light());
 
@@ -23,6 +24,7 @@ fn a_loaded_service_rises_admits_new_pods_at_its_burst_and_falls_back() {
     assert!(raised >= SystemTime::UNIX_EPOCH + millis(started.millis()) + secs(30), "start-up CPU is not load");
 
     t.wait_started_up(&first);
+    a_replica_that_comes_just_before_a_burst_is_raised_too(&t, &pair);
     t.start_job(&stock, Job::spin(1).lasting(secs(4)));
     t.start_job(&first, Job::spin(1));
     t.wait_request(&first, "900m");
@@ -56,12 +58,26 @@ fn a_loaded_service_rises_admits_new_pods_at_its_burst_and_falls_back() {
     assert_eq!(requests(&history, &stock), ["100m"]);
     assert_eq!(requests(&history, &starting), ["20m", "90m"], "a restart keeps a loaded pod raised");
 
+    // With no hook, as in a rollback.
+    let chart = repository("deploy/chart").display().to_string();
+    t.helm(&["upgrade", "idlefirst", &chart, "--reuse-values", "--set=bursts.enabled=false", "--no-hooks"]);
+    t.wait_pod(&starting, "is back", |pod| cpu_request(pod) == "20m" && pod.annotation(BURST).is_none());
+
     t.install(&["bursts.enabled=true", "dryRun=true", "controller.replicas=1"]);
-    t.wait_request(&starting, "20m");
     eventually("a dry run sees the load", || t.agent_view(&starting)["burst"]["loaded"] == true);
     holds_for(secs(3), "a dry run raises nothing", || t.pod(&starting).annotation(BURST).is_none());
     assert!(history.all().iter().all(|change| change.pod.restarts() == 0));
     assert_eq!(t.jobs_cut(), 0);
+}
+
+fn a_replica_that_comes_just_before_a_burst_is_raised_too(t: &Test, first: &str) {
+    let second = t.scale("pair", 2).into_iter().find(|pod| pod != first).unwrap();
+    assert_eq!(cpu_request(&t.pod(&second)), "20m");
+    t.start_job(first, Job::light());
+    t.wait_request(&second, "90m");
+    t.end_jobs(first);
+    t.scale("pair", 0);
+    eventually("their room is free", || t.pods("app=pair").is_empty());
 }
 
 /// One replica is loaded, in the short form against a target that even a starved machine reaches.
@@ -103,7 +119,7 @@ fn a_hot_service_gets_a_node_where_stock_stays_on_the_full_one() {
 
     t.wait_started_up(&first);
     t.start_job(&first, Job::spin(1));
-    // The short form's low target lets the HPA add its two replicas before the burst starts, and small ones fit.
+    // The short form's low target lets the HPA add both its replicas before the burst starts, and they have a node by then.
     if count(true, false) {
         wait_admitted_at(&t, "web", "900m");
     }

@@ -84,6 +84,8 @@ fn another_server_is_left_alone(t: &Test) {
     upgrade.args(["upgrade", "idlefirst", "-n", SYSTEM_NAMESPACE, "--reuse-values"]).arg(repository("deploy/chart"));
     let refusal = String::from_utf8(upgrade.output().unwrap().stderr).unwrap();
     assert!(refusal.contains(&format!("another server has the APIService {theirs}")), "{refusal}");
+    let findings = String::from_utf8(t.plugin(&["doctor", "-n", &t.namespace], "").stdout).unwrap();
+    assert!(findings.contains("metrics-clash") && findings.contains(theirs), "{findings}");
     t.kubectl(&["delete", "apiservice", theirs]);
 
     // With this, the API server refuses a CA bundle.

@@ -1,4 +1,4 @@
-//! Karpenter itself, and models of it and of Cluster Autoscaler. The models add and remove real nodes, and evict through the real API.
+//! Karpenter and Cluster Autoscaler themselves, and models of them. The models add and remove real nodes, and evict through the real API.
 //!
 //! Each rule names the upstream function that it follows. Delays are upstream's defaults, divided by the model's
 //! `SPEEDUP`. There is one node size, and pods are placed by CPU request, `nodeSelector` and taints alone.
@@ -13,6 +13,8 @@
 mod cloud;
 mod cluster_autoscaler;
 mod karpenter;
+mod real;
+mod real_cluster_autoscaler;
 mod real_karpenter;
 mod view;
 
@@ -24,7 +26,8 @@ use std::thread::JoinHandle;
 pub use cloud::{Cloud, Machine};
 pub use cluster_autoscaler::ClusterAutoscaler;
 pub use karpenter::Karpenter;
-pub use real_karpenter::{RealKarpenter, has_real_karpenter};
+pub use real::RealAutoscaler;
+pub use real_karpenter::has_real_karpenter;
 pub use view::View;
 
 use crate::{Test, Workload, eventually, json, millis};

@@ -166,7 +166,7 @@ impl FakeNode {
 
     pub fn add(&mut self, pod: Value) {
         let name = pod["metadata"]["name"].as_str().unwrap();
-        self.set_cpu_time(name, Duration::ZERO);
+        self.set_cpu_time(name, Duration::from_micros(1));
         self.processes.insert(name.into(), None);
         self.add_without_cgroup(pod);
     }
@@ -270,7 +270,7 @@ impl FakeNode {
         match effect {
             Effect::Record(regarding, event) => self.events.push((regarding.name.unwrap(), event.reason)),
             Effect::FindCgroup { uid, container_id } => {
-                let found = Cgroups::new(self.cgroups.path()).find(&container_id);
+                let found = Cgroups::new(self.cgroups.path()).find_running(&container_id);
                 self.index.with(&uid, self.now, |entry, context| entry.note_cgroup(&container_id, found, context));
             }
             Effect::Survey { uid, .. } => {

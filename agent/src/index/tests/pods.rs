@@ -35,7 +35,12 @@ fn a_missing_cgroup_makes_only_its_own_pod_unknown_until_it_appears() {
     assert!(node.status("uncounted").reason.contains("cgroup") && node.cost("uncounted") >= 0);
     assert_eq!(node.events("uncounted"), ["WorkUnknown"]);
 
+    // As gVisor makes it.
     node.set_cpu_time("uncounted", Duration::ZERO);
+    node.run(30);
+    assert!(node.published("uncounted").0 == "unknown" && node.status("uncounted").reason.contains("gVisor"));
+
+    node.set_cpu_time("uncounted", Duration::from_micros(1));
     node.run(15);
     assert_eq!(node.published("uncounted"), ("idle", false));
 }
@@ -95,7 +100,7 @@ fn an_older_copy_from_the_watch_does_not_replace_a_newer_one() {
 fn a_restarted_container_is_measured_in_its_new_cgroup() {
     let mut node = FakeNode::start(&[]);
     node.add(hooked("p", &[]));
-    node.set_cpu_time("next", Duration::ZERO);
+    node.set_cpu_time("next", Duration::from_micros(1));
     node.run(5);
     node.patch("p", json!({"status": {"containerStatuses": [running(&container_id("next"))]}}));
     for tick in 1..=20 {
