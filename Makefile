@@ -17,6 +17,9 @@ MAIN_SCENARIOS := with_the_agent_away protection_lasts \
 	drain:: a_scale_down_takes stock_kubernetes job_protection:: a_pod_that_ignores_term agent_api:: \
 	a_job_that_is_a_sleeping_child a_silent_connection a_worker_behind_a_shell the_last_message the_label_alone \
 	an_eviction_with_too_little_grace an_agent_may_change
+# Costly even in their short forms, so `make test` leaves them to `make scenarios` and `make soak`.
+LONG_SCENARIOS := faults::chaos scale:: no_burst_node a_hot_service batch_workers_follow \
+	$(addsuffix _is_seen_and_drained,dramatiq rq nginx php_fpm puma)
 # These boot a virtual machine each, and two at once starve each other.
 OWN_VM := with_the_agent_away protection_lasts a_node_whose_clock the_local_cluster_starts
 
@@ -128,7 +131,8 @@ test: can-run-cluster ## Lint, unit tests, then the scenarios on a local cluster
 	  $(MAKE) lint $(RELEASED_BUILT) test-unit || status=$$?; \
 	  wait $$! || status=$$?; cat target/background.log; exit $$status
 	$(ROOT_UNIT_TESTS)
-	@$(MAKE) scenarios PROFILE=$(PROFILE)
+	@$(MAKE) scenarios PROFILE=$(PROFILE) ONLY='$(or $(ONLY),$(LONG_SCENARIOS:%=--skip %))'
+	@echo 'Left to make scenarios and make soak: $(LONG_SCENARIOS)'
 
 # A scenario would install what it lacks, but would keep others waiting meanwhile.
 test-workers:

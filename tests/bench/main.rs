@@ -8,12 +8,12 @@ mod holds;
 mod hook_cost;
 mod large_cluster;
 mod node_time;
+mod plot;
 mod pod_count;
 mod scaling;
 mod scrape;
 mod source_cost;
 mod status_speed;
-mod trace;
 
 use std::process::ExitCode;
 
@@ -31,7 +31,6 @@ const TOPICS: &[Topic] = &[
     ("burst", scaling::burst),
     ("metrics-query", scaling::metrics_query),
     ("holds", holds::measure),
-    ("trace", trace::measure),
     ("node-time", node_time::measure),
     ("scrape", scrape::measure),
     ("gauge-latency", gauge_latency::measure),

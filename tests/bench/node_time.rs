@@ -1,13 +1,15 @@
-//! One seeded queue of jobs under Karpenter itself, in four set-ups: jobs cut, node-seconds, and the wait in the queue.
+//! One seeded queue of jobs under Karpenter itself, in five set-ups: jobs cut, node-seconds, and the wait in the queue.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
 use idlefirst_tests::autoscaler::{Pool, has_real_karpenter};
-use idlefirst_tests::report::{Row, millis_between, size};
+use idlefirst_tests::report::{Row, millis_between, percentile, size};
 use idlefirst_tests::*;
 use k8s_openapi::api::apps::v1::Deployment;
+
+use crate::plot::{Bar, bars};
 
 /// As KEDA's, at its shortest usual setting.
 const SCALER_PERIOD: Duration = secs(5);
@@ -27,7 +29,18 @@ enum Way {
     LongGrace,
     Permanent,
     Idlefirst,
+    /// What `protect-after` saves.
+    ProtectAtOnce,
 }
+
+const WAYS: [(Way, &str); 5] = [
+    (Way::Stock, "Stock"),
+    (Way::LongGrace, "A long grace period"),
+    (Way::Permanent, "That, and do-not-disrupt"),
+    (Way::Idlefirst, "idlefirst"),
+    (Way::ProtectAtOnce, "idlefirst, protect-after: 0s"),
+];
+const LOADS: [(Load, &str); 2] = [(Load::Long, "Long jobs of mixed length"), (Load::Stream, "A stream of short jobs")];
 
 /// When each job arrives, and how long it takes.
 fn arrivals(load: Load, seed: u64) -> Vec<(Duration, Duration)> {
@@ -56,7 +69,7 @@ struct Outcome {
 }
 
 fn play(load: Load, way: Way, seed: u64) -> Outcome {
-    let t = Setup::private(1).value("controller.replicas=1").weight(7).start();
+    let t = Setup::private(1).value("controller.replicas=1").weight(5).start();
     let (karpenter, history) = (t.real_karpenter(json!({})), t.history());
     let worker = t.worker("w").cpu("550m").in_pool(&Pool::karpenter());
     let patient = worker.clone().stock().arg("--on-term=finish").grace(3600);
@@ -65,6 +78,7 @@ fn play(load: Load, way: Way, seed: u64) -> Outcome {
         Way::LongGrace => patient,
         Way::Permanent => patient.patch(json!({"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}})),
         Way::Idlefirst => worker.unset("idle-after").unset("protect-after").holds().uninjected(),
+        Way::ProtectAtOnce => worker.unset("idle-after").holds().uninjected(),
     }
     .deployment(0);
 
@@ -125,8 +139,7 @@ pub fn measure() -> Vec<Row> {
         println!("  NOT RUN: IDLEFIRST_TEST_KARPENTER is not set");
         return Vec::new();
     }
-    let ways = [Way::Stock, Way::LongGrace, Way::Permanent, Way::Idlefirst];
-    let of_seed = |seed| [Load::Long, Load::Stream].into_iter().flat_map(move |load| ways.map(|way| (load, way, seed)));
+    let of_seed = |seed| LOADS.into_iter().flat_map(move |(load, _)| WAYS.map(|(way, _)| (load, way, seed)));
     let outcomes: Vec<_> = std::thread::scope(|scope| {
         let start = |(load, way, seed)| {
             let thread = std::thread::Builder::new().name(format!("seed{seed}-{load:?}-{way:?}").to_lowercase());
@@ -138,13 +151,24 @@ pub fn measure() -> Vec<Row> {
             .map(|(load, way, player)| (load, way, player.join().expect("the queue is played")))
             .collect()
     });
+    let range = |load, way, figure: fn(&Outcome) -> f64| {
+        let all: Vec<_> =
+            outcomes.iter().filter(|own| (own.0, own.1) == (load, way)).map(|own| figure(&own.2)).collect();
+        [percentile(&all, 0), all.iter().sum::<f64>() / all.len() as f64, percentile(&all, 100)]
+    };
+    let bar = |load, (way, name): (Way, &str)| {
+        let [cut, wait] = [range(load, way, |own| own.cut)[1], range(load, way, |own| own.mean_wait)[1]];
+        let range = range(load, way, |own| own.node_seconds);
+        let note = format!("{:.0}; {cut:.0} cut; wait {wait:.1} s", range[1]);
+        println!("  {load:?}, {name}: node-seconds from {:.0} to {:.0}, mean {note}", range[0], range[2]);
+        Bar { name: name.into(), range, note, stands_out: way == Way::Idlefirst }
+    };
+    let groups = LOADS.map(|(load, title)| (format!("{title}: node-seconds"), WAYS.map(|way| bar(load, way)).into()));
+    std::fs::write(repository("target/node-time.svg"), bars(&groups)).expect("the plot is written");
+
     let mut rows = Vec::new();
-    for load in [Load::Long, Load::Stream] {
-        let mean = |way, figure: fn(&Outcome) -> f64| {
-            let all: Vec<_> =
-                outcomes.iter().filter(|own| (own.0, own.1) == (load, way)).map(|own| figure(&own.2)).collect();
-            all.iter().sum::<f64>() / all.len() as f64
-        };
+    for (load, _) in LOADS {
+        let mean = |way, figure| range(load, way, figure)[1];
         let row = |what: &str, figure, factor: f64, way, unit| {
             let (ours, theirs) = (mean(Way::Idlefirst, figure), mean(way, figure));
             Row::at_most(&format!("{load:?}: {what}"), ours, theirs * factor, unit).beside(

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -14,6 +15,8 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use idlefirst_core::protocol::hold::{BadHold, HoldName, HoldOptions};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
@@ -21,12 +24,22 @@ use tokio::task::JoinHandle;
 use super::holds::{HoldService, Refusal};
 
 const HOLDS_PATH: &str = "/v1/holds";
-/// Together these bound the memory that callers can take up.
-const MAX_CONNECTIONS: usize = 512;
+/// Together these bound the memory that callers can take up. Each connection has two of the usual 1,024 descriptors.
+const MAX_CONNECTIONS: usize = 448;
 const MAX_HEAD_BYTES: usize = 8192;
 /// Also how long an unused connection is kept.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// The other end of a connection, which hyper does not let a handler see.
+struct Caller(Option<OwnedFd>);
+
+impl Caller {
+    fn has_hung_up(&self) -> bool {
+        let peek = |socket| recv(socket, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+        matches!(self.0.as_ref().map(peek), Some(Ok((0, _)) | Err(Errno::CONNRESET)))
+    }
+}
 
 struct Rejection(StatusCode, String);
 
@@ -64,20 +77,25 @@ pub async fn serve(listener: TcpListener, service: Rc<HoldService>) {
         }
         open.push_back(tokio::task::spawn_local(async move {
             let _ = stream.set_nodelay(true);
+            let caller = Caller(stream.as_fd().try_clone_to_owned().ok());
             let _ = http1::Builder::new()
                 .timer(TokioTimer::new())
                 .header_read_timeout(HEAD_TIMEOUT)
                 .max_buf_size(MAX_HEAD_BYTES)
                 // `printf ... | nc` closes its side as soon as it has written.
                 .half_close(true)
-                .serve_connection(TokioIo::new(stream), service_fn(|request| respond(&service, request)))
+                .serve_connection(TokioIo::new(stream), service_fn(|request| respond(&service, &caller, request)))
                 .await;
         }));
     }
 }
 
-async fn respond(service: &HoldService, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
-    let (status, body) = match route(service, request.method(), request.uri()).await {
+async fn respond(
+    service: &HoldService,
+    caller: &Caller,
+    request: Request<Incoming>,
+) -> Result<Response<Full<Bytes>>, Infallible> {
+    let (status, body) = match route(service, caller, request.method(), request.uri()).await {
         Ok(body) => (StatusCode::OK, body),
         Err(Rejection(status, error)) => (status, json!({ "error": error })),
     };
@@ -87,7 +105,7 @@ async fn respond(service: &HoldService, request: Request<Incoming>) -> Result<Re
     Ok(response)
 }
 
-async fn route(service: &HoldService, method: &Method, uri: &Uri) -> Result<Value, Rejection> {
+async fn route(service: &HoldService, caller: &Caller, method: &Method, uri: &Uri) -> Result<Value, Rejection> {
     let usage = |status| Rejection(status, format!("use PUT or DELETE {HOLDS_PATH}/NAME, or GET {HOLDS_PATH}"));
     let name = match uri.path().strip_prefix(HOLDS_PATH) {
         Some("") => "",
@@ -97,7 +115,10 @@ async fn route(service: &HoldService, method: &Method, uri: &Uri) -> Result<Valu
         Method::PUT => {
             let options = HoldOptions::from_query(uri.query().unwrap_or_default())?;
             let hold = HoldName::new(name)?;
-            service.wait_for_restart_news().await;
+            // The restart may have been this caller's end, and nobody would delete its hold.
+            if service.wait_for_restart_news().await && caller.has_hung_up() {
+                return Err(Refusal::GateClosed.into());
+            }
             service.take(&hold, options.ttl)?;
             let protected = service.is_protected(options.patience).await;
             Ok(json!({ "name": name, "ttlSeconds": options.ttl.as_secs(), "protected": protected }))

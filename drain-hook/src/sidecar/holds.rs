@@ -124,8 +124,9 @@ impl HoldService {
     }
 
     /// With the hook gone and the pod not deleted, the caller may be the container's next life, which the agent learns
-    /// of a moment late. It should not be told that the pod is draining.
-    pub async fn wait_for_restart_news(&self) {
+    /// of a moment late. It should not be told that the pod is draining. True if it had to wait.
+    pub async fn wait_for_restart_news(&self) -> bool {
+        let mut waited = false;
         let for_certain = |state: &HookState, hook_lives| state.deleted || hook_lives;
         let until = Instant::now() + RESTART_NEWS;
         while self.protection.borrow().answered
@@ -136,7 +137,9 @@ impl HoldService {
         {
             self.ask_agent();
             tokio::time::sleep(RESTART_NEWS / 20).await;
+            waited = true;
         }
+        waited
     }
 
     /// Whether protection is published, after waiting up to `patience` for as long as it may yet come.

@@ -1,6 +1,8 @@
 //! `drain-hook run` and the sidecar.
 
 use std::fs;
+use std::io::{Write, read_to_string};
+use std::net::{Shutdown, TcpStream};
 use std::os::unix::process::CommandExt;
 
 use idlefirst_core::protocol::hold::{MAX_HOLDS, MAX_NAME_BYTES};
@@ -215,12 +217,23 @@ fn the_gate_opens_in_the_next_life_unless_the_pod_is_deleted() {
         assert_eq!(first.exec().args(run).status().unwrap().code(), Some(75));
         assert_eq!(pod.http("PUT /v1/holds/a").0, 409);
 
+        let mut dying = TcpStream::connect(("127.0.0.1", pod.sidecar_port)).unwrap();
+        dying
+            .write_all(b"PUT /v1/holds/orphan HTTP/1.1\r\n\r\n")
+            .and_then(|()| dying.shutdown(Shutdown::Write))
+            .unwrap();
+        assert_eq!(pod.holds(), 0);
+
         // Start times count in ticks of 10 ms.
         std::thread::sleep(std::time::Duration::from_millis(20));
         let second = pod.container(IDLE);
         agent.say(reply("second"));
         assert_eq!(second.exec().args(run).status().unwrap().success(), reopens);
         assert_eq!(pod.http("PUT /v1/holds/a").0 == 200, reopens);
+        assert!(
+            read_to_string(dying).unwrap().starts_with("HTTP/1.1 409"),
+            "the first life gets no hold in the second"
+        );
     }
 }
 

@@ -30,7 +30,11 @@ impl Test {
     pub(super) fn while_the_watch_expires(&self, node: &str, meanwhile: impl FnOnce()) {
         let lists = || self.api_calls("idlefirst-agent").iter().filter(|call| lists_pods_of(call, node)).count();
         let before = lists();
-        self.process(node, AGENT).frozen(|| self.without_api_server(meanwhile));
+        self.process(node, AGENT).frozen(|| {
+            // A watch that has seen the cluster's latest write does not expire.
+            self.patch_namespace(json!({"metadata": {"annotations": {"lists": before.to_string()}}}));
+            self.without_api_server(meanwhile);
+        });
         eventually("the agent has had to list its pods again", || lists() > before);
     }
 
