@@ -31,9 +31,11 @@ impl Test {
         let lists = || self.api_calls("idlefirst-agent").iter().filter(|call| lists_pods_of(call, node)).count();
         let before = lists();
         self.process(node, AGENT).frozen(|| {
-            // A watch that has seen the cluster's latest write does not expire.
-            self.patch_namespace(json!({"metadata": {"annotations": {"lists": before.to_string()}}}));
-            self.without_api_server(meanwhile);
+            self.without_api_server(|| {
+                // A watch that has been sent etcd's latest write does not expire.
+                self.on_node("control", "NO_PROXY='*' etcdctl --command-timeout=60s put /unwatched 1");
+                meanwhile();
+            });
         });
         eventually("the agent has had to list its pods again", || lists() > before);
     }
