@@ -1,4 +1,17 @@
-//! The layout of the shared volume.
+//! The layout of the shared volume, which is in memory. Folders are 0777 and files 0666, so UIDs may differ.
+//! Old hooks live on in running pods, so it may only be added to. Readers ignore fields that they do not know.
+//!
+//! | Path under `/idlefirst` | Holds |
+//! |---|---|
+//! | `drain-hook` | the program |
+//! | `v1/holds/run.*` | a hold, while the file has an exclusive `flock` |
+//! | `v1/holds/ttl.NAME` | a hold, until the file's modification time |
+//! | `v1/holds/killed` | a byte of length for each `run` hold whose command was killed. Such a hold has a length of 1 while it runs |
+//! | `v1/hooks/CONTAINER.json` | a `HookState`, rewritten in place under `flock` |
+//! | `v1/hooks/CONTAINER.alive` | a shared `flock` from each living hook |
+//! | `v1/hooks/CONTAINER.turn` | an exclusive `flock` during the own preStop and the stop action |
+//! | `v1/sidecar.lock`, `v1/sidecar.sock` | a shared `flock` from the sidecar, and the socket on which `run` wakes it |
+//! | `v1/reserve` | 64 KiB, which a hook frees if the volume is full |
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};

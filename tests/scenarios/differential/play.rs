@@ -80,7 +80,9 @@ pub fn play(t: &Test, shapes: &[Shape]) -> Vec<Vec<String>> {
         .iter()
         .map(|pair| judge(t, pair, began, trouble_ended, pair.pods.each_ref().map(|pod| ended_at(pod))))
         .collect();
-    pairs.iter().flat_map(|pair| &pair.pods).filter(|pod| t.exists(pod)).for_each(|pod| t.delete_with_grace(pod, 0));
+    // Most have gone, and one may be going just now.
+    let at_once = kube::api::DeleteParams::default().grace_period(0);
+    pairs.iter().flat_map(|pair| &pair.pods).for_each(|pod| drop(t.block_on(t.api::<Pod>().delete(pod, &at_once))));
     faults
 }
 

@@ -3,6 +3,11 @@
 //! Each rule names the upstream function that it follows. Delays are upstream's defaults, divided by the model's
 //! `SPEEDUP`. There is one node size, and pods are placed by CPU request, `nodeSelector` and taints alone.
 //!
+//! | Model | Its delays | Covers |
+//! |---|---|---|
+//! | `Karpenter` | a tenth of upstream's | emptiness, consolidation, drift, expiry, budgets, eviction tiers, 429, `terminationGracePeriod` |
+//! | `ClusterAutoscaler` | a sixtieth, the grace cap included | utilization, unneeded time, both taints, blocking pods, 429, DaemonSet eviction |
+//!
 //! ```ignore
 //! let t = Test::private(1);
 //! let model = t.autoscale(Karpenter::default(), Pool { cpu: 1000, ..Pool::karpenter() });

@@ -1,4 +1,13 @@
 //! What can go wrong around a pod, done to the real thing and then undone.
+//!
+//! | Fault | How |
+//! |---|---|
+//! | The agent is killed, frozen, rolled out or deleted; the sidecar is killed | signals, and changes to the DaemonSet |
+//! | The controller is down; the kubelet, containerd or the API server restarts | stopped, then started |
+//! | The API server is cut off from a node, or slow | packets dropped; etcd frozen |
+//! | It answers 429, or 410 | a priority level with no seat free; a restart while the agent is frozen |
+//! | The shared volume is full | remounted at the size that it has |
+//! | The clock is an hour ahead or behind | the agent's code runs from another time of day. `make test-vm` sets a whole node's clock |
 
 mod agent;
 mod api_server;
