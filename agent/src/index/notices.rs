@@ -155,7 +155,7 @@ pub fn lingers(obstacle: &Obstacle) -> String {
     let why = match obstacle {
         Obstacle::Work => "it still has work, and the agent kills no work",
         Obstacle::Unseen => "the node does not show its processes, as under Kata or gVisor. Make the app exit on TERM",
-        Obstacle::Lost => "the kubelet has lost track of it, though nothing runs. Delete the pod",
+        Obstacle::Lost => "the kubelet seems to have lost track of it, though nothing runs. Delete the pod",
         Obstacle::TurnedOff => "the chart has agent.enforceGrace=false",
         Obstacle::Failed(why) => &format!("the agent cannot end it: {why}"),
     };

@@ -78,7 +78,7 @@ pub enum Obstacle {
     Work,
     /// The node shows none of its processes.
     Unseen,
-    /// Nothing runs, but the kubelet has lost track of a pod that is not deleted.
+    /// Nothing runs, and the kubelet has not said so, but it may yet.
     Lost,
     TurnedOff,
     Failed(String),
@@ -204,6 +204,8 @@ impl Grace {
 
     /// What is due, right after a survey. An action that has no effect is asked for again.
     pub fn next(&mut self, facts: &Facts, now: Moment) -> Result<Option<Action>, Obstacle> {
+        let facts =
+            &Facts { ending_since: facts.ending_since.or_else(|| self.lost_after_a_probe(facts.pod)), ..*facts };
         if facts.work == Work::Seen {
             self.work_seen = now;
         }
@@ -227,14 +229,18 @@ impl Grace {
             .values()
             .map(|container| container.ended)
             .try_fold(Moment::default(), |last, at| Some(last.max(at?)));
-        let is_left_over = !facts.pod.is_finished()
-            && last_end.zip(patience).is_some_and(|(at, patience)| now.since(at) >= LEAST_GRACE + patience);
+        // One that nobody has deleted would lose its logs and exit codes, so that takes a sure sign and a longer wait.
+        let wait = if facts.pod.is_deleted() { patience } else { self.abandoned.then_some(TERM_ALLOWANCE) };
+        let is_quiet_for = |wait: Option<Duration>| {
+            !facts.pod.is_finished() && last_end.zip(wait).is_some_and(|(at, wait)| now.since(at) >= LEAST_GRACE + wait)
+        };
+        let is_left_over = facts.ending_since.is_some() && is_quiet_for(wait);
         let action = match () {
             () if !unsignalled.is_empty() => Action::Terminate(unsignalled),
             () if !overdue.is_empty() => Action::Kill(overdue),
             () if !spared.is_empty() => return Err(Obstacle::Work),
-            () if is_left_over && facts.pod.is_deleted() => Action::DeletePod,
-            () if is_left_over => return Err(Obstacle::Lost),
+            () if is_left_over => Action::DeletePod,
+            () if is_quiet_for(patience.map(|_| TRACELESS_ALLOWANCE)) => return Err(Obstacle::Lost),
             () => return Ok(None),
         };
         match &action {
@@ -248,6 +254,14 @@ impl Grace {
             Action::Kill(_) | Action::DeletePod => self.next_at = now + RETRY_AFTER,
         }
         Ok(Some(action))
+    }
+
+    /// A failed probe of the last container ends a pod that never restarts. Gives when, if the kubelet then lost the pod.
+    fn lost_after_a_probe(&self, pod: &Pod) -> Option<Moment> {
+        let apps =
+            || self.containers.values().filter(|own| pod.spec.containers.iter().any(|spec| spec.name == own.name));
+        let is_ending = pod.never_restarts() && apps().all(|own| own.ended.or(own.hook_started).is_some());
+        apps().filter_map(|own| own.hook_started).max().filter(|_| self.abandoned && is_ending)
     }
 
     /// How late the kubelet may be before the agent acts in its place. None if nothing suggests that it has lost the pod.

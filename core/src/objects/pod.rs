@@ -71,7 +71,7 @@ pub struct Spec {
     pub host_network: bool,
     pub termination_grace_period_seconds: Option<u64>,
     active_deadline_seconds: Option<u32>,
-    restart_policy: Option<String>,
+    pub restart_policy: Option<String>,
     pub containers: Vec<Container>,
     /// Of the pod as a whole.
     #[serde(deserialize_with = "or_empty")]
@@ -308,6 +308,10 @@ impl Pod {
     pub fn is_task(&self) -> bool {
         let restarts = self.spec.restart_policy.as_deref().is_none_or(|policy| policy == "Always");
         self.is_batch() || (!restarts && self.annotation(keys::MODE_FROM).is_some())
+    }
+
+    pub fn never_restarts(&self) -> bool {
+        self.spec.restart_policy.as_deref() == Some("Never")
     }
 
     /// The kind and name that people know its workload by: a Deployment, not its ReplicaSet.

@@ -88,11 +88,12 @@ spec:
     - name: idlefirst-agent
       expression: request.userInfo.username == '{{ $account }}-agent'
   validations:
-    - message: an idlefirst agent may delete only a pod of its own node that has the hook and is terminating already
+    - message: an idlefirst agent may delete only a pod of its own node that has the hook, and is terminating already or ends by itself
       reason: Forbidden
       expression: >-
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][0].orValue('-') == oldObject.spec.?nodeName.orValue('') &&
-        has(oldObject.metadata.deletionTimestamp) && oldObject.spec.?volumes.orValue([]).exists(volume, volume.name == 'idlefirst')
+        (has(oldObject.metadata.deletionTimestamp) || has(oldObject.spec.activeDeadlineSeconds) || oldObject.spec.restartPolicy == 'Never') &&
+        oldObject.spec.?volumes.orValue([]).exists(volume, volume.name == 'idlefirst')
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -180,6 +180,23 @@ fn a_pod_that_the_kubelet_has_lost_gets_its_terms_in_order_and_is_then_deleted()
 }
 
 #[test]
+fn a_lost_pod_that_nobody_deleted_is_deleted_only_if_the_kubelet_was_ending_it() {
+    let last_step = |mut scene: Scene, restart_policy: &str| {
+        (scene.pod.spec.restart_policy, scene.runtime_started) = (Some(restart_policy.into()), 110);
+        std::iter::from_fn(|| scene.next()).map(|(_, step)| step).take(3).last()
+    };
+    let stopped = || scene(&["app", "mesh"]).hook("app", 100, Some(120)).hook("mesh", 100, Some(120));
+    let deleted = Some(Ok(Action::DeletePod));
+    assert_eq!(last_step(stopped(), "Never"), deleted, "a failed probe");
+    assert_eq!(last_step(Scene { ending_since: Some(at(100)), ..stopped() }, "Always"), deleted, "a deadline");
+    assert_eq!(last_step(stopped(), "Always"), Some(Err(Obstacle::Lost)));
+
+    let mut succeeded = scene(&["app", "mesh"]).hook("mesh", 100, Some(101));
+    succeeded.alive.remove("app");
+    assert_eq!(last_step(succeeded, "Never"), Some(Err(Obstacle::Lost)));
+}
+
+#[test]
 fn a_new_agent_goes_on_from_the_stored_release() {
     let mut first = scene(&["app"]).deleted();
     first.grace.note_release("app", Duration::ZERO, at(100));
