@@ -70,7 +70,7 @@ impl Entry {
     pub fn note_survey(&mut self, survey: Option<Survey>, context: &mut Context) {
         self.ending.awaits_survey = false;
         if let Some(survey) = &survey {
-            self.ending.grace.note_survey(&self.pod, survey, context.now);
+            self.ending.grace.note_survey(survey, context.now);
             self.containers.note_ended(self.ending.grace.ended(), context.now);
             self.evaluate(context);
         }

@@ -92,6 +92,7 @@ pub struct Grace {
     /// The runtime restarted under a pod with a native sidecar. The kubelet then sends no TERM, runs no hook again, and
     /// waits out the whole grace period for containers that it has given up on.
     abandoned: bool,
+    runtime_started: Option<Moment>,
     /// Or could not be ruled out.
     work_seen: Moment,
     next_at: Moment,
@@ -135,7 +136,7 @@ impl Grace {
         }
     }
 
-    pub fn note_survey(&mut self, pod: &Pod, survey: &Survey, now: Moment) {
+    pub fn note_survey(&mut self, survey: &Survey, now: Moment) {
         for (id, trace) in &survey.containers {
             if let Some(trace) = trace {
                 self.containers
@@ -158,10 +159,7 @@ impl Grace {
                 None => drop(self.stored.remove(id)),
             }
         }
-        if let Some(age) = survey.runtime_age {
-            let last_hook = self.containers.values().filter_map(|container| container.hook_started).max();
-            self.abandoned = last_hook.or_else(|| first_deletion(pod)).is_some_and(|at| now - age > at + SLACK);
-        }
+        self.runtime_started = survey.runtime_age.map(|age| now - age).or(self.runtime_started);
     }
 
     /// Whether a survey should look for a restart of the runtime, which takes a pass over the node's processes.
@@ -204,6 +202,9 @@ impl Grace {
 
     /// What is due, right after a survey. An action that has no effect is asked for again.
     pub fn next(&mut self, facts: &Facts, now: Moment) -> Result<Option<Action>, Obstacle> {
+        let last_hook = self.containers.values().filter_map(|container| container.hook_started).max();
+        let stop_began = last_hook.or_else(|| Some(first_deletion(facts.pod).or(facts.ending_since)? + SLACK));
+        self.abandoned = stop_began.is_some_and(|at| self.runtime_started > Some(at));
         let facts =
             &Facts { ending_since: facts.ending_since.or_else(|| self.lost_after_a_probe(facts.pod)), ..*facts };
         if facts.work == Work::Seen {

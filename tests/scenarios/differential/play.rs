@@ -60,6 +60,7 @@ pub fn play(t: &Test, shapes: &[Shape]) -> Vec<Vec<String>> {
         if !comes_first {
             began = Some(with_jobs(end_all()));
             std::thread::sleep(secs(3));
+            pairs.iter().filter(|pair| pair.shape.ending == Ending::Probe).for_each(|pair| wait_hooked(t, pair));
         }
         t.during(fault, t.node(), || {
             began.get_or_insert_with(|| with_jobs(end_all()));
@@ -102,6 +103,13 @@ fn wait_started(t: &Test, Pair { shape, pods }: &Pair) {
             t.wait_note(pod, "up");
         }
     }
+}
+
+/// The trouble is to come in mid-drain. A failed probe shows only in the hook that the kubelet then starts.
+fn wait_hooked(t: &Test, Pair { pods: [pod, _], .. }: &Pair) {
+    eventually("its hook has run", || {
+        is_finished(&t.pod(pod)) || t.logs(pod, "worker").contains("drain-hook: draining")
+    });
 }
 
 fn start_jobs(t: &Test, Pair { shape, pods }: &Pair) {

@@ -75,7 +75,7 @@ impl Scene {
             };
             let containers = self.alive.iter().map(|(name, hook)| (name.clone(), trace(name, *hook))).collect();
             let runtime_age = self.grace.asks_about_runtime(&self.pod, at(self.now)).then(|| ago(self.runtime_started));
-            self.grace.note_survey(&self.pod, &Survey { containers, runtime_age }, at(self.now));
+            self.grace.note_survey(&Survey { containers, runtime_age }, at(self.now));
             let facts = Facts {
                 pod: &self.pod,
                 ending_since: self.ending_since,
@@ -189,6 +189,8 @@ fn a_lost_pod_that_nobody_deleted_is_deleted_only_if_the_kubelet_was_ending_it()
     let deleted = Some(Ok(Action::DeletePod));
     assert_eq!(last_step(stopped(), "Never"), deleted, "a failed probe");
     assert_eq!(last_step(Scene { ending_since: Some(at(100)), ..stopped() }, "Always"), deleted, "a deadline");
+    let traceless = Scene { ending_since: Some(at(100)), now: 110, ..scene(&["app", "mesh"]) };
+    assert_eq!(last_step(traceless, "Never"), deleted, "a deadline whose hooks never started");
     assert_eq!(last_step(stopped(), "Always"), Some(Err(Obstacle::Lost)));
 
     let mut succeeded = scene(&["app", "mesh"]).hook("mesh", 100, Some(101));
