@@ -26,9 +26,12 @@ pub fn survey(proc_root: &Path, cgroups: &Cgroups, pod_uid: &str, with_runtime: 
 /// A hook that waits, or else what the latest one left. Hooks are among the youngest processes, so those come first.
 pub fn hook_trace(proc_root: &Path, pids: &[u32]) -> Result<Option<HookTrace>, ProcessError> {
     let mut released = None;
-    for pid in pids.iter().rev().filter(|pid| proc::name(proc_root, **pid).is_some_and(|name| has_hook_name(&name))) {
+    let is_hook = |pid: u32| proc::name(proc_root, pid).is_some_and(|name| has_hook_name(&name));
+    for pid in pids.iter().rev().filter(|pid| is_hook(**pid)) {
         let Some(process) = proc::read(proc_root, &[*pid])?.pop() else { continue };
         match HookTrace::of(&process.command, proc::age(proc_root, &process)?) {
+            // Until its exec, a hook's child looks like a hook that the kubelet has just run again.
+            Some(HookTrace { stage: Stage::Waiting { .. }, .. }) if is_hook(process.parent) => {}
             waiting @ Some(HookTrace { stage: Stage::Waiting { .. }, .. }) => return Ok(waiting),
             trace => released = released.or(trace),
         }

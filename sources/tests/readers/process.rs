@@ -76,3 +76,16 @@ fn a_real_child_is_seen_with_its_traps() {
     child.wait().unwrap();
     assert_eq!(read(proc, &[pid]), Ok(vec![]));
 }
+
+#[test]
+fn a_hooks_child_is_not_taken_for_a_hook_that_has_just_started() {
+    let (proc, hook) = (Tree::new(), "/idlefirst/drain-hook\0wait\0--container=app\0");
+    proc.write("uptime", "100.00 0.00\n");
+    for pid in [7, 8] {
+        proc.process(pid, "drain-hook", "S", hook).write(&format!("{pid}/comm"), "drain-hook\n");
+    }
+    let stat = std::fs::read_to_string(proc.root().join("8/stat")).unwrap();
+    proc.write("8/stat", stat.replace(") S 1 ", ") S 7 ").replace("4242", "9999"));
+    let trace = |pids| idlefirst_sources::survey::hook_trace(proc.root(), pids).unwrap().unwrap();
+    assert_eq!(trace(&[7, 8]), trace(&[7]));
+}
