@@ -133,3 +133,19 @@ fn a_pod_with_a_native_sidecar_goes_after_a_restart_of_the_runtime_in_its_drain(
     assert!(t.wait_note(&pod, "signal TERM") <= t.wait_note("meshed.mesh", "signal TERM"));
     assert_eq!((t.result(t.node(), &pod), t.jobs_cut()), ("clean", 0));
 }
+
+#[test]
+fn so_does_one_that_a_failed_probe_was_ending() {
+    let t = Setup::own_node().start();
+    let worker = t.worker("sick").gauge().fragile().patch(json!({"spec": {"restartPolicy": "Never"}}));
+    let pod = worker.sidecar("mesh", &[], json!({})).pod();
+    t.start_job(&pod, Job::sleep());
+    t.break_pod(&t.pod(&pod), PodFault::FailedLiveness);
+    eventually("its hook waits", || t.logs(&pod, "worker").contains("waiting: gauge"));
+    holds_for(secs(2), "the job runs on", || t.is_working(&pod));
+    t.restart(t.node(), "containerd");
+    holds_for(secs(10), "the job runs on", || t.is_working(&pod));
+    t.end_jobs(&pod);
+    t.wait_gone(&pod);
+    assert_eq!(t.jobs_cut(), 0);
+}

@@ -59,11 +59,12 @@ impl Entry {
 
     /// A hook's call would tell, but the pod may have no address on record, or no route to the node.
     fn may_be_stopping(&self) -> bool {
-        self.pod.long_lived().any(|spec| {
-            spec.restarts_on_resize.cpu
-                || spec.restarts_on_resize.memory
-                || !self.containers.running().any(|name| name == spec.name)
-        })
+        self.ending.grace.has_begun_to_stop_any()
+            || self.pod.long_lived().any(|spec| {
+                spec.restarts_on_resize.cpu
+                    || spec.restarts_on_resize.memory
+                    || !self.containers.running().any(|name| name == spec.name)
+            })
     }
 
     /// None if it failed.

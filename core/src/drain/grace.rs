@@ -192,7 +192,13 @@ impl Grace {
 
     /// Whether the kubelet is known to be stopping any container.
     pub fn is_stopping_any(&self) -> bool {
-        self.alive().any(|(_, container)| container.hook_waits || container.grace_began.is_some())
+        let is_lost = self.abandoned && self.has_begun_to_stop_any();
+        is_lost || self.alive().any(|(_, container)| container.hook_waits || container.grace_began.is_some())
+    }
+
+    /// Whether a hook has run in a container that lives on. A restart of the runtime may have killed that hook.
+    pub fn has_begun_to_stop_any(&self) -> bool {
+        self.alive().any(|(_, container)| container.hook_started.is_some())
     }
 
     /// Whether the pod's object holds the release of this container, or it has ended.
