@@ -59,6 +59,7 @@ data:
         listen 80;
         location / {
           proxy_pass http://app:8000;
+          proxy_read_timeout 10m;
         }
       }
     }

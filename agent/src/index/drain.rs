@@ -30,6 +30,7 @@ impl Entry {
 
     pub fn note_drain_call(&mut self, request: &DrainRequest, context: &mut Context) {
         let began = context.now - Duration::from_millis(request.elapsed_ms);
+        self.ending.grace.note_hook_call(&request.container, context.now);
         if self.is_measured(&request.container) {
             self.begin_termination(began);
         }

@@ -129,6 +129,13 @@ impl Grace {
         }
     }
 
+    /// The hook may be killed before any survey has shown it.
+    pub fn note_hook_call(&mut self, name: &str, now: Moment) {
+        for container in self.containers.values_mut().filter(|own| own.name == name && own.ended.is_none()) {
+            container.hook_started.get_or_insert(now);
+        }
+    }
+
     /// A hook's word, which is all that an earlier release's leaves.
     pub fn note_release(&mut self, name: &str, grace_used: Duration, now: Moment) {
         for container in self.containers.values_mut().filter(|own| own.name == name && own.ended.is_none()) {

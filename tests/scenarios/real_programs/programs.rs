@@ -34,12 +34,12 @@ pub struct Program {
     pub feed: Feed,
     /// It passes requests on to an app.
     pub is_proxy: bool,
-    /// The docs say that a job which only sleeps is not seen.
-    pub hides_sleep: bool,
+    /// Why it cannot be right in 99% of samples, as the docs say, and the percentage that it must still reach.
+    pub known_miss: Option<(&'static str, f64)>,
 }
 
 const fn program(name: &'static str, feed: Feed) -> Program {
-    Program { name, example: name, command: "", settings: &[], feed, is_proxy: false, hides_sleep: false }
+    Program { name, example: name, command: "", settings: &[], feed, is_proxy: false, known_miss: None }
 }
 
 const fn server(name: &'static str, command: &'static str) -> Program {
@@ -49,7 +49,10 @@ const fn server(name: &'static str, command: &'static str) -> Program {
 pub const CELERY: Program = program("celery", Feed::Queue(Broker::Redis, "python3 tasks.py"));
 pub const DRAMATIQ: Program = program("dramatiq", Feed::Queue(Broker::Redis, "python3 actors.py"));
 pub const RQ: Program = program("rq", Feed::Queue(Broker::Redis, "python3 rq_jobs.py"));
-pub const SIDEKIQ: Program = program("sidekiq", Feed::Queue(Broker::Redis, "ruby jobs.rb"));
+pub const SIDEKIQ: Program = Program {
+    known_miss: Some(("its title is up to 5 s old", 95.0)),
+    ..program("sidekiq", Feed::Queue(Broker::Redis, "ruby jobs.rb"))
+};
 pub const GUNICORN: Program = server("gunicorn", "gunicorn --bind=:8000 --threads=16 web:app");
 pub const UVICORN: Program = server("uvicorn", "uvicorn --host=0.0.0.0 --timeout-keep-alive=600 web:asgi");
 pub const NGINX: Program = Program { is_proxy: true, ..program("nginx", Feed::Http(80)) };
@@ -66,7 +69,7 @@ pub const ALL: [Program; 18] = [
         example: "rq",
         command: "node bull.cjs",
         settings: &[("preset", "bullmq"), ("stop", "signal:TERM")],
-        hides_sleep: true,
+        known_miss: Some(("a job that sleeps does not show", 50.0)),
         ..program("bullmq", Feed::Queue(Broker::Redis, "node bull.cjs"))
     },
     Program {

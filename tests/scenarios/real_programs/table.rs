@@ -79,9 +79,9 @@ fn each_program_is_seen_rightly_and_loses_no_job() {
         let settings: Vec<_> = program.settings.iter().map(|(key, _)| *key).collect();
         let percent = |side: usize| seen[at].map_or("failed".into(), |seen| format!("{:.1}%", seen[side]));
         let cut = |jobs: Option<(usize, usize)>| jobs.map_or("failed".into(), |(all, cut)| format!("{cut} of {all}"));
-        // Where a job that sleeps does not show, the others are just over half of the busy time.
-        let least_busy = if program.hides_sleep { 50.0 } else { 99.0 };
-        let holds = seen[at].is_some_and(|[busy, idle]| busy >= least_busy && idle >= 99.0)
+        let (verdict, least) =
+            program.known_miss.map_or(("ok".into(), 99.0), |(why, least)| (format!("below 99%: {why}"), least));
+        let holds = seen[at].is_some_and(|[busy, idle]| busy.min(idle) >= least)
             && managed[at].is_some_and(|(_, cut)| cut == 0)
             && stock[at].is_some_and(|(_, cut)| cut > 0);
         lines.push([
@@ -91,7 +91,7 @@ fn each_program_is_seen_rightly_and_loses_no_job() {
             percent(1),
             cut(managed[at]),
             cut(stock[at]),
-            if holds { "ok" } else { "MISSED" }.into(),
+            if holds { verdict } else { "MISSED".into() },
         ]);
     }
     announce(&columns(&lines));

@@ -191,6 +191,9 @@ fn a_lost_pod_that_nobody_deleted_is_deleted_only_if_the_kubelet_was_ending_it()
     assert_eq!(last_step(Scene { ending_since: Some(at(100)), ..stopped() }, "Always"), deleted, "a deadline");
     let traceless = Scene { ending_since: Some(at(100)), now: 110, ..scene(&["app", "mesh"]) };
     assert_eq!(last_step(traceless, "Never"), deleted, "a deadline whose hooks never started");
+    let mut heard = Scene { now: 110, ..scene(&["app", "mesh"]) };
+    heard.grace.note_hook_call("app", at(100));
+    assert_eq!(last_step(heard, "Never"), deleted, "a hook that was heard, and killed before it was seen");
     assert_eq!(last_step(stopped(), "Always"), Some(Err(Obstacle::Lost)));
 
     let mut succeeded = scene(&["app", "mesh"]).hook("mesh", 100, Some(101));
