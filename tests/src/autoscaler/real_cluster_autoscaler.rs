@@ -32,7 +32,9 @@ impl Test {
             "apiVersion": "v1alpha1", "readNodesFrom": "configmap", "configmap": {"name": "kwok-provider-templates"},
             "nodegroups": {"fromNodeLabelKey": key}, "nodes": {"skipTaint": true},
         });
-        for (name, text) in [("config", config), ("templates", template)] {
+        for (name, text) in
+            [("config", config), ("templates", json!({"apiVersion": "v1", "kind": "List", "items": [template]}))]
+        {
             let metadata = json!({"name": format!("kwok-provider-{name}")});
             self.apply_object(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {name: text.to_string()}}));
         }
