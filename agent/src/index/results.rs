@@ -58,7 +58,7 @@ fn unverified(doubt: Doubt) -> &'static str {
     match doubt {
         Doubt::Unknown => "The pod's state was unknown. kubectl idlefirst doctor names the source to fix.",
         Doubt::LeftUnseen => {
-            "The worker left after its signal, and its work was last seen in flight. Its log says whether it finished."
+            "The worker left in its drain, and its work was last seen in flight. Its log says whether it finished."
         }
         Doubt::EndedAtSignal => {
             "The work ended just as the worker was signalled, so it may have been cancelled. If it was, use a stop action that lets jobs finish."

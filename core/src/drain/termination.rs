@@ -285,6 +285,12 @@ impl Termination {
             // It came to its end by itself. A task's failure is such an end too.
             (None, None, _, Some(0)) => return Verdict::Clean,
             (None, None, _, Some(1..128)) if work.source == Source::Job => return Verdict::Clean,
+            // The hook may have seen the work end, and run the app's own preStop, between two of our readings.
+            (None, None, _, None)
+                if self.cleared.is_some() && self.departure.as_ref().is_some_and(|gone| gone.container.is_some()) =>
+            {
+                Verdict::Unverified(Doubt::LeftUnseen)
+            }
             (None, None, _, exit_code) => Verdict::Cut(Cause::Died { exit_code }),
         };
         match verdict {

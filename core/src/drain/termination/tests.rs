@@ -58,6 +58,7 @@ fn each_way_of_ending_has_its_result() {
         ("no work and no hook", &[(0, NONE), (10, Deleted("no hook")), (10, Fails), (20, killed)], Clean),
         ("waited for", &[(0, JOB), (10, wait), (20, NONE), (20, idle), (20, killed)], Clean),
         ("CPU to shut down", &[(0, NONE), (10, wait), (10, idle), (12, cpu), (15, killed)], Clean),
+        ("lost by the kubelet", &[(0, JOB), (10, wait), (20, Exits(None)), (20, idle)], Unverified(Doubt::LeftUnseen)),
         ("a task", &[(0, Sees(Source::Job, 1)), (10, Exits(Some(1)))], Clean),
         ("a crash long before", &[(0, JOB), (5, Exits(Some(1))), (10, wait)], Clean),
         ("finished after the stop", &[(0, JOB), (10, Deleted("TERM")), (20, NONE), (22, Exits(Some(0)))], Clean),
