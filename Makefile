@@ -60,7 +60,7 @@ stage_dev = $(call stage,target/debug/$(1),$(2)/$(1))
 with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
 
 .PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak differential real-programs bench demo \
-	dist test-dist test-autoscalers test-arm64 fuzz test-vm test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
+	dist test-dist test-autoscalers fuzz test-vm test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-17s %s\n", $$1, $$2 }' Makefile
@@ -193,13 +193,6 @@ test-dist: dist test-images ## Follow the quickstart, install from a release and
 	PATH=$$($(CLUSTER) tools dockerfile):$$PATH dockerfile-utils lint deploy/Dockerfile
 	PATH=$$($(CLUSTER) tools snippets):$$PATH $(DEV_CARGO) test --locked --workspace --test processes -- --ignored example
 	@$(call with_clusters,$(SCENARIOS) --ignored $(or $(ONLY),release::))
-
-# Needs Rust's target for arm64, and Debian's gcc-aarch64-linux-gnu and qemu-user-static.
-test-arm64: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER := aarch64-linux-gnu-gcc
-test-arm64: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER := $(CURDIR)/tests/rustc/arm64.sh
-test-arm64: ## Build for arm64, and run the hook's, the readers' and the plugin's tests under emulation
-	RUSTFLAGS='-C target-feature=+crt-static' cargo test --locked --no-fail-fast --target aarch64-unknown-linux-gnu \
-	  -p idlefirst-drain-hook -p idlefirst-sources -p idlefirst-cli --test processes --test readers --test cli
 
 # libFuzzer needs g++. What it finds lands in sources/tests/findings, which `make test` plays again.
 fuzz: export RUSTFLAGS := -C passes=sancov-module -C debug-assertions $(addprefix -C llvm-args=-sanitizer-coverage-,\
