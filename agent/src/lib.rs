@@ -1,4 +1,10 @@
 //! The node agent. `index` knows and decides, `tasks` do its I/O, and `api` answers hooks and people.
+//!
+//! One lock guards the index, and every hook's call needs it. So each walk of `/proc` or of cgroups runs outside the lock,
+//! on threads apart from the async runtime.
+//!
+//! While a container is being stopped, the agent looks at the pod's processes four times a second. What it kills follows
+//! from those and from the pod, so no message can be lost.
 
 mod api;
 mod config;

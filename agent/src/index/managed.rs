@@ -221,10 +221,9 @@ impl Managed {
     /// Whether it is idle, is published as idle, and has had that checked lately.
     pub fn rests(&mut self, pod: &Pod, containers: &Containers, now: Moment) -> bool {
         let published_idle = self.publisher.detail().is_some_and(|detail| detail.state == State::Idle);
-        // A probe can fail, and how long that has lasted counts from the last verdict.
-        published_idle && !self.measurements.has_probes() && now.since(self.evaluated_at) < REST && {
+        published_idle && now.since(self.evaluated_at) < REST && {
             self.update_verdict(pod, containers, now);
-            self.state() == State::Idle
+            self.publisher.confirm(self.state(), now)
         }
     }
 

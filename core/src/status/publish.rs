@@ -85,6 +85,15 @@ impl Publisher {
         self.detail.as_ref().filter(|_| self.warm)
     }
 
+    /// Whether the live state is the published one. If so, the delay of the next change counts from now.
+    pub fn confirm(&mut self, live: State, now: Moment) -> bool {
+        let agrees = self.detail().is_some_and(|detail| detail.state == live);
+        if agrees {
+            self.agreed_at = now;
+        }
+        agrees
+    }
+
     /// Runs for every pod at every tick, so it allocates only when something changes.
     pub fn advance(&mut self, inputs: &Inputs, now: Moment) -> Option<Change> {
         let was_warm = self.warm;

@@ -142,10 +142,6 @@ impl Measurements {
         self.probed.iter().all(|(_, read_at)| *read_at >= Some(since))
     }
 
-    pub fn has_probes(&self) -> bool {
-        !self.probed.is_empty()
-    }
-
     fn record(&mut self, source: Source, reading: Reading) -> Option<Source> {
         let failed = matches!(reading, Reading::Failed(_));
         self.readings.set(source, reading);
@@ -263,7 +259,7 @@ impl Measurements {
             activity => activity,
         };
         let cpu_is_fresh = policy.cpu.is_none() || self.cpu_read_at > since;
-        if policy.cpu.is_none() && !self.has_probes() {
+        if policy.cpu.is_none() && self.probed.is_empty() {
             Observation::Settled(activity)
         } else if cpu_is_fresh && self.are_probed_since(since) {
             Observation::Fresh(activity)
