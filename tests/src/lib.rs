@@ -10,6 +10,7 @@
 //! assert_eq!(t.jobs_cut(), 0);
 //! ```
 //!
+//! - A scenario is a module of `tests/scenarios/main.rs`. What the agent decides needs no cluster: see `agent/src/index/tests`.
 //! - `Setup::own_node()` gives a test a node whose agent, kubelet and runtime it may stop, in a cluster that such tests share.
 //! - `Test::private(nodes)` starts a whole cluster, for a test that disturbs the control plane or the install. That is costly.
 //!   `Setup` adds chart values, an audit log, control plane flags, and a weight for a test that uses much CPU.

@@ -1,4 +1,21 @@
 //! What the environment chooses, and where the build put things.
+//!
+//! | `IDLEFIRST_TEST_…` | Effect |
+//! |---|---|
+//! | `KEEP=1` | Keeps the shared cluster between runs, and reloads a changed image. `make cluster-down` removes it |
+//! | `NODES` | Nodes of the shared cluster (3) |
+//! | `LOAD` | The summed weight of the scenarios that run at once (10 for each core) |
+//! | `SMALL=1` | Shrinks the benchmarks, to check that they run |
+//! | `SEED` | The seed of the chaos and differential scenarios |
+//! | `RELEASED=1` | Runs the scenarios against the last release, to see that a new one fails there |
+//! | `KUBECONFIG` | Uses that cluster instead |
+//! | `IMAGE`, `WORKER_IMAGE` | The images' names there |
+//!
+//! To look at a kept cluster: `CLUSTER_DIR=/tmp/idlefirst-$(basename "$PWD")-kept tests/cluster/cluster kubectl get pods -A`.
+//!
+//! For a cluster of your own, run `make test-images`, load `target/image/idlefirst.tar` and `target/image/worker.tar` into
+//! it, and run `make scenarios` with `kubectl` and `helm` on your PATH. The chart stays installed. Tests that need a node's
+//! insides or a cluster to themselves fail with `NOT RUN`.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};

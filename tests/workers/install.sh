@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Unpacks the real workers and servers into a directory, and prints its path. Test pods mount it as /usr.
 # Nothing is installed on this machine, so no system service starts. Needs root, apt and pip.
+# It is under WORKERS_CACHE, or else the temporary folder.
 # WORKERS_ALL=1 adds those that only `make real-programs` runs, and also needs npm and micromamba.
 set -euo pipefail
 
