@@ -8,6 +8,7 @@ use idlefirst_k8s::client::timed;
 use idlefirst_k8s::slim::Slim;
 use kube::{Api, Client};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::Instant;
 
@@ -30,6 +31,11 @@ impl Agent {
     /// The wall clock at the start plus the time since, so that a step of the clock ends no wait early.
     pub fn now(&self) -> Moment {
         self.started.0 + self.started.1.elapsed()
+    }
+
+    /// All that is periodic wakes on the whole second, which costs far less than waking for each.
+    pub fn next_second(&self) -> Instant {
+        self.started.1 + (self.now().whole_seconds() + Duration::from_secs(1)).since(self.started.0)
     }
 
     /// Every hook's call needs this lock, so `act` must not block.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -76,19 +77,28 @@ pub(crate) struct TcpCounters {
     pub segments: u64,
 }
 
-/// procfs builds maps of every counter, which would be most of the source's cost in `make bench`.
-pub(crate) fn tcp_counters(proc_root: &Path, pid: u32) -> Option<TcpCounters> {
-    let mut page = [0; 4096];
-    let length =
-        io::Read::read(&mut fs::File::open(proc_root.join(format!("{pid}/net/snmp"))).ok()?, &mut page).ok()?;
-    let mut lines = str::from_utf8(&page[..length]).ok()?.lines().filter(|line| line.starts_with("Tcp:"));
-    let (names, values) = (lines.next()?, lines.next()?);
-    let get = |name| names.split(' ').zip(values.split(' ')).find(|(own, _)| *own == name)?.1.parse::<u64>().ok();
-    Some(TcpCounters {
-        accepted: get("PassiveOpens")?,
-        established: get("CurrEstab")?,
-        segments: get("InSegs")? + get("OutSegs")?,
-    })
+/// The file of those counters. Opening it costs as much as reading it, so it stays open.
+#[derive(Debug)]
+pub(crate) struct CounterFile(fs::File);
+
+impl CounterFile {
+    pub fn open(proc_root: &Path, pid: u32) -> Option<Self> {
+        fs::File::open(proc_root.join(format!("{pid}/net/snmp"))).ok().map(Self)
+    }
+
+    /// procfs builds maps of every counter, which would be most of the source's cost in `make bench`.
+    pub fn read(&self) -> Option<TcpCounters> {
+        let mut page = [0; 4096];
+        let length = self.0.read_at(&mut page, 0).ok()?;
+        let mut lines = str::from_utf8(&page[..length]).ok()?.lines().filter(|line| line.starts_with("Tcp:"));
+        let (names, values) = (lines.next()?, lines.next()?);
+        let get = |name| names.split(' ').zip(values.split(' ')).find(|(own, _)| *own == name)?.1.parse::<u64>().ok();
+        Some(TcpCounters {
+            accepted: get("PassiveOpens")?,
+            established: get("CurrEstab")?,
+            segments: get("InSegs")? + get("OutSegs")?,
+        })
+    }
 }
 
 /// Counts for one server over time.
@@ -101,6 +111,7 @@ pub struct ConnectionsProbe {
 #[derive(Debug, Default)]
 struct Known {
     gateways: Option<Vec<IpAddr>>,
+    counters: Option<CounterFile>,
     /// The last reading of the table. Once there is one the ports are known to be right, so when the server closes them
     /// to stop its intake, no connection means no work.
     table: Option<(Instant, Option<TcpCounters>)>,
@@ -122,6 +133,13 @@ impl ConnectionsProbe {
 
     fn count(&self, target: &Target) -> Result<Reading, TargetError> {
         let known = &mut *self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        // With no client, and none accepted since, the pod's processes need not even be listed.
+        if let Some(((_, Some(then)), file)) =
+            known.table.zip(known.counters.as_ref()).filter(|_| known.peers.is_empty())
+            && file.read().is_some_and(|now| now.accepted == then.accepted)
+        {
+            return Ok(Reading::Count(0.0));
+        }
         let mut counts = target.network_pids()?.into_iter().map(|pid| self.count_by(pid, known, target));
         let counted = counts.find(|count| *count != Err(ConnectionsError::ProcessGone));
         Ok(counted.ok_or(TargetError::NoProcess)?.map(|count| count as f64).into())
@@ -132,12 +150,14 @@ impl ConnectionsProbe {
         let clients = |peers: &BTreeMap<SocketAddr, Instant>| {
             sources.clients(peers.iter().map(|(peer, since)| (peer.ip(), since.elapsed())))
         };
-        let counters = tcp_counters(&target.proc_root, pid);
+        known.counters = known.counters.take().or_else(|| CounterFile::open(&target.proc_root, pid));
+        let counters = known.counters.as_ref().and_then(CounterFile::read);
         match (known.table, counters) {
-            (Some(_), Some(now)) if now.established == 0 => known.peers.clear(),
+            (Some((at, _)), Some(now)) if now.established == 0 => {
+                (known.table, known.peers) = (Some((at, counters)), BTreeMap::new())
+            }
             // A connection that its client has closed still counts as established, so only the segments tell of that.
-            (Some((_, Some(then))), Some(now))
-                if then == now || (known.peers.is_empty() && then.accepted == now.accepted) => {}
+            (Some((_, Some(then))), Some(now)) if then == now => {}
             // Under load the table changes all the time, and it is enough to know that clients are left.
             (Some((at, Some(then))), Some(now))
                 if at.elapsed() < BUSY_TABLE_LIFE

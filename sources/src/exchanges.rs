@@ -10,7 +10,7 @@ use idlefirst_core::policy::Ports;
 use idlefirst_core::work::Reading;
 use idlefirst_core::work::exchange::{Counters, Exchange};
 
-use crate::connections::{gateways, tcp_counters};
+use crate::connections::{CounterFile, gateways};
 use crate::probe::{Probe, Read, Target};
 use crate::sock_diag::{self, Socket, State};
 
@@ -55,7 +55,8 @@ impl ExchangeProbe {
     fn count(&self, target: &Target) -> Reading {
         let known = &mut *self.known.lock().unwrap_or_else(PoisonError::into_inner);
         // A listing walks the whole node's sockets, and with no segment since the last one it would show the same.
-        let segments = tcp_counters(&target.proc_root, std::process::id()).map(|counters| counters.segments);
+        let segments =
+            CounterFile::open(&target.proc_root, std::process::id()).and_then(|file| Some(file.read()?.segments));
         if segments.is_some() && segments == known.quiet_at {
             return Reading::Count(0.0);
         }

@@ -13,7 +13,7 @@ use http_body_util::Full;
 use hyper::body::{Frame, Incoming, SizeHint};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::JoinHandle;
 
 /// Bounds a reply's head, and each chunk of its body.
@@ -60,12 +60,19 @@ impl Drop for Driver {
     }
 }
 
+async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_nodelay(true)?;
+    // The handshake's last packet then goes with the request, and the server is woken once. A sandbox may lack this.
+    let _ = rustix::net::sockopt::set_tcp_quickack(&socket, false);
+    socket.connect(address).await
+}
+
 impl Connection {
     pub async fn open(address: SocketAddr) -> Result<Self, HttpError> {
         let connect_error = |error: io::Error| HttpError::Connect(error.kind());
         let host = HeaderValue::try_from(address.to_string()).expect("a socket address is ASCII");
-        let stream = TcpStream::connect(address).await.map_err(connect_error)?;
-        stream.set_nodelay(true).map_err(connect_error)?;
+        let stream = connect(address).await.map_err(connect_error)?;
         let (sender, connection) =
             http1::Builder::new().max_buf_size(READ_BUFFER_BYTES).handshake(TokioIo::new(stream)).await?;
         Ok(Self { sender, host, driver: Arc::new(Driver(tokio::spawn(connection))) })

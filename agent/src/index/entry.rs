@@ -34,6 +34,8 @@ pub struct Entry {
     inheritance: Inheritance,
     /// When an answer of the API server last overtook the watch.
     overtaken_at: Option<Moment>,
+    /// Nothing about it can change between one second and the next, so it is spared the ticks in between.
+    pub(super) is_dormant: bool,
     /// Wakes the calls that wait on this pod.
     pub changed: watch::Sender<()>,
 }
@@ -61,6 +63,7 @@ impl Entry {
             writes: WriteQueue::default(),
             inheritance,
             overtaken_at: None,
+            is_dormant: false,
             changed: watch::Sender::new(()),
         };
         entry.reconcile(true, context);
@@ -240,9 +243,24 @@ impl Entry {
             && self.managed.as_mut().is_some_and(|managed| managed.rests(&self.pod, &self.containers, now))
     }
 
+    /// After anything that may have changed it.
+    pub(super) fn settle(&mut self) {
+        let is_idle = |managed: &Managed| {
+            managed.policy.cpu.is_none()
+                && managed.state() == State::Idle
+                && managed.publisher.detail().is_some_and(|detail| detail.state == State::Idle)
+        };
+        self.is_dormant = self.managed.as_deref().is_some_and(is_idle)
+            && !self.is_stopping()
+            && self.ending.grace.stored().is_empty();
+    }
+
     /// Takes the latest readings into the verdict, and queues what is to be published.
     pub(super) fn evaluate(&mut self, context: &mut Context) {
         if let Some(managed) = &mut self.managed {
+            if std::mem::take(&mut self.is_dormant) {
+                managed.publisher.confirm(State::Idle, context.now);
+            }
             managed.update_verdict(&self.pod, &self.containers, context.now);
             if context.synced
                 && !self.gone
@@ -311,7 +329,13 @@ impl Entry {
 
     /// Since when the agent's own protection has kept the node.
     pub fn holds_node_since(&self) -> Option<Moment> {
-        let detail = self.managed.as_ref()?.publisher.detail().filter(|detail| detail.is_protected() && !self.gone)?;
+        let detail = self
+            .managed
+            .as_ref()
+            .filter(|_| !self.is_dormant)?
+            .publisher
+            .detail()
+            .filter(|detail| detail.is_protected() && !self.gone)?;
         Some(detail.protection?.since)
     }
 

@@ -102,7 +102,10 @@ impl Index {
     /// None if the pod is not known.
     pub fn with<T>(&mut self, uid: &str, now: Moment, act: impl FnOnce(&mut Entry, &mut Context) -> T) -> Option<T> {
         let (pods, mut context) = self.split(now);
-        pods.get_mut(uid).map(|entry| act(entry, &mut context))
+        let entry = pods.get_mut(uid)?;
+        let result = act(entry, &mut context);
+        entry.settle();
+        Some(result)
     }
 
     pub fn apply(&mut self, pod: Pod, now: Moment) {
@@ -202,12 +205,16 @@ impl Index {
         let last_tick = self.last_tick.replace(now).unwrap_or(now);
         let (pods, mut context) = self.split(now);
         pods.retain(|_, entry| {
+            if entry.is_dormant && now.whole_seconds() == last_tick.whole_seconds() {
+                return true;
+            }
             entry.sample(&mut context);
             entry.check_drain(&mut context);
             if !entry.rests(now) {
                 entry.evaluate(&mut context);
             }
             entry.judge(&mut context);
+            entry.settle();
             !entry.is_over()
         });
         let holders = pods.values().filter(|entry| entry.holds_node_since().is_some());

@@ -24,6 +24,10 @@ impl Entry {
         }
     }
 
+    pub(super) fn is_stopping(&self) -> bool {
+        self.ending.since.is_some() || self.drain.is_some() || self.ending.grace.is_stopping_any()
+    }
+
     pub(super) fn begin_termination(&mut self, at: Moment) {
         if let Some(managed) = self.managed.as_mut().filter(|managed| !managed.termination.has_begun()) {
             let unhooked = Signals { term: Some((at, Cause::NoHook)), ..Signals::default() };
@@ -42,7 +46,7 @@ impl Entry {
         let waited = now.since(self.ending.surveyed_at);
         let is_due = match self.ending.awaits_survey {
             true => waited >= SURVEY_LOST,
-            false if self.ending.since.is_some() || self.drain.is_some() || self.ending.grace.is_stopping_any() => true,
+            false if self.is_stopping() => true,
             false => is_hooked && waited >= SUSPECT_EVERY && self.may_be_stopping(),
         };
         if is_due {

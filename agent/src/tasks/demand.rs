@@ -29,7 +29,7 @@ impl Followed {
 }
 
 pub async fn run(agent: Arc<Agent>) {
-    let mut ticks = tokio::time::interval(SAMPLE_EVERY);
+    let mut ticks = tokio::time::interval_at(agent.next_second(), SAMPLE_EVERY);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut followed: BTreeMap<String, Followed> = BTreeMap::new();
     loop {

@@ -38,8 +38,8 @@ pub fn start(agent: &Arc<Agent>, asked: UnboundedReceiver<Effect>, running: &mut
 }
 
 async fn tick(agent: Arc<Agent>) {
-    let mut ticks = tokio::time::interval(TICK);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut ticks = tokio::time::interval_at(agent.next_second() - Duration::from_secs(1), TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
         ticks.tick().await;
         agent.with(Index::tick);

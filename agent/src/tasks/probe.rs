@@ -1,4 +1,4 @@
-//! Reads one source of one pod, for as long as the index wants it. Each has a task of its own, so none delays another.
+//! Reads one source of one pod each second, for as long as the index wants it. Each has a task of its own, so none delays another.
 
 use super::readers::Readers;
 use crate::index::{Look, Probing};
@@ -11,9 +11,8 @@ use idlefirst_sources::proc;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
-const READ_EVERY: Duration = Duration::from_secs(1);
 /// While a hook waits for a reading.
 const HURRIED_EVERY: Duration = Duration::from_millis(250);
 /// A source rests for so many times what its read took, which holds it to 5 millicores.
@@ -24,6 +23,7 @@ const LONGEST_REST: Duration = Duration::from_secs(9);
 const MOST_RECOGNISED: usize = 64;
 
 pub async fn run(agent: Arc<Agent>, readers: Readers, Probing { uid, source, probe, target, mut wanted }: Probing) {
+    let mut may_be_costly = true;
     while wanted.has_changed().is_ok() {
         let (began, started, mut cost) = (Instant::now(), agent.now(), Duration::ZERO);
         let record = |result: Measurement| {
@@ -36,12 +36,17 @@ pub async fn run(agent: Arc<Agent>, readers: Readers, Probing { uid, source, pro
         };
         match probe.clone().read(target.clone()) {
             Read::Async(mut read) => {
+                let mut at_most = Duration::ZERO;
                 let timed = poll_fn(|context| {
-                    let (before, step) = (thread_time(), read.as_mut().poll(context));
-                    cost += thread_time() - before;
+                    // The thread's CPU time takes a system call, and the clock does not.
+                    let (since, before) = (Instant::now(), may_be_costly.then(thread_time));
+                    let step = read.as_mut().poll(context);
+                    cost += before.map_or(Duration::ZERO, |before| thread_time() - before);
+                    at_most += since.elapsed();
                     step
                 });
                 record(timed.await);
+                may_be_costly = at_most * REST_PER_COST > HURRIED_EVERY;
             }
             Read::Blocking(read) => {
                 let mut answer = readers.run(read);
@@ -62,10 +67,8 @@ pub async fn run(agent: Arc<Agent>, readers: Readers, Probing { uid, source, pro
             }
         }
         let rested = began + (cost * REST_PER_COST).clamp(HURRIED_EVERY, LONGEST_REST);
-        // All probes wake at the same moment, which takes far less than waking for each.
-        let to_next_round = READ_EVERY - Duration::from_millis(agent.now().millis() % 1000);
         tokio::select! {
-            () = sleep(to_next_round) => {}
+            () = sleep_until(agent.next_second()) => {}
             _ = wanted.changed() => {}
         }
         if Instant::now() < rested {

@@ -106,7 +106,6 @@ async fn fetch(mut connection: Connection, gauge: &Gauge, headers: &[(&str, Stri
         if let Some(chunk) = frame?.data_ref() {
             scanner.push(chunk)?;
         }
-        tokio::task::yield_now().await;
     }
     scanner.finish()
 }
