@@ -115,9 +115,10 @@ pub(super) fn parse(text: &str) -> Result<Vec<Term>, Invalid> {
     }
 }
 
-/// Whether a name or pointer would be read as something else if it were written bare.
+/// Whether a name or pointer would be read as something else if it were written bare, whatever follows it.
 fn needs_quotes(word: &str) -> bool {
-    !Cursor(word).word().is_ok_and(|read| read == word) || constant(word).is_some()
+    let is_read_back = |next: &str| Cursor(&format!("{word}{next}")).word().is_ok_and(|read| read == word);
+    !["", " + 1", "=1"].into_iter().all(is_read_back) || constant(word).is_some()
 }
 
 fn constant(word: &str) -> Option<f64> {
