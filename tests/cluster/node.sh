@@ -4,7 +4,7 @@
 nodes() { find "$STATE" -maxdepth 1 -name 'node*' -printf '%f\n'; }
 
 add_node() {
-  local n=$1 node=node$1 dir=$STATE/node$1 ip machine reserved=0 flags=()
+  local n=$1 node=node$1 dir=$STATE/node$1 ip machine name=node$1 reserved=0 flags=()
   ip=$(node_ip "$n")
   machine=$(($(getconf _NPROCESSORS_ONLN) * 1000))
   shift
@@ -13,7 +13,7 @@ add_node() {
       --cpu) reserved=$((machine - $2)) ;;
       --label) flags+=("--node-labels=$2") ;;
       --taint) flags+=("--register-with-taints=$2") ;;
-      --provider-id) flags+=("--provider-id=$2" "--hostname-override=${2##*[/:]}") ;;
+      --provider-id) flags+=("--provider-id=$2") name=${2##*[/:]} ;;
       *) usage ;;
     esac
     shift 2
@@ -21,6 +21,7 @@ add_node() {
   ((reserved >= 0)) || die "a node cannot offer more CPU than this machine's ${machine}m"
   [[ ! -e $dir ]] || die "$node exists"
   mkdir -p "$dir"/{lib,log,cni}
+  echo "$name" >"$dir/name"
   printf '%s\n' "--system-reserved=cpu=${reserved}m" "${flags[@]}" >"$dir/kubelet.flags"
   inside sh -ec "ip route replace $(pods_of "$n") via $ip; ip neigh flush to $ip"
   if [[ -n ${CLUSTER_VM:-} ]]; then
@@ -130,11 +131,11 @@ run_node() {
 with_kubelet() {
   local node=node$1 flags
   mapfile -t flags <"$STATE/$node/kubelet.flags"
-  "$2" "$node" kubelet --config "$STATE/$node/kubelet.yaml" --kubeconfig "$KUBECONFIG" --hostname-override "$node" \
-    --node-ip "$(node_ip "$1")" "${flags[@]}"
+  "$2" "$node" kubelet --config "$STATE/$node/kubelet.yaml" --kubeconfig "$KUBECONFIG" \
+    --hostname-override "$(<"$STATE/$node/name")" --node-ip "$(node_ip "$1")" "${flags[@]}"
 }
 
 with_kube_proxy() {
-  "$2" "node$1" kube-proxy --kubeconfig "$KUBECONFIG" --hostname-override "node$1" --bind-address "$(node_ip "$1")" \
-    --cluster-cidr "$PODS" --conntrack-max-per-core 0 --oom-score-adj 0
+  "$2" "node$1" kube-proxy --kubeconfig "$KUBECONFIG" --hostname-override "$(<"$STATE/node$1/name")" \
+    --bind-address "$(node_ip "$1")" --cluster-cidr "$PODS" --conntrack-max-per-core 0 --oom-score-adj 0
 }
