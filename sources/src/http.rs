@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -60,21 +60,48 @@ impl Drop for Driver {
     }
 }
 
-async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_nodelay(true)?;
-    // The handshake's last packet then goes with the request, and the server is woken once. A sandbox may lack this.
-    let _ = rustix::net::sockopt::set_tcp_quickack(&socket, false);
-    socket.connect(address).await
+pub(crate) async fn connect(address: SocketAddr) -> Result<TcpStream, HttpError> {
+    let connected = async {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        // The handshake's last packet then goes with the request, and the server is woken once. A sandbox may lack this.
+        let _ = rustix::net::sockopt::set_tcp_quickack(&socket, false);
+        socket.connect(address).await
+    };
+    connected.await.map_err(|error: io::Error| HttpError::Connect(error.kind()))
+}
+
+type Link = http1::Connection<TokioIo<TcpStream>, Full<Bytes>>;
+
+async fn handshake(stream: TcpStream) -> hyper::Result<(http1::SendRequest<Full<Bytes>>, Link)> {
+    http1::Builder::new().max_buf_size(READ_BUFFER_BYTES).handshake(TokioIo::new(stream)).await
+}
+
+/// One request, all on the caller's task, so that its whole cost counts there. The socket closes when `read` is done.
+pub(crate) async fn send_once<T>(
+    stream: TcpStream,
+    request: Request<Full<Bytes>>,
+    read: impl AsyncFnOnce(Result<Response<Incoming>, HttpError>) -> T,
+) -> T {
+    let (mut sender, link) = match handshake(stream).await {
+        Ok(both) => both,
+        Err(error) => return read(Err(error.into())).await,
+    };
+    let response = sender.send_request(request);
+    let mut answer = pin!(async { read(response.await.map_err(HttpError::from)).await });
+    tokio::select! {
+        biased;
+        _ = link.without_shutdown() => {}
+        answer = &mut answer => return answer,
+    }
+    answer.await
 }
 
 impl Connection {
     pub async fn open(address: SocketAddr) -> Result<Self, HttpError> {
-        let connect_error = |error: io::Error| HttpError::Connect(error.kind());
         let host = HeaderValue::try_from(address.to_string()).expect("a socket address is ASCII");
-        let stream = connect(address).await.map_err(connect_error)?;
-        let (sender, connection) =
-            http1::Builder::new().max_buf_size(READ_BUFFER_BYTES).handshake(TokioIo::new(stream)).await?;
+        let stream = connect(address).await?;
+        stream.set_nodelay(true).map_err(|error| HttpError::Connect(error.kind()))?;
+        let (sender, connection) = handshake(stream).await?;
         Ok(Self { sender, host, driver: Arc::new(Driver(tokio::spawn(connection))) })
     }
 

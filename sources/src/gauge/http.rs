@@ -5,19 +5,19 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Request;
-use http::header::{ACCEPT, ACCEPT_ENCODING, CONNECTION, USER_AGENT};
+use bytes::Bytes;
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONNECTION, HOST, HeaderValue, USER_AGENT};
+use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
-use hyper::body::Body;
+use hyper::body::{Body, Incoming};
 use idlefirst_core::objects::downward_api::expand;
 use idlefirst_core::policy::gauge::Gauge;
 use idlefirst_core::text::quoted;
 use idlefirst_core::work::{Measurement, Reading};
-use tokio::time::{Instant, timeout_at};
 
 use super::Scanner;
 use super::error::{GaugeError, MAX_REPLY_BYTES};
-use crate::http::{Connection, HttpError};
+use crate::http::{HttpError, connect, send_once};
 use crate::probe::{Probe, Read, Target};
 
 #[derive(Debug)]
@@ -69,16 +69,19 @@ async fn read_with(
     headers: &[(&str, String)],
     timeout: Duration,
 ) -> Result<f64, GaugeError> {
-    let deadline = Instant::now() + timeout;
-    let connection = timeout_at(deadline, Connection::open(SocketAddr::new(addr, gauge.port)))
-        .await
-        .unwrap_or(Err(HttpError::Connect(io::ErrorKind::TimedOut)))?;
-    timeout_at(deadline, fetch(connection, gauge, headers)).await.unwrap_or(Err(GaugeError::TimedOut))
+    let (address, mut late) = (SocketAddr::new(addr, gauge.port), HttpError::Connect(io::ErrorKind::TimedOut).into());
+    let fetch = async {
+        let stream = connect(address).await?;
+        late = GaugeError::TimedOut;
+        send_once(stream, request(address, gauge, headers)?, async |response| scan(response, gauge).await).await
+    };
+    let answer = tokio::time::timeout(timeout, fetch).await;
+    answer.unwrap_or(Err(late))
 }
 
-async fn fetch(mut connection: Connection, gauge: &Gauge, headers: &[(&str, String)]) -> Result<f64, GaugeError> {
+fn request(address: SocketAddr, gauge: &Gauge, headers: &[(&str, String)]) -> Result<Request<Full<Bytes>>, GaugeError> {
     // A Secret that was made from a file often ends in a line break.
-    let request = headers
+    let mut request = headers
         .iter()
         .fold(Request::get(&gauge.path), |request, (name, value)| request.header(*name, value.trim()))
         .header(ACCEPT, if gauge.reads_json() { "application/json, */*;q=0.1" } else { "text/plain, */*;q=0.1" })
@@ -88,7 +91,13 @@ async fn fetch(mut connection: Connection, gauge: &Gauge, headers: &[(&str, Stri
         .header(CONNECTION, "close")
         .body(Full::default())
         .map_err(|_| GaugeError::BadPath)?;
-    let response = match connection.send(request).await {
+    let host = HeaderValue::try_from(address.to_string()).expect("a socket address is ASCII");
+    request.headers_mut().entry(HOST).or_insert(host);
+    Ok(request)
+}
+
+async fn scan(response: Result<Response<Incoming>, HttpError>, gauge: &Gauge) -> Result<f64, GaugeError> {
+    let response = match response {
         Err(HttpError::Closed) => return Err(GaugeError::HungUp),
         response => response?,
     };
@@ -103,7 +112,7 @@ async fn fetch(mut connection: Connection, gauge: &Gauge, headers: &[(&str, Stri
     }
     let mut scanner = Scanner::new(gauge);
     while let Some(frame) = body.frame().await {
-        if let Some(chunk) = frame?.data_ref() {
+        if let Some(chunk) = frame.map_err(HttpError::from)?.data_ref() {
             scanner.push(chunk)?;
         }
     }
