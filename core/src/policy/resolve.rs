@@ -332,7 +332,7 @@ fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape, program: Opti
         idle_after: resolver.read(Setting::IdleAfter, "10s", parse_duration),
         endpoint_wait,
         drain_timeout: resolver.drain_timeout(mode, endpoint_wait),
-        protect_after: resolver.read(Setting::ProtectAfter, "1m", parse_duration),
+        protect_after: resolver.read(Setting::ProtectAfter, "30s", parse_duration),
         protect_for: resolver
             .read(Setting::ProtectFor, "24h", |text| unless_off(parse_duration)(text).map(Option::unwrap_or_default)),
         pack: resolver.read(Setting::Pack, if shape.spreads { "false" } else { "true" }, values::switch),

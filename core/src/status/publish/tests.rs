@@ -213,7 +213,7 @@ fn a_calm_spell_ends_the_damping() {
 
 #[test]
 fn a_short_job_every_40_seconds_leaves_the_node_free_for_good() {
-    let defaults = [("idle-after", "10s"), ("protect-after", "1m")];
+    let defaults = [("idle-after", "10s"), ("protect-after", "30s")];
     for (mut play, least) in [(Play::new("job", &defaults), 25), (Play::new("job", &defaults).hooked(), 40)] {
         for _ in 0..100 {
             let free =
