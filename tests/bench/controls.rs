@@ -32,22 +32,40 @@ pub fn measure() -> Vec<Row> {
     let of_pod = timed("release node1 --yes", &pods[..1], |change| change.gone);
     let of_node = timed("release node/node2 --yes", &pods[1..], |change| change.gone);
 
-    let start = |worker: Workload| {
-        let (asked, pod) = (SystemTime::now(), worker.uninjected().create_pod());
+    let mut phase = fastrand::Rng::with_seed(1);
+    let mut start = |worker: Workload| {
+        // The kubelet looks at its containers once a second, and the last start ended just after a look.
+        std::thread::sleep(millis(phase.u64(1000..2000)));
+        let (asked, pod) = (SystemTime::now(), worker.with_token().uninjected().create_pod());
         millis_between(asked, t.wait_note(&pod, "up")) / 1000.0
     };
     let (mut held, mut stock) = (Vec::new(), Vec::new());
-    for round in 0..size(1, 9) {
+    for round in 0..size(1, 21) {
         held.push(start(t.worker(&format!("held{round}")).holds()));
         stock.push(start(t.worker(&format!("stock{round}")).stock()));
     }
-    let (held, stock, within) = (percentile(&held, 50), percentile(&stock, 50), f64::from(OWN_GRACE_SECONDS) + 10.0);
+    let (mut held_on_new, mut stock_on_new) = (Vec::new(), Vec::new());
+    for number in 3..size(5, 13) {
+        let (node, has_holds) = (format!("node{number}"), number % 2 == 0);
+        let worker = t.worker(&node).on_node(&node).with_token().uninjected();
+        let (pod, asked) = (if has_holds { worker.holds() } else { worker.stock() }.create_pod(), SystemTime::now());
+        t.add_node(number, &[]);
+        let times = if has_holds { &mut held_on_new } else { &mut stock_on_new };
+        times.push(millis_between(asked, t.wait_note(&pod, "up")) / 1000.0);
+        t.remove_node(&node);
+    }
+    let later = |what: &str, held: &[f64], stock: &[f64]| {
+        let (held, stock) = (percentile(held, 50), percentile(stock, 50));
+        Row::at_most(what, held, stock + 1.0, "s").beside("stock", stock, "s")
+    };
+    let within = f64::from(OWN_GRACE_SECONDS) + 10.0;
     vec![
         Row::at_most("hold -> protected", hold, 2.0, "s"),
         Row::at_most("pause -> no node is protected", pause, 10.0, "s"),
         Row::at_most("resume -> protected again", resume, 10.0, "s"),
         Row::at_most("release of a pod that ignores TERM -> gone", of_pod, within, "s"),
         Row::at_most("The same of its node", of_node, within, "s"),
-        Row::at_most("Start of a pod with holds, median", held, stock + 1.0, "s").beside("stock", stock, "s"),
+        later("Start of a pod with holds, median", &held, &stock),
+        later("The same with the start of its node", &held_on_new, &stock_on_new),
     ]
 }

@@ -1,18 +1,17 @@
-//! One seeded queue of jobs under Karpenter itself, in five set-ups: jobs cut, node-seconds, and the wait in the queue.
+//! One seeded queue of jobs under Karpenter and KEDA themselves, in six set-ups: jobs cut, node-seconds, and the wait in the queue.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
-use idlefirst_tests::autoscaler::{Pool, has_real_karpenter};
+use idlefirst_tests::autoscaler::{KEDA_CONTROLLER_FLAGS, Pool, has_real_karpenter};
 use idlefirst_tests::report::{Row, millis_between, percentile, size};
 use idlefirst_tests::*;
-use k8s_openapi::api::apps::v1::Deployment;
 
 use crate::plot::{Bar, bars};
 
-/// As KEDA's, at its shortest usual setting.
-const SCALER_PERIOD: Duration = secs(5);
+/// Runs overlap, but two whose nodes start together would starve each other.
+const BETWEEN_STARTS: Duration = secs(75);
 const MOST_REPLICAS: usize = 9;
 /// A job that starts or ends this near to a deletion cannot be known to the ReplicaSet.
 const AT_THE_SAME_TIME: Duration = millis(500);
@@ -29,16 +28,18 @@ enum Way {
     LongGrace,
     Permanent,
     Idlefirst,
-    /// What `protect-after` saves.
+    /// The values on either side of its default.
     ProtectAtOnce,
+    ProtectLate,
 }
 
-const WAYS: [(Way, &str); 5] = [
+const WAYS: [(Way, &str); 6] = [
     (Way::Stock, "Stock"),
     (Way::LongGrace, "A long grace period"),
     (Way::Permanent, "That, and do-not-disrupt"),
     (Way::Idlefirst, "idlefirst"),
     (Way::ProtectAtOnce, "idlefirst, protect-after: 0s"),
+    (Way::ProtectLate, "idlefirst, protect-after: 1m"),
 ];
 const LOADS: [(Load, &str); 2] = [(Load::Long, "Long jobs of mixed length"), (Load::Stream, "A stream of short jobs")];
 
@@ -69,33 +70,34 @@ struct Outcome {
 }
 
 fn play(load: Load, way: Way, seed: u64) -> Outcome {
-    let t = Setup::private(1).value("controller.replicas=1").weight(5).start();
+    let t = Setup::private(1)
+        .value("controller.replicas=1")
+        .controller_flags(KEDA_CONTROLLER_FLAGS)
+        .sparing_cpu()
+        .weight(4)
+        .start();
     let (karpenter, history) = (t.real_karpenter(json!({})), t.history());
-    let worker = t.worker("w").cpu("550m").in_pool(&Pool::karpenter());
+    let worker = t.worker("w").cpu("550m").with_token().in_pool(&Pool::karpenter());
     let patient = worker.clone().stock().arg("--on-term=finish").grace(3600);
+    let managed = worker.clone().unset("idle-after").unset("protect-after").holds().uninjected();
     match way {
         Way::Stock => worker.stock(),
         Way::LongGrace => patient,
         Way::Permanent => patient.patch(json!({"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}})),
-        Way::Idlefirst => worker.unset("idle-after").unset("protect-after").holds().uninjected(),
-        Way::ProtectAtOnce => worker.unset("idle-after").holds().uninjected(),
+        Way::Idlefirst => managed,
+        Way::ProtectAtOnce => managed.set("protect-after", "0s"),
+        Way::ProtectLate => managed.set("protect-after", "1m"),
     }
     .deployment(0);
+    let _keda = t.real_keda("w", MOST_REPLICAS);
 
     let (jobs, start) = (arrivals(load, seed), Instant::now());
-    let (mut queued_at, mut replicas, mut scaled_at) = (Vec::new(), 0, start);
-    while queued_at.len() < jobs.len() || replicas > 0 || !karpenter.nodes().is_empty() {
+    let mut queued_at = Vec::new();
+    while queued_at.len() < jobs.len() || !t.records().queue.is_empty() || !karpenter.nodes().is_empty() {
         assert!(start.elapsed() < secs(1200), "{way:?} never came to rest");
         for (_, length) in jobs[queued_at.len()..].iter().take_while(|(at, _)| *at <= start.elapsed()) {
             t.enqueue([Job::sleep().lasting(*length)]);
             queued_at.push(SystemTime::now());
-        }
-        if scaled_at.elapsed() >= SCALER_PERIOD {
-            // A replica for each job that waits, or runs in a pod that is not terminating.
-            let working =
-                t.pods("app=w").iter().filter(|pod| !pod.is_terminating() && t.is_working(&pod.name_any())).count();
-            (replicas, scaled_at) = ((t.records().queue.len() + working).min(MOST_REPLICAS), Instant::now());
-            t.patch::<Deployment>("w", json!({"spec": {"replicas": replicas}}));
         }
         std::thread::sleep(millis(100));
     }
@@ -143,7 +145,9 @@ pub fn measure() -> Vec<Row> {
     let outcomes: Vec<_> = std::thread::scope(|scope| {
         let start = |(load, way, seed)| {
             let thread = std::thread::Builder::new().name(format!("seed{seed}-{load:?}-{way:?}").to_lowercase());
-            (load, way, thread.spawn_scoped(scope, move || play(load, way, seed)).unwrap())
+            let player = thread.spawn_scoped(scope, move || play(load, way, seed)).unwrap();
+            std::thread::sleep(BETWEEN_STARTS);
+            (load, way, player)
         };
         let players: Vec<_> = (1..=size(1, 3)).flat_map(of_seed).map(start).collect();
         players

@@ -3,7 +3,8 @@
 
 die() { echo "cluster: $*" >&2; exit 1; }
 
-inside() { env no_proxy='*' NO_PROXY='*' nsenter --net="/run/netns/$NAME-control" "$@"; }
+INSIDE=(env no_proxy='*' NO_PROXY='*' nsenter --net="/run/netns/$NAME-control")
+inside() { "${INSIDE[@]}" "$@"; }
 
 wait_for() {
   local what=$1 start=$SECONDS

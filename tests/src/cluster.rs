@@ -24,6 +24,8 @@ pub(crate) struct Cluster {
     /// The state directory of a local cluster.
     pub dir: Option<PathBuf>,
     pub kubeconfig: PathBuf,
+    /// The environment of its script, and so of its programs.
+    pub settings: Vec<(&'static str, String)>,
     /// Removes the cluster when its standard input closes, so also after a crash or Ctrl-C.
     holder: Option<Child>,
 }
@@ -31,7 +33,9 @@ pub(crate) struct Cluster {
 static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(|| {
     let nodes = setting("NODES").map_or(3, |nodes| nodes.parse().expect("IDLEFIRST_TEST_NODES is a number"));
     let cluster = match (setting("KUBECONFIG"), setting("KEEP")) {
-        (Some(kubeconfig), _) => Cluster { dir: None, kubeconfig: repository(&kubeconfig), holder: None },
+        (Some(kubeconfig), _) => {
+            Cluster { dir: None, kubeconfig: repository(&kubeconfig), settings: Vec::new(), holder: None }
+        }
         (None, Some(_)) => Cluster::kept(nodes),
         // Emptying a namespace takes more calls than most tests make, and this cluster is thrown away.
         (None, None) => {
@@ -65,10 +69,10 @@ impl Cluster {
         LazyLock::force(&TOOLS);
         let checkout = repository("").file_name().unwrap_or_default().to_string_lossy().into_owned();
         let dir = std::env::temp_dir().join(format!("idlefirst-{checkout}-{suffix}"));
-        Self { kubeconfig: dir.join("admin.conf"), dir: Some(dir), holder: None }
+        Self { kubeconfig: dir.join("admin.conf"), dir: Some(dir), settings: Vec::new(), holder: None }
     }
 
-    pub fn start(nodes: usize, settings: &[(&str, String)]) -> Self {
+    pub fn start(nodes: usize, settings: &[(&'static str, String)]) -> Self {
         static STARTED: AtomicUsize = AtomicUsize::new(0);
         let mut cluster = Self::local(&format!("{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed)));
         let mut holder = Command::new("flock")
@@ -84,7 +88,7 @@ impl Cluster {
             .spawn()
             .expect("flock runs");
         let first_line = BufReader::new(holder.stdout.take().unwrap()).lines().next();
-        cluster.holder = Some(holder);
+        (cluster.holder, cluster.settings) = (Some(holder), settings.to_vec());
         assert!(first_line.is_some(), "the cluster did not start");
         cluster
     }
@@ -133,7 +137,7 @@ impl Cluster {
     #[track_caller]
     pub fn script(&self) -> Command {
         let mut script = Command::new(repository("tests/cluster/cluster"));
-        script.env("CLUSTER_DIR", self.dir());
+        script.env("CLUSTER_DIR", self.dir()).envs(self.settings.iter().cloned());
         script
     }
 

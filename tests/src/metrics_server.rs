@@ -60,14 +60,13 @@ impl Test {
             .route(&format!("/apis/{GROUP_VERSION}/namespaces/{{namespace}}/pods"), get(list));
         self.spawn(axum::serve(Tls(tcp, self_signed()), routes.with_state(server.clone())).into_future());
         self.spawn(scrape(server));
-        self.register(address);
-        eventually("metrics.k8s.io answers", || {
-            self.call_api("GET", &format!("/apis/{GROUP_VERSION}"), "").is_ok_and(|reply| reply.status == 200)
-        });
+        self.register_api(NAME, GROUP_VERSION, address);
     }
 
-    fn register(&self, address: SocketAddr) {
-        let metadata = json!({"name": NAME});
+    /// Has the API server pass a group's calls on to `address`, and waits until it does.
+    #[track_caller]
+    pub(crate) fn register_api(&self, service: &str, group_version: &str, address: SocketAddr) {
+        let (metadata, (group, version)) = (json!({"name": service}), group_version.split_once('/').unwrap());
         self.apply_object(
             json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": [{"port": 443}]}}),
         );
@@ -76,12 +75,15 @@ impl Test {
             "subsets": [{"addresses": [{"ip": address.ip()}], "ports": [{"port": address.port()}]}],
         }));
         self.apply_object(json!({
-            "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1beta1.metrics.k8s.io"},
+            "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": format!("{version}.{group}")},
             "spec": {
-                "group": "metrics.k8s.io", "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100,
-                "service": {"namespace": self.namespace, "name": NAME}, "insecureSkipTLSVerify": true,
+                "group": group, "version": version, "groupPriorityMinimum": 100, "versionPriority": 100,
+                "service": {"namespace": self.namespace, "name": service}, "insecureSkipTLSVerify": true,
             },
         }));
+        eventually(&format!("{group} answers"), || {
+            self.call_api("GET", &format!("/apis/{group_version}"), "").is_ok_and(|reply| reply.status == 200)
+        });
     }
 }
 

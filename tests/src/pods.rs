@@ -18,6 +18,7 @@ pub trait PodExt {
     fn node(&self) -> &str;
     fn ip(&self) -> Option<IpAddr>;
     fn restarts(&self) -> i32;
+    fn has_hook(&self) -> bool;
 
     fn state(&self) -> Option<&str> {
         self.annotation(STATE)
@@ -53,6 +54,11 @@ impl PodExt for Pod {
 
     fn ip(&self) -> Option<IpAddr> {
         self.status.as_ref()?.pod_ip.as_ref()?.parse().ok()
+    }
+
+    fn has_hook(&self) -> bool {
+        serde_json::json!(self.spec)["containers"][0]["lifecycle"]["preStop"]["exec"]["command"][0]
+            == "/idlefirst/drain-hook"
     }
 
     fn restarts(&self) -> i32 {

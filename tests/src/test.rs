@@ -84,6 +84,11 @@ impl Setup {
         self.script_setting("CLUSTER_APISERVER_FLAGS", flags)
     }
 
+    /// For a benchmark that runs beside others, and measures no Go program. The Makefile does the same for the scenarios.
+    pub fn sparing_cpu(self) -> Self {
+        self.script_setting("GOMAXPROCS", "1").script_setting("GOGC", "300")
+    }
+
     fn script_setting(mut self, name: &'static str, value: &str) -> Self {
         self.only_private().settings.push((name, value.into()));
         self

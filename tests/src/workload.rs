@@ -98,6 +98,11 @@ impl Workload<'_> {
         self.patch(json!({"metadata": {"labels": {"idlefirst.io/mode": null}, "annotations": null}})).uninjected()
     }
 
+    /// Mounts a service account's token, as pods do by default. The kubelet starts one with no volume at all sooner.
+    pub fn with_token(self) -> Self {
+        self.patch(json!({"spec": {"automountServiceAccountToken": null}}))
+    }
+
     /// Skips the plugin. The webhook still injects a labelled pod; `unhooked_pod` avoids both.
     pub fn uninjected(self) -> Self {
         Self { inject: false, ..self }

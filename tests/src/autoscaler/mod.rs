@@ -1,7 +1,8 @@
-//! Karpenter and Cluster Autoscaler themselves, and models of them. The models add and remove real nodes, and evict through the real API.
+//! Karpenter, Cluster Autoscaler and KEDA themselves, and models of the first two. The models add and remove real nodes, and evict through the real API.
 //!
 //! Each rule names the upstream function that it follows. Delays are upstream's defaults, divided by the model's
 //! `SPEEDUP`. There is one node size, and pods are placed by CPU request, `nodeSelector` and taints alone.
+//! Prices, spot interruptions and failed launches are not modelled.
 //!
 //! | Model | Its delays | Covers |
 //! |---|---|---|
@@ -21,6 +22,7 @@ mod karpenter;
 mod real;
 mod real_cluster_autoscaler;
 mod real_karpenter;
+mod real_keda;
 mod view;
 
 use std::marker::PhantomData;
@@ -33,6 +35,7 @@ pub use cluster_autoscaler::ClusterAutoscaler;
 pub use karpenter::Karpenter;
 pub use real::RealAutoscaler;
 pub use real_karpenter::has_real_karpenter;
+pub use real_keda::{KEDA_CONTROLLER_FLAGS, RealKeda};
 pub use view::View;
 
 use crate::{Test, Workload, eventually, json, millis};

@@ -12,7 +12,6 @@ use std::time::{Duration, Instant};
 use kube::{Api, Client, ResourceExt};
 use tokio::runtime::Handle;
 
-use crate::cluster::Cluster;
 use crate::settings::stdout;
 use crate::{Node, Test, eventually, millis};
 
@@ -37,9 +36,10 @@ pub struct RealAutoscaler<'t> {
 }
 
 /// A kubelet stops when its Node is gone. At the `deletionTimestamp` its drains have only begun.
-fn follow_nodes(instances: &Instances, cluster: &Cluster, client: &Client, runtime: &Handle) {
+/// Gives the commands of the cluster script that are due.
+fn follow_nodes(instances: &Instances, client: &Client, runtime: &Handle) -> Vec<String> {
     let Ok(nodes) = runtime.block_on(Api::<Node>::all(client.clone()).list(&Default::default())) else {
-        return;
+        return Vec::new();
     };
     let provided = |node: &Node| Some((node.name_any(), node.spec.as_ref()?.provider_id.clone()?));
     let ids: BTreeMap<_, _> = nodes.iter().filter_map(provided).collect();
@@ -57,8 +57,7 @@ fn follow_nodes(instances: &Instances, cluster: &Cluster, client: &Client, runti
         gone.removed = Some(Instant::now());
         commands.push(format!("remove-node {}", gone.number));
     }
-    drop(known);
-    commands.iter().for_each(|command| drop(stdout(cluster.script().args(command.split(' ')))));
+    commands
 }
 
 impl<'t> RealAutoscaler<'t> {
@@ -69,9 +68,15 @@ impl<'t> RealAutoscaler<'t> {
         let (shared, cluster, client, runtime) =
             (instances.clone(), t.cluster.clone(), t.client.clone(), t.runtime.handle().clone());
         let thread = std::thread::spawn(move || {
-            while stopped.recv_timeout(millis(500)) == Err(RecvTimeoutError::Timeout) {
-                follow_nodes(&shared, &cluster, &client, &runtime);
-            }
+            // Each on its own thread, so that one node's start delays neither another's nor the record of the times.
+            std::thread::scope(|scope| {
+                while stopped.recv_timeout(millis(500)) == Err(RecvTimeoutError::Timeout) {
+                    for command in follow_nodes(&shared, &client, &runtime) {
+                        let mut script = cluster.script();
+                        scope.spawn(move || stdout(script.args(command.split(' '))));
+                    }
+                }
+            });
         });
         Self { process, instances, running: Some((stop, thread)), _test: PhantomData }
     }

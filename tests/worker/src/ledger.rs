@@ -1,7 +1,7 @@
 //! The records over HTTP. Any program can keep its own record there, by any method:
 //! `/start/POD/JOB`, `/finish/POD/JOB` and `/note/POD/TEXT`.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use axum::extract::{Path, State};
 use axum::routing::{any, get, post};
@@ -9,7 +9,9 @@ use axum::{Json, Router};
 use tokio::sync::watch;
 
 use crate::job::Job;
-use crate::records::{Command, Records};
+use crate::records::{Command, Records, Run};
+
+const OVERDUE: Duration = Duration::from_secs(5);
 
 pub type SharedRecords = watch::Sender<Records>;
 
@@ -23,6 +25,7 @@ pub fn router(records: SharedRecords) -> Router {
         .route("/take/{worker}", post(take))
         .route("/attend/{worker}/{job}", post(attend))
         .route("/command", post(command))
+        .route("/unfinished", get(unfinished))
         .route("/records", get(async |records: State<SharedRecords>| Json(records.borrow().clone())))
         .with_state(records)
 }
@@ -45,6 +48,17 @@ async fn note_from_path(records: State<SharedRecords>, Path((worker, text)): Pat
 
 async fn note(records: State<SharedRecords>, Path(worker): Path<String>, text: String) {
     records.send_modify(|records| records.note(&worker, &text));
+}
+
+/// As a broker counts its messages: those that wait, and those not yet acknowledged.
+async fn unfinished(records: State<SharedRecords>) -> String {
+    let records = records.borrow();
+    // A worker that dies just as it takes a job never hangs up on it.
+    let is_overdue = |run: &Run| {
+        run.job.and_then(|job| job.length).is_some_and(|length| run.started + length + OVERDUE < SystemTime::now())
+    };
+    let jobs = records.queue.len() + records.runs.iter().filter(|run| run.is_running() && !is_overdue(run)).count();
+    serde_json::json!({"jobs": jobs}).to_string()
 }
 
 /// Waiting claims nothing, so a worker can take its hold before it takes the job.
