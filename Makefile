@@ -60,7 +60,7 @@ stage_dev = $(call stage,target/debug/$(1),$(2)/$(1))
 with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
 
 .PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak differential real-programs bench demo \
-	dist test-dist test-autoscalers fuzz test-vm test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
+	dist test-dist test-autoscalers test-arm64 fuzz test-vm test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-17s %s\n", $$1, $$2 }' Makefile
@@ -189,15 +189,22 @@ dist: image ## The files of a release, in target/dist
 	deploy/dist.sh plugin target/$(subst dev,debug,$(PROFILE))/kubectl-idlefirst $(PLATFORM)
 	deploy/dist.sh checksums
 
-test-dist: dist test-images ## Follow the quickstart, install from a release and a clone, and run the Go and JavaScript snippets
+test-dist: dist test-images ## Follow the manual, install from a release and a clone, and run the Go and JavaScript snippets
 	PATH=$$($(CLUSTER) tools dockerfile):$$PATH dockerfile-utils lint deploy/Dockerfile
 	PATH=$$($(CLUSTER) tools snippets):$$PATH $(DEV_CARGO) test --locked --workspace --test processes -- --ignored example
-	@$(call with_clusters,$(SCENARIOS) --ignored $(or $(ONLY),release::))
+	@$(call with_clusters,$(SCENARIOS) --ignored $(or $(ONLY),release:: manual::))
 
-# libFuzzer needs g++. What it finds lands in sources/tests/findings, which `make test` plays again.
+# Needs Rust's target for arm64, and Debian's gcc-aarch64-linux-gnu and qemu-user-static.
+test-arm64: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER := aarch64-linux-gnu-gcc
+test-arm64: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER := $(CURDIR)/tests/rustc/arm64.sh
+test-arm64: ## Build for arm64, and run the hook's, the readers' and the plugin's tests under emulation
+	RUSTFLAGS='-C target-feature=+crt-static' cargo test --locked --no-fail-fast --target aarch64-unknown-linux-gnu \
+	  -p idlefirst-drain-hook -p idlefirst-sources -p idlefirst-cli --test processes --test readers --test cli
+
+# What libFuzzer finds lands in sources/tests/findings, which `make test` plays again.
 fuzz: export RUSTFLAGS := -C passes=sancov-module -C debug-assertions $(addprefix -C llvm-args=-sanitizer-coverage-,\
 	level=4 inline-8bit-counters pc-table trace-compares)
-fuzz: ## Fuzz the parsers, guided by coverage, for FUZZ_SECONDS
+fuzz: ## Fuzz the parsers, guided by coverage, for FUZZ_SECONDS. It needs g++
 	cargo build --locked --release --target $(TRIPLE) --manifest-path tests/fuzz/Cargo.toml
 	mkdir -p target/corpus
 	target/$(TRIPLE)/release/idlefirst-fuzz -max_total_time=$(FUZZ_SECONDS) -timeout=5 -max_len=2048 -verbosity=0 \
@@ -212,7 +219,7 @@ differential: test-images ## 300 random pods, each with the label and as a stock
 	@$(call with_clusters,$(SCENARIOS) --nocapture differential::)
 
 real-programs: export WORKERS_ALL := 1
-real-programs: test-images test-workers ## The table of real workers and servers; PROGRAMS= picks some
+real-programs: test-images test-workers ## The table of real workers and servers; PROGRAMS= picks some. It needs npm
 	@$(call with_clusters,$(SCENARIOS) --ignored real_programs::)
 
 # Built as the agent and the controller are.
@@ -224,7 +231,7 @@ baselines-dev:
 	@$(DEV_BUILD) $(BASELINES:%=--bin %)
 	@$(foreach bin,$(BASELINES),$(call stage_dev,$(bin),target/image);)
 
-bench: test-images image baselines-$(PROFILE) ## Each figure beside its target and baseline; fails on a missed target
+bench: test-images image baselines-$(PROFILE) ## Each figure beside its target and baseline. It takes a quiet machine and an hour
 	@$(call stage,target/$(subst dev,debug,$(PROFILE))/kubectl-idlefirst,target/image/kubectl-idlefirst)
 	@$(DEV_BUILD) --bin bench
 	@$(call with_clusters,target/debug/bench $(ONLY))

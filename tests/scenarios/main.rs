@@ -12,6 +12,7 @@ mod hangs;
 mod harness;
 mod holds;
 mod job_protection;
+mod manual;
 mod nodes;
 mod operator;
 mod real_programs;

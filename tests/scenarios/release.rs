@@ -8,7 +8,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Runs a script in the folder, with `bin` there on its PATH.
 #[track_caller]
-fn shell(mut bash: std::process::Command, folder: &Path, script: &str) -> String {
+pub fn shell(mut bash: std::process::Command, folder: &Path, script: &str) -> String {
     let script = format!("cd {}; PATH=$PWD/bin:$PATH; {script}", folder.display());
     let output = bash.args(["-euc", &script]).output().unwrap();
     assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));

@@ -36,7 +36,11 @@ fn hand_set_protection(Subject { workload, managed, .. }: &Subject) -> Option<Fi
         };
         let fix = match in_template {
             Some(_) => format!("Remove it from {}.", workload.in_template("metadata.annotations")),
-            None => format!("Remove it: kubectl annotate pod -n {} NAME {key}-", workload.namespace),
+            None => {
+                let all = idle.iter().filter(|pod| protected_by_hand(pod) == Some(key));
+                let all: Vec<_> = all.map(|pod| pod.metadata.name.as_str()).collect();
+                format!("Remove it: kubectl annotate pod -n {} {} {key}-", workload.namespace, all.join(" "))
+            }
         };
         return Some(
             Check::HandSetProtection

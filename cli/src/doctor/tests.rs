@@ -198,6 +198,59 @@ fn each_mistake_gives_its_own_finding_and_no_other() {
 }
 
 #[test]
+#[rustfmt::skip]
+fn a_fix_that_is_followed_leaves_no_finding() {
+    let metadata = |metadata| json!({"spec": {"template": {"metadata": metadata}}});
+    let remove = |key: &str| metadata(json!({"annotations": {key: null}}));
+    let set = |name: &str, value: &str| metadata(json!({"annotations": {format!("idlefirst.io/{name}"): value}}));
+    let label = || json!({"labels": {keys::MODE: "job"}});
+    let recreate = || patched(deployment(sound()), json!({"spec": {"strategy": {"type": "Recreate"}}}));
+    let rival = || deployment(annotated(sound(), keys::DELETION_COST, "5"));
+    let cpu_only = || deployment(template(json!({"stop": "signal:TSTP"})));
+    let unclear = || with_spec(json!({"containers": [{"name": "app", "lifecycle": {"preStop": {"exec": {"command": ["/stop.sh"]}}}}]}));
+    let deadline = |time| node_pool(json!({"terminationGracePeriod": time}));
+    // Each fix is a merge patch of the first object.
+    let fixes = [
+        (vec![patched(deployment(unlabelled(sound())), json!({"metadata": label()}))], "Move it to spec.template.metadata.labels", metadata(label())),
+        (vec![setting("drain-timout", "1h")], "idlefirst.io/drain-timeout", metadata(json!({"annotations": {"idlefirst.io/drain-timout": null, "idlefirst.io/drain-timeout": "1h"}}))),
+        (vec![setting("drain-timeout", "48h")], "Change that setting", set("drain-timeout", "24h")),
+        (vec![cpu_only()], "idlefirst.io/preset", set("preset", "celery")),
+        (vec![cpu_only()], "calls", set("calls", "5432")),
+        (vec![cpu_only()], "gauge", set("gauge", ":80/jobs")),
+        (vec![cpu_only()], "process", set("process", "^job")),
+        (vec![cpu_only()], "exec", set("exec", "/count")),
+        (vec![cpu_only()], "holds", set("holds", "true")),
+        (vec![server("app", &["/server"])], "idlefirst.io/requests", set("requests", "80")),
+        (vec![server("app", &["vllm", "serve", "model"])], "idlefirst.io/preset: vllm", set("preset", "vllm")),
+        (vec![worker(&["php", "artisan", "queue:work"])], "take a hold", set("holds", "true")),
+        (vec![setting("stop", "off")], "Use holds", set("holds", "true")),
+        (vec![setting("stop", "off")], "set idlefirst.io/stop", set("stop", "file:/tmp/stop")),
+        (vec![unclear()], "idlefirst.io/pre-stop to after", set("pre-stop", "after")),
+        (vec![unclear()], "otherwise to before", set("pre-stop", "before")),
+        (vec![deployment(annotated(sound(), keys::SAFE_TO_EVICT, "false"))], "Remove it from spec.template.metadata.annotations", remove(keys::SAFE_TO_EVICT)),
+        (vec![rival()], "remove it", remove(keys::DELETION_COST)),
+        (vec![rival()], "idlefirst.io/rank: \"false\"", set("rank", "false")),
+        (vec![recreate()], "spec.strategy.type: RollingUpdate", json!({"spec": {"strategy": {"type": "RollingUpdate"}}})),
+        (vec![object("apps/v1", "StatefulSet", json!({"template": sound()}))], "spec.podManagementPolicy: Parallel", json!({"spec": {"podManagementPolicy": "Parallel"}})),
+        (vec![quota(json!({"pods": 3})), deployment(sound())], "by the worth of 1 pod", quota(json!({"pods": 4}))),
+        (vec![job(json!({}))], "spec.podReplacementPolicy: Failed", json!({"spec": {"podReplacementPolicy": "Failed"}})),
+        (vec![with_spec(json!({"tolerations": [{"operator": "Exists"}]}))], "name only the taints", with_spec(json!({"tolerations": [{"key": "gpu"}]}))),
+        (vec![deadline("4h"), deployment(sound())], "terminationGracePeriod", deadline("4h1m")),
+        (vec![deployment(sound()), deadline("4h")], "drain-timeout", set("drain-timeout", "3h")),
+        (vec![token(43_200)], "expirationSeconds to 72000", token(72_000)),
+        (vec![token(43_200)], "shorten idlefirst.io/drain-timeout", set("drain-timeout", "1h")),
+        (vec![autoscaler(json!({"type": "Utilization"})), setting("burst-cpu", "1")], "AverageValue", autoscaler(json!({"type": "AverageValue"}))),
+        (vec![setting("burst-cpu", "1"), autoscaler(json!({"type": "Utilization"}))], "remove idlefirst.io/burst-cpu", remove("idlefirst.io/burst-cpu")),
+    ];
+    for (mut objects, words, fix) in fixes {
+        let findings = |objects: &[Value]| diagnose(&files(objects), HELD_FOR, at(NOW)).findings;
+        assert!(findings(&objects).iter().any(|one| one.fix.contains(words)), "{words:?}: {:#?}", findings(&objects));
+        objects[0] = patched(objects[0].take(), fix);
+        assert_eq!(findings(&objects), [], "{words}");
+    }
+}
+
+#[test]
 fn every_check_is_provoked() {
     let provoked: BTreeSet<_> = cases().into_iter().map(|(check, ..)| check).collect();
     assert_eq!(provoked, Check::value_variants().iter().copied().collect());

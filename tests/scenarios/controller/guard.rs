@@ -39,6 +39,11 @@ fn an_eviction_with_too_little_grace_is_refused_until_the_job_ends() {
     // With its whole grace the hook does the job. Shortening the drain afterwards is refused too.
     assert_eq!(t.evict(&busy, None).status, 201);
     holds_for(secs(4), "a short eviction is refused", || t.evict(&busy, Some(10)).status == 429);
+    let overridden = t.worker("overridden").gauge().pod();
+    t.start_job(&overridden, Job::sleep());
+    wait_guarded(&t, &overridden);
+    crate::operator::follow(&t, t.evict(&overridden, Some(2)).json()["message"].as_str().unwrap(), "To override: ");
+    assert!(!t.exists(&overridden));
     let second = t.worker("second").gauge().pod();
     t.start_job(&second, Job::sleep());
     wait_guarded(&t, &second);
@@ -46,7 +51,7 @@ fn an_eviction_with_too_little_grace_is_refused_until_the_job_ends() {
     eventually("the eviction goes ahead", || t.evict(&second, Some(10)).status == 201);
 
     t.wait_gone(&stock);
-    assert_eq!(t.cut_runs().into_iter().map(|run| run.worker).collect::<Vec<_>>(), [stock]);
+    assert_eq!(t.cut_runs().into_iter().map(|run| run.worker).collect::<Vec<_>>(), [stock, overridden]);
 }
 
 #[test]

@@ -13,13 +13,9 @@ fn start_adopting(t: &Test, workload: &str) -> Child {
     plugin.stdout(Stdio::null()).spawn().unwrap()
 }
 
-fn has_hook(pod: &Pod) -> bool {
-    pod.annotation("hook.idlefirst.io/injection").is_some()
-}
-
 fn wait_hooked(t: &Test, app: &str, count: usize) {
     eventually(&format!("{count} pods have the hook"), || {
-        t.pods(&format!("app={app}")).iter().filter(|pod| has_hook(pod) && pod.is_ready()).count() == count
+        t.pods(&format!("app={app}")).iter().filter(|pod| pod.has_hook() && pod.is_ready()).count() == count
     });
 }
 

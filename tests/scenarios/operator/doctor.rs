@@ -3,7 +3,7 @@
 use idlefirst_tests::*;
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 
-use super::{assert_has, finding, printed};
+use super::{assert_has, finding, follow, printed};
 
 fn object(kind: &str, name: &str, template: Value, spec: Value) -> Value {
     let spec_base =
@@ -43,7 +43,10 @@ fn a_healthy_install_has_no_findings_and_each_mistake_is_then_named() {
     assert_has(&finding(&t, "", "burst-under-hpa", "bursty"), &["AverageValue"]);
     assert_has(&finding(&t, "", "job-runs-twice", "batch"), &["podReplacementPolicy: Failed"]);
     assert_has(&finding(&t, "", "no-hook", &plain), &["kubectl idlefirst inject"]);
-    assert_has(&finding(&t, "", "hand-set-protection", "sound"), &[&pods[1]]);
+    let by_hand = finding(&t, "", "hand-set-protection", "sound");
+    assert_has(&by_hand, &[&pods[1]]);
+    follow(&t, &by_hand, "Remove it: ");
+    assert_eq!(t.pod(&pods[1]).annotation(DO_NOT_DISRUPT), None);
     assert_has(&finding(&t, "", "rival-cost", "sound"), &[&pods[1], "idlefirst.io/rank"]);
     assert_has(&finding(&t, "--held-for=1s", "long-hold", "sound"), &["idlefirst.io/protect-for"]);
     for text in [finding(&t, "", "cpu-only", &plain), printed(&t, "why plain")] {

@@ -2,7 +2,7 @@
 
 use idlefirst_tests::*;
 
-use super::{assert_has, assert_refused, finding, printed, status_rows};
+use super::{assert_has, assert_refused, finding, follow, printed, status_rows};
 
 const NODE_POOL_KIND: &str = "
 apiVersion: apiextensions.k8s.io/v1
@@ -63,9 +63,12 @@ fn a_dry_run_reports_and_counts_but_changes_no_pod() {
             json!({"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": "brief"}, "spec": pool}),
         )
     });
-    t.stop_agents();
-    t.kubectl(&["scale", "-n", SYSTEM_NAMESPACE, "deployment/idlefirst-controller", "--replicas=0"]);
-    assert_has(&finding(&t, "", "no-agent", "node1"), &["1 managed pod"]);
+    t.kubectl(&["set", "image", "-n", SYSTEM_NAMESPACE, "daemonset,deployment", "--all", "*=absent:1"]);
+    t.kubectl(&["delete", "replicasets", "-n", SYSTEM_NAMESPACE, "--all"]);
+    let no_agent = finding(&t, "", "no-agent", "node1");
+    assert_has(&no_agent, &["1 managed pod"]);
     assert_has(&finding(&t, "", "node-deadline", "stranded"), &["NodePool brief"]);
-    finding(&t, "", "controller-down", "idlefirst-controller");
+    for message in [no_agent, finding(&t, "", "controller-down", "idlefirst-controller")] {
+        eventually("its command shows the cause", || follow(&t, &message, "See why: ").contains("absent:1"));
+    }
 }

@@ -46,6 +46,19 @@ fn assert_refused(t: &Test, words: &str, cause: &str) {
     assert_has(&stderr, &[cause]);
 }
 
+/// Runs the `kubectl` command that a message gives after these words, up to the end of its sentence.
+#[track_caller]
+pub fn follow(t: &Test, message: &str, after: &str) -> String {
+    let rest = message.split_once(after).unwrap_or_else(|| panic!("{after:?} is not in: {message}")).1;
+    let command = rest.split(". ").next().unwrap().trim();
+    assert!(command.starts_with("kubectl "), "{message}");
+    crate::release::shell(
+        t.command("bash"),
+        &repository(""),
+        &format!("PATH=$PWD/target/debug:$PATH NO_PROXY='*' {command}"),
+    )
+}
+
 /// Waits until `doctor` has this finding on an object whose name ends so, and returns its cause and fix.
 #[track_caller]
 fn finding(t: &Test, flags: &str, check: &str, object: &str) -> String {
