@@ -22,6 +22,8 @@ LONG_SCENARIOS := faults::chaos scale:: no_burst_node a_hot_service batch_worker
 	$(addsuffix _is_seen_and_drained,dramatiq rq nginx php_fpm puma)
 # These boot a virtual machine each, and two at once starve each other.
 OWN_VM := with_the_agent_away protection_lasts a_node_whose_clock the_local_cluster_starts
+# QEMU hides a failed exec and ignored signals, and starts hundreds of processes too slowly. Its namespace has one user.
+NOT_EMULATED := run_exits_as_a_shell run_passes_signals_on race:: holds_work_across_uids
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
@@ -199,7 +201,8 @@ test-arm64: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER := aarch64-linu
 test-arm64: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER := $(CURDIR)/tests/rustc/arm64.sh
 test-arm64: ## Build for arm64, and run the hook's, the readers' and the plugin's tests under emulation
 	RUSTFLAGS='-C target-feature=+crt-static' cargo test --locked --no-fail-fast --target aarch64-unknown-linux-gnu \
-	  -p idlefirst-drain-hook -p idlefirst-sources -p idlefirst-cli --test processes --test readers --test cli
+	  -p idlefirst-drain-hook -p idlefirst-sources -p idlefirst-cli --test processes --test readers --test cli \
+	  -- $(NOT_EMULATED:%=--skip %)
 
 # What libFuzzer finds lands in sources/tests/findings, which `make test` plays again.
 fuzz: export RUSTFLAGS := -C passes=sancov-module -C debug-assertions $(addprefix -C llvm-args=-sanitizer-coverage-,\
