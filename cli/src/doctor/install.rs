@@ -80,7 +80,7 @@ fn no_agent(snapshot: &Snapshot, live: &Live, now: Moment) -> Vec<Finding> {
             _ => (Severity::Error, format!("the state of its {} is missing or stale", counted(pods, "managed pod"))),
         };
         let fix = format!(
-            "See why: kubectl describe pods -A -l app.kubernetes.io/name=idlefirst --field-selector spec.nodeName={node}. \
+            "See why: kubectl get pods -A -o yaml -l app.kubernetes.io/name=idlefirst --field-selector spec.nodeName={node}. \
              If it has no agent's pod, widen the chart's agent.nodeSelector, agent.affinity or agent.tolerations. \
              If no node has one, label idlefirst's namespace pod-security.kubernetes.io/enforce=privileged."
         );
