@@ -9,6 +9,7 @@ use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::Strings;
 use idlefirst_core::protection::node::change;
 use idlefirst_k8s::client::timed;
+use idlefirst_k8s::process::now;
 use idlefirst_k8s::slim::Slim;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::runtime::watcher::Config;
@@ -56,8 +57,9 @@ fn changes(nodes: &Nodes, caches: &Caches, dry_run: bool) -> Vec<(String, String
     if nodes.is_empty() || !caches.are_synced() {
         return Vec::new();
     }
-    let is_on = !dry_run && !caches.is_paused();
-    let draining: BTreeSet<_> = pods.values().filter_map(|pod| pod.draining_on.as_ref().filter(|_| is_on)).collect();
+    let (is_on, now) = (!dry_run && !caches.is_paused(), now());
+    let drains = pods.values().filter_map(|pod| pod.draining_on.as_ref());
+    let draining: BTreeSet<_> = drains.filter(|(_, from)| is_on && *from <= now).map(|(node, _)| node).collect();
     let due = nodes.iter().filter_map(|((_, name), (version, annotations))| {
         change(annotations, draining.contains(name)).map(|protects| (name.clone(), version.clone(), protects))
     });

@@ -1,6 +1,6 @@
 //! How far a pod has come in being stopped.
 
-use idlefirst_core::drain::grace::{self, Grace, Obstacle};
+use idlefirst_core::drain::grace::{Grace, Obstacle};
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::status::publish;
@@ -28,7 +28,7 @@ impl Ending {
         let is_judged = pod.is_finished() && detail.as_ref().is_none_or(|detail| detail.state == State::Idle);
         Self {
             grace: Grace::resume(detail.map(|detail| detail.released).unwrap_or_default(), now),
-            since: grace::first_deletion(pod).map(|at| (at + Duration::from_secs(1)).min(now)),
+            since: pod.first_deletion().map(|at| (at + Duration::from_secs(1)).min(now)),
             surveyed_at: now,
             is_judged,
             ..Self::default()

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use idlefirst_core::burst::Part;
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::{Pod, Strings};
+use idlefirst_core::objects::time::Moment;
 use idlefirst_core::protection::guard::Guarded;
 use idlefirst_core::protection::node;
 use idlefirst_core::protection::sweep::Sweep;
@@ -32,8 +33,8 @@ pub struct ManagedPod {
     pub sweep: Option<Sweep>,
     pub burst: Option<Box<Part>>,
     pub replica: Option<Box<Replica>>,
-    /// The node on which it drains, with work.
-    pub draining_on: Option<String>,
+    /// The node on which it drains with work, and when that begins to protect the node.
+    pub draining_on: Option<(String, Moment)>,
     /// Only while custom metrics are served: labels are most of a pod's size here.
     pub located: Option<Box<Located>>,
 }
@@ -72,7 +73,7 @@ impl ManagedPod {
             sweep: Sweep::of(pod),
             burst: Part::of(pod).map(Box::new),
             replica: Replica::of(pod).map(Box::new),
-            draining_on: node::drains(pod).then(|| pod.spec.node_name.clone()),
+            draining_on: node::protected_from(pod).map(|from| (pod.spec.node_name.clone(), from)),
             located: locate.then(|| Located::of(pod)).flatten().map(Box::new),
         }
     }

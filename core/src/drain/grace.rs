@@ -216,7 +216,7 @@ impl Grace {
     /// What is due, right after a survey. An action that has no effect is asked for again.
     pub fn next(&mut self, facts: &Facts, now: Moment) -> Result<Option<Action>, Obstacle> {
         let last_hook = self.containers.values().filter_map(|container| container.hook_started).max();
-        let stop_began = last_hook.or_else(|| Some(first_deletion(facts.pod).or(facts.ending_since)? + SLACK));
+        let stop_began = last_hook.or_else(|| Some(facts.pod.first_deletion().or(facts.ending_since)? + SLACK));
         self.abandoned = stop_began.is_some_and(|at| self.runtime_started > Some(at));
         let facts =
             &Facts { ending_since: facts.ending_since.or_else(|| self.lost_after_a_probe(facts.pod)), ..*facts };
@@ -376,9 +376,4 @@ impl Container {
 fn has_work(container: &Container, facts: &Facts) -> bool {
     let is_measured = facts.pod.hook().is_some_and(|hook| hook.measured.contains(&container.name));
     facts.work == Work::Seen && (is_measured || facts.ending_since.is_some())
-}
-
-/// By the API server's clock.
-pub fn first_deletion(pod: &Pod) -> Option<Moment> {
-    Some(pod.metadata.deletion_timestamp? - Duration::from_secs(pod.metadata.deletion_grace_period_seconds?))
 }

@@ -334,6 +334,11 @@ impl Pod {
         self.metadata.deletion_timestamp.is_some()
     }
 
+    /// By the API server's clock.
+    pub fn first_deletion(&self) -> Option<Moment> {
+        Some(self.metadata.deletion_timestamp? - Duration::from_secs(self.metadata.deletion_grace_period_seconds?))
+    }
+
     /// When the kubelet stops it for `activeDeadlineSeconds`.
     pub fn active_deadline(&self) -> Option<Moment> {
         Some(self.status.start_time? + Duration::from_secs(self.spec.active_deadline_seconds?.into()))
