@@ -18,6 +18,8 @@ const AT_ONCE: usize = 128;
 const EACH_WITHIN: Duration = Duration::from_secs(2);
 /// Many dead nodes must not keep an HPA from the rest.
 const LOADS_WITHIN: Duration = Duration::from_secs(6);
+/// The ReplicaSet controller hears of pods and of ReplicaSets on separate watches, and the costs must reach it first.
+const CACHE_LAG: Duration = Duration::from_millis(250);
 const MOST_BYTES: usize = 256 << 10;
 
 /// By the pod's UID.
@@ -29,7 +31,9 @@ pub async fn loads(namespace: &str, hosts: BTreeSet<IpAddr>) -> HashMap<String, 
 
 /// Returns once the agents have written the costs of the ReplicaSet's pods afresh, or have had their time.
 pub async fn prepare_scale_down(namespace: &str, replica_set: &str, hosts: BTreeSet<IpAddr>) {
-    call_all(hosts, Method::POST, format!("/v1/scale-down/{namespace}/{replica_set}"), EACH_WITHIN).await;
+    let path = format!("/v1/scale-down/{namespace}/{replica_set}");
+    call_all(hosts, Method::POST, path, EACH_WITHIN - CACHE_LAG).await;
+    sleep(CACHE_LAG).await;
 }
 
 async fn call_all(hosts: BTreeSet<IpAddr>, method: Method, path: String, within: Duration) -> Vec<Bytes> {
