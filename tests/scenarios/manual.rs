@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::fs;
+use std::path::Path;
 
 use idlefirst_tests::*;
 
@@ -128,15 +129,10 @@ fn every_command_of_the_manual_works_as_written() {
     assert_eq!(t.jobs_cut(), 0);
 
     write("prometheus.yaml", &format!("scrape_configs:\n{}", manual.take("job_name")));
-    assert!(
-        promtool()
-            .args(["check", "config"])
-            .arg(folder.path().join("prometheus.yaml"))
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
+    // Debian's promtool is built without Kubernetes' discovery, so the server reads it.
+    let server = Path::new(promtool().get_program()).with_file_name("prometheus");
+    let flags = "--config.file=prometheus.yaml --web.listen-address=127.0.0.1:0";
+    shell(&format!("grep -m1 'Completed loading' <(timeout 20 {} {flags} 2>&1)", server.display()));
     write("policy.yaml", &manual.take("NetworkPolicy"));
     shell("kubectl apply -f policy.yaml");
 
