@@ -22,8 +22,10 @@ LONG_SCENARIOS := faults::chaos scale:: no_burst_node a_hot_service batch_worker
 	$(addsuffix _is_seen_and_drained,dramatiq rq nginx php_fpm puma)
 # These boot a virtual machine each, and two at once starve each other.
 OWN_VM := with_the_agent_away protection_lasts a_node_whose_clock the_local_cluster_starts
-# QEMU hides a failed exec and ignored signals, and starts hundreds of processes too slowly. Its namespace has one user.
-NOT_EMULATED := run_exits_as_a_shell run_passes_signals_on race:: holds_work_across_uids
+# QEMU hides a failed exec and ignored signals, has no sock_diag, and starts hundreds of processes too slowly.
+# Its namespace has one user.
+NOT_EMULATED := run_exits_as_a_shell a_command_gives_its_number run_passes_signals_on a_request_is_work_until race:: \
+	holds_work_across_uids
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c

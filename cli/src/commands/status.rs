@@ -37,10 +37,22 @@ enum Output {
     Yaml,
 }
 
+const AFTER_HELP: &str = "\
+Columns:
+  ORDER      The place in the next scale-down of its ReplicaSet, StatefulSet or Job. In a rollout each
+             ReplicaSet counts from 1, the oldest first. With -l, only selected pods count. Among pods
+             of equal cost, the order can change as they age
+  STATE      As published, like FOR and REASON: the reason is that of the last change
+  PROTECTED  The time left, or: handed over, expired, released, by hand, overdue (the agent should
+             have lifted it)
+  DRAIN      For a terminating pod: the time so far and its limit, or: ended, no hook
+
+Examples:
+  kubectl idlefirst status -l app=worker --watch
+  kubectl idlefirst status --nodes";
+
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  kubectl idlefirst status -l app=worker --watch\n  kubectl idlefirst status --nodes"
-)]
+#[command(after_help = AFTER_HELP)]
 pub struct Args {
     /// Show each node, what holds it and until when. Without -n, that covers every namespace that you may read
     #[arg(long)]
