@@ -29,15 +29,18 @@ fn the_drain_timeout_ends_the_wait_with_an_event() {
 #[test]
 fn a_later_deletion_leaves_the_time_that_it_grants_from_then_on() {
     let t = Test::shared();
-    let pods = [("counted", 14), ("clamped", 7)].map(|(name, grant)| (draining(&t, t.worker(name)).0, grant));
-    holds_for(secs(9), "the jobs run on", || pods.iter().all(|(pod, _)| t.is_working(pod)));
+    let [(clamped, _), (counted, deleted)] = ["clamped", "counted"].map(|name| draining(&t, t.worker(name)));
+    t.wait_draining(&clamped);
+    holds_for(secs(9), "the jobs run on", || t.is_working(&clamped) && t.is_working(&counted));
     let granted = SystemTime::now();
+    // One grant is longer than its drain so far and one is shorter, however slowly the pods have started.
+    let pods = [(counted, granted.duration_since(deleted).unwrap().as_secs() as u32 + 6), (clamped, 7)];
     pods.iter().for_each(|(pod, grant)| t.delete_with_grace(pod, *grant));
     for (pod, grant) in &pods {
         assert!(t.wait_note(pod, "signal TERM") >= granted + secs(u64::from(*grant) - 2), "{pod}");
         t.wait_event(pod, "WorkCut");
     }
-    assert_eq!(t.workers_cut(), ["counted", "clamped"]);
+    assert_eq!(t.workers_cut(), ["clamped", "counted"]);
 }
 
 /// The kubelet would let the hook and the job run on, with no pod left to show for them.
