@@ -12,7 +12,7 @@ use hyper::{Method, Request};
 use idlefirst_core::objects::keys::AGENT_PORT;
 use idlefirst_core::protocol::wire::{Load, LoadList};
 use idlefirst_sources::http::Connection;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 const AT_ONCE: usize = 128;
 const EACH_WITHIN: Duration = Duration::from_secs(2);
@@ -20,6 +20,7 @@ const EACH_WITHIN: Duration = Duration::from_secs(2);
 const LOADS_WITHIN: Duration = Duration::from_secs(6);
 /// The ReplicaSet controller hears of pods and of ReplicaSets on separate watches, and the costs must reach it first.
 const CACHE_LAG: Duration = Duration::from_millis(250);
+const STALE_AFTER: Duration = Duration::from_millis(300);
 const MOST_BYTES: usize = 256 << 10;
 
 /// By the pod's UID.
@@ -32,7 +33,12 @@ pub async fn loads(namespace: &str, hosts: BTreeSet<IpAddr>) -> HashMap<String, 
 /// Returns once the agents have written the costs of the ReplicaSet's pods afresh, or have had their time.
 pub async fn prepare_scale_down(namespace: &str, replica_set: &str, hosts: BTreeSet<IpAddr>) {
     let path = format!("/v1/scale-down/{namespace}/{replica_set}");
-    call_all(hosts, Method::POST, path, EACH_WITHIN - CACHE_LAG).await;
+    let (began, patience) = (Instant::now(), EACH_WITHIN - CACHE_LAG);
+    call_all(hosts.clone(), Method::POST, path.clone(), patience).await;
+    // While one agent took its time, the pods of the others may have changed.
+    if (STALE_AFTER..patience).contains(&began.elapsed()) {
+        call_all(hosts, Method::POST, path, patience.saturating_sub(began.elapsed())).await;
+    }
     sleep(CACHE_LAG).await;
 }
 

@@ -10,6 +10,7 @@ mod large_cluster;
 mod node_time;
 mod plot;
 mod pod_count;
+mod scale_down;
 mod scaling;
 mod scrape;
 mod source_cost;
@@ -31,6 +32,7 @@ const TOPICS: &[Topic] = &[
     ("burst", scaling::burst),
     ("metrics-query", scaling::metrics_query),
     ("holds", holds::measure),
+    ("scale-down", scale_down::measure),
     ("node-time", node_time::measure),
     ("scrape", scrape::measure),
     ("gauge-latency", gauge_latency::measure),

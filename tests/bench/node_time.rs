@@ -66,6 +66,10 @@ struct Outcome {
     cut: f64,
     node_seconds: f64,
     mean_wait: f64,
+    /// No set-up has spare nodes or draining pods when it arrives.
+    first_wave_wait: f64,
+    /// Of jobs. Pods that drain can take it past `MOST_REPLICAS`.
+    most_at_once: f64,
     wrongly_chosen: f64,
 }
 
@@ -103,10 +107,13 @@ fn play(load: Load, way: Way, seed: u64) -> Outcome {
     }
     let runs = t.records().runs;
     let waits = queued_at.iter().zip(&runs).map(|(queued, run)| millis_between(*queued, run.started) / 1000.0);
+    let running_at = |at| runs.iter().filter(|run| run.started <= at && run.finished > Some(at)).count();
     let outcome = Outcome {
         cut: (jobs.len() - runs.iter().filter(|run| run.finished.is_some()).count()) as f64,
         node_seconds: karpenter.node_time().as_secs_f64(),
-        mean_wait: waits.sum::<f64>() / runs.len() as f64,
+        mean_wait: waits.clone().sum::<f64>() / runs.len() as f64,
+        first_wave_wait: waits.take(jobs.len() / 2).sum::<f64>() / (jobs.len() / 2) as f64,
+        most_at_once: runs.iter().map(|run| running_at(run.started)).max().unwrap_or(0) as f64,
         wrongly_chosen: wrongly_chosen(&history.all(), &runs) as f64,
     };
     println!("  {load:?}, seed {seed}, {way:?}: {outcome:.1?}");
@@ -160,11 +167,14 @@ pub fn measure() -> Vec<Row> {
             outcomes.iter().filter(|own| (own.0, own.1) == (load, way)).map(|own| figure(&own.2)).collect();
         [percentile(&all, 0), all.iter().sum::<f64>() / all.len() as f64, percentile(&all, 100)]
     };
+    let mean = |load, way, figure| range(load, way, figure)[1];
     let bar = |load, (way, name): (Way, &str)| {
-        let [cut, wait] = [range(load, way, |own| own.cut)[1], range(load, way, |own| own.mean_wait)[1]];
+        let [cut, wait] = [mean(load, way, |own| own.cut), mean(load, way, |own| own.mean_wait)];
         let range = range(load, way, |own| own.node_seconds);
         let note = format!("{:.0}; {cut:.0} cut; wait {wait:.1} s", range[1]);
         println!("  {load:?}, {name}: node-seconds from {:.0} to {:.0}, mean {note}", range[0], range[2]);
+        let (first, most) = (mean(load, way, |own| own.first_wave_wait), mean(load, way, |own| own.most_at_once));
+        println!("    the first wave waited {first:.1} s; up to {most:.1} jobs ran at once");
         Bar { name: name.into(), range, note, stands_out: way == Way::Idlefirst }
     };
     let groups = LOADS.map(|(load, title)| (format!("{title}: node-seconds"), WAYS.map(|way| bar(load, way)).into()));
@@ -172,9 +182,8 @@ pub fn measure() -> Vec<Row> {
 
     let mut rows = Vec::new();
     for (load, _) in LOADS {
-        let mean = |way, figure| range(load, way, figure)[1];
         let row = |what: &str, figure, factor: f64, way, unit| {
-            let (ours, theirs) = (mean(Way::Idlefirst, figure), mean(way, figure));
+            let (ours, theirs) = (mean(load, Way::Idlefirst, figure), mean(load, way, figure));
             Row::at_most(&format!("{load:?}: {what}"), ours, theirs * factor, unit).beside(
                 &format!("{way:?}"),
                 theirs,

@@ -9,7 +9,7 @@ use futures::future::join_all;
 use std::sync::Arc;
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_millis(1500);
 
 pub async fn prepare(
     State(agent): State<Arc<Agent>>,

@@ -231,9 +231,12 @@ impl Entry {
     }
 
     pub fn is_ready_for_scale_down(&self) -> bool {
-        let is_read =
-            |managed: &Managed| managed.scale_down_at.is_none_or(|at| managed.measurements.are_probed_since(at));
-        self.managed.as_deref().is_none_or(is_read) && !self.writes.has_next()
+        let Some(managed) = self.managed.as_deref().filter(|_| !self.is_deleted()) else { return true };
+        let is_read = managed.scale_down_at.is_none_or(|at| managed.measurements.are_probed_since(at));
+        // A pod that is not Ready goes first whatever its cost, and the kubelet tells of a start up to a second late.
+        let works_unready =
+            self.pod.status.ready_since.is_none() && managed.measurements.readings().in_flight() > Some(0.0);
+        is_read && !works_unready && !self.writes.has_next()
     }
 
     /// Most pods are idle most of the time, so for them a tick skips working out what to publish.

@@ -71,7 +71,7 @@ impl Forecast<'_> {
         let state = order.cost(detail.ranked_state(), 0, None);
         let work = order.cost(detail.ranked_state(), detail.work_step, None) - state;
         let at_risk = match policy.mode {
-            _ if detail.work_step == 0 || detail.resting => None,
+            _ if detail.work_step == 0 || detail.ranked_as.is_some() => None,
             Mode::Job => {
                 Some(format!("busy for {} or more", span(Duration::from_secs(30 << detail.work_step.min(30)))))
             }

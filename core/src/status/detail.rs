@@ -33,9 +33,9 @@ pub struct Detail {
     /// It is busy, and would be protected but for `protect-after`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deferred: bool,
-    /// It is still published as busy, but had no work at a scale-down. Its cost is an idle pod's until it has some again.
+    /// The state whose cost a scale-down has given a busy pod.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub resting: bool,
+    pub ranked_as: Option<State>,
     /// Keys that the agent would manage, but someone else has set.
     #[serde(default, skip_serializing_if = "is_default")]
     pub left: Vec<String>,
@@ -132,7 +132,7 @@ impl Detail {
 
     /// The state that its cost is of.
     pub fn ranked_state(&self) -> State {
-        if self.resting { State::Idle } else { self.state }
+        self.ranked_as.unwrap_or(self.state)
     }
 
     /// Whether it has work that holds its node, or that the drain stands in for.

@@ -20,6 +20,8 @@ use std::time::Duration;
 const UNKNOWN_AFTER: Duration = Duration::from_secs(2);
 /// The least time between a change and the next one that is only to the work at risk or the reason.
 const REFRESH_EVERY: Duration = Duration::from_secs(60);
+/// Idle workers that race for one job each take a hold, and those that lose give it up within this.
+const JUST_BEGUN: Duration = Duration::from_millis(250);
 
 /// What the chart and the pod's namespace allow.
 #[derive(Clone, Copy, Debug)]
@@ -120,16 +122,15 @@ impl Publisher {
             && state == State::Busy
             && can_wait(inputs, old, now);
         let protection = due.filter(|_| !deferred);
-        let has_no_work = state == State::Busy && inputs.tracker.is_quiet();
-        let resting = has_no_work && (old.is_some_and(|old| old.resting) || (inputs.scales_down && frozen.is_none()));
+        let ranked_as = ranked_as(inputs, old, now).filter(|_| state == State::Busy);
         let kept = same.filter(|old| match &live.why {
             Activity::Unknown { reason } => *reason == old.why || (!refresh && inputs.policy.doubt().is_none()),
             Activity::Quiet => old.why != Activity::STOPPED_TEXT,
             _ => true,
         });
         if kept.is_some_and(|old| {
-            (old.work_step, old.node, old.protection, old.deferred, old.resting)
-                == (work_step, node, protection, deferred, resting)
+            (old.work_step, old.node, old.protection, old.deferred, old.ranked_as)
+                == (work_step, node, protection, deferred, ranked_as)
                 && old.findings == *inputs.findings
                 && old.released == *inputs.released
                 && left(inputs).eq(old.left.iter().map(String::as_str))
@@ -146,7 +147,7 @@ impl Publisher {
             node,
             protection,
             deferred,
-            resting,
+            ranked_as,
             left: left(inputs).map(str::to_owned).collect(),
             findings: inputs.findings.clone(),
             released: inputs.released.clone(),
@@ -199,6 +200,17 @@ fn work_step(inputs: &Inputs, state: State, now: Moment) -> u8 {
         (Some(Order::WorkFirst), State::Busy, Mode::Service) => cost::count_step(inputs.in_flight.unwrap_or(0.0)),
         _ => 0,
     }
+}
+
+/// With no work at a scale-down, a busy pod costs as an idle one until it has some again. Work that has just begun may be
+/// no job at all, so meanwhile it ranks between the two.
+fn ranked_as(Inputs { pod, tracker, scales_down, .. }: &Inputs, old: Option<&Detail>, now: Moment) -> Option<State> {
+    let is_chosen_now = *scales_down && !pod.is_deleted();
+    if tracker.is_quiet() {
+        let was_lowered = old.is_some_and(|old| old.ranked_as.is_some());
+        return (is_chosen_now || was_lowered).then_some(State::Idle);
+    }
+    (is_chosen_now && tracker.quiet_at().is_some_and(|at| now.since(at) < JUST_BEGUN)).then_some(State::Unknown)
 }
 
 /// Busy begins it, and only the end of the work ends it. So spent protection does not come back by itself.

@@ -86,7 +86,7 @@ pub struct Tracker {
     seen_busy: bool,
     measuring_since: Option<Moment>,
     settled: bool,
-    /// When a reading last showed no work.
+    /// Until when the readings showed no work.
     quiet_at: Option<Moment>,
 }
 
@@ -118,8 +118,9 @@ impl Tracker {
         } else if now.since(*self.measuring_since.get_or_insert(now)) >= WARM_UP {
             activity = Activity::Unknown { reason: "a source has given no reading".into() };
         }
+        let was_quiet = self.clock.quiet;
         self.clock.observe(&activity, policy, now);
-        self.quiet_at = self.clock.quiet.then_some(now).or(self.quiet_at);
+        self.quiet_at = (was_quiet || self.clock.quiet).then_some(now).or(self.quiet_at);
         let state = match activity {
             Activity::Working { .. } => State::Busy,
             Activity::Quiet if self.unfinished && !self.clock.is_idle(policy, now) => return self.settled = true,

@@ -1,7 +1,9 @@
 //! What is written to pods, and how often.
 
 use super::fake_node::{FakeNode, GAUGE, hooked, unhooked};
+use crate::index::Entry;
 use idlefirst_core::objects::keys;
+use idlefirst_core::protocol::wire::Report;
 use idlefirst_core::status::pacing::WriteResult;
 use idlefirst_core::work::State;
 use serde_json::json;
@@ -206,4 +208,20 @@ fn a_cost_that_karpenter_has_written_is_not_taken_back_when_it_clears_it() {
     node.patch("p", json!({"metadata": {"annotations": {keys::DELETION_COST: null}}}));
     node.run(600);
     assert_eq!(node.annotation("p", keys::DELETION_COST), None);
+}
+
+#[test]
+fn a_scale_down_waits_for_the_kubelet_to_report_a_pod_that_already_works() {
+    let mut node = FakeNode::start(&[]);
+    let mut pod = hooked("p", &[("holds", "true")]);
+    let mut started = std::mem::replace(&mut pod["status"], json!({"phase": "Pending"}));
+    started["conditions"] = json!([{"type": "Ready", "status": "True", "lastTransitionTime": node.now}]);
+    node.add(pod);
+    for (holds, is_ready) in [(0, true), (1, false)] {
+        node.with("p", |entry, context| entry.note_report(&Report { holds, ..Report::default() }, context));
+        node.with("p", Entry::note_scale_down);
+        assert_eq!(node.with("p", |entry, _| entry.is_ready_for_scale_down()), is_ready);
+    }
+    node.patch("p", json!({"status": started}));
+    assert!(node.with("p", |entry, _| entry.is_ready_for_scale_down()) && node.cost("p") >= 0);
 }

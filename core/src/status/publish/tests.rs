@@ -248,6 +248,17 @@ fn a_pod_that_has_just_finished_costs_as_an_idle_one_from_a_scale_down_until_its
 }
 
 #[test]
+fn work_that_has_just_begun_at_a_scale_down_goes_after_idle_pods_and_before_working_ones() {
+    let cost = |play: &mut Play| play.published[keys::DELETION_COST].parse::<i32>().unwrap();
+    let mut play = Play::new("job", &[("idle-after", "10s")]);
+    let (idle, busy) = (cost(play.run(1, QUIET)), cost(play.run(1, BUSY)));
+    play.run(20, QUIET).scales_down = true;
+    let begun = cost(play.run(1, BUSY));
+    assert!(idle < begun && begun < busy && play.state() == "busy" && play.is_protected(), "{begun}");
+    assert_eq!([cost(play.run(1, QUIET)), cost(play.run(1, BUSY)), cost(play.run(1, BUSY))], [idle, begun, busy]);
+}
+
+#[test]
 fn a_change_of_rank_does_not_hold_back_a_jobs_age() {
     let mut play = Play::new("job", &[]);
     play.run(58, BUSY).rank.fate = Fate::Leaving;

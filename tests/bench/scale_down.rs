@@ -1,0 +1,67 @@
+//! Scale-downs at the worst moments: while idle pods take brief holds, and just as a new pod has started a job.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{scope, sleep};
+use std::time::Duration;
+
+use idlefirst_tests::report::{Row, size};
+use idlefirst_tests::*;
+use k8s_openapi::api::apps::v1::Deployment;
+
+/// Plays one scale-down of a Deployment that has one idle pod, and says whether that pod was kept.
+type Round = fn(&Test, &str, &str) -> bool;
+
+/// Returns as soon as the second pod works.
+fn add_working_pod(t: &Test, name: &str, idle: &str) {
+    t.patch::<Deployment>(name, json!({"spec": {"replicas": 2}}));
+    let new = eventually("there is a second pod", || {
+        t.pods(&format!("app={name}")).into_iter().find(|pod| !pod.is_terminating() && pod.name_any() != idle)
+    });
+    t.start_job(&new.name_any(), Job::sleep());
+}
+
+fn just_started(t: &Test, name: &str, idle: &str) -> bool {
+    add_working_pod(t, name, idle);
+    t.scale(name, 1) == [idle]
+}
+
+/// A job of no length takes a hold for as long as a worker that loses the race for a job does.
+fn brief_holds(t: &Test, name: &str, idle: &str) -> bool {
+    add_working_pod(t, name, idle);
+    t.settled(name);
+    let has_chosen = AtomicBool::new(false);
+    scope(|scope| {
+        scope.spawn(|| {
+            while !has_chosen.load(Relaxed) {
+                t.push_job(idle, Job::sleep().lasting(Duration::ZERO));
+                sleep(millis(50));
+            }
+        });
+        let kept = t.scale(name, 1);
+        has_chosen.store(true, Relaxed);
+        kept == [idle]
+    })
+}
+
+pub fn measure() -> Vec<Row> {
+    let (t, rounds) = (Test::private(1), size(1, 20));
+    let wrongly_chosen = |name: &str, round: Round| {
+        let play = |_: &usize| {
+            let is_wrong = round(&t, name, &t.settled(name)[0]);
+            t.cut_runs();
+            is_wrong
+        };
+        (0..rounds).filter(play).count() as f64
+    };
+    t.worker("managed").unset("idle-after").unset("protect-after").holds().deployment(1);
+    t.worker("stock").stock().deployment(1);
+    let row = |(what, round): (&str, Round)| {
+        let what = format!("Working pods deleted before an idle one, of {rounds}: {what}");
+        Row::at_most(&what, wrongly_chosen("managed", round), 0.0, "").beside(
+            "stock",
+            wrongly_chosen("stock", round),
+            "",
+        )
+    };
+    [("just started", just_started as Round), ("brief holds", brief_holds)].map(row).into()
+}
