@@ -1,5 +1,6 @@
 //! A small HTTP/1 client. It dials an address, so it looks up no name and follows no redirect.
 
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
@@ -76,24 +77,24 @@ async fn handshake(stream: TcpStream) -> hyper::Result<(http1::SendRequest<Full<
     http1::Builder::new().max_buf_size(READ_BUFFER_BYTES).handshake(TokioIo::new(stream)).await
 }
 
-/// One request, all on the caller's task, so that its whole cost counts there. The socket closes when `read` is done.
+/// One request, all on the caller's task, so that its whole cost counts there. Gives the socket back if it can take another.
 pub(crate) async fn send_once<T>(
     stream: TcpStream,
     request: Request<Full<Bytes>>,
     read: impl AsyncFnOnce(Result<Response<Incoming>, HttpError>) -> T,
-) -> T {
-    let (mut sender, link) = match handshake(stream).await {
+) -> (T, Option<TcpStream>) {
+    let (mut sender, mut link) = match handshake(stream).await {
         Ok(both) => both,
-        Err(error) => return read(Err(error.into())).await,
+        Err(error) => return (read(Err(error.into())).await, None),
     };
     let response = sender.send_request(request);
     let mut answer = pin!(async { read(response.await.map_err(HttpError::from)).await });
     tokio::select! {
         biased;
-        _ = link.without_shutdown() => {}
-        answer = &mut answer => return answer,
+        _ = poll_fn(|context| link.poll_without_shutdown(context)) => drop(link),
+        answer = &mut answer => return (answer, sender.is_ready().then(|| link.into_parts().io.into_inner())),
     }
-    answer.await
+    (answer.await, None)
 }
 
 impl Connection {

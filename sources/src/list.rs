@@ -15,7 +15,7 @@ use crate::process::ProcessProbe;
 /// None if the policy does not use the source, or if the source is not probed.
 pub fn probe(source: Source, policy: &Policy) -> Option<Arc<dyn Probe>> {
     Some(match source {
-        Source::Gauge => Arc::new(GaugeProbe { gauge: policy.gauge.clone()?, headers: policy.gauge_headers.clone() }),
+        Source::Gauge => Arc::new(GaugeProbe::new(policy.gauge.clone()?, policy.gauge_headers.clone())),
         Source::Process => Arc::new(ProcessProbe::new(policy.process.clone()?)),
         Source::Connections => Arc::new(ConnectionsProbe::new(&policy.connections)?),
         Source::Requests => Arc::new(ExchangeProbe::new(Direction::Inbound, policy.requests.clone()?)),

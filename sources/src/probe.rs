@@ -17,6 +17,9 @@ use crate::proc::{self, ProcessError};
 pub trait Probe: Debug + Send + Sync {
     /// Prepares one reading. No I/O happens before the caller runs it.
     fn read(self: Arc<Self>, target: Arc<Target>) -> Read;
+
+    /// Between readings: whether a connection to the pod may stay open. None does until this allows it.
+    fn allow_keep_alive(&self, _is_allowed: bool) {}
 }
 
 pub enum Read {

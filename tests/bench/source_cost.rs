@@ -28,8 +28,8 @@ pub fn measure() -> Vec<Row> {
         t.process(NODE, "kubelet"),
         t.process(NODE, "/idlefirst/drain-hook observer"),
     );
-    let cpu_of = |processes: &[&usage::Process]| {
-        pods.iter().for_each(|pod| drop(t.wait_state(pod, "idle")));
+    let cpu_of = |state, processes: &[&usage::Process]| {
+        pods.iter().for_each(|pod| drop(t.wait_state(pod, state)));
         sleep(secs(8));
         let (start, before): (_, Vec<_>) =
             (Instant::now(), processes.iter().map(|process| process.cpu_time()).collect());
@@ -41,7 +41,7 @@ pub fn measure() -> Vec<Row> {
             .collect::<Vec<_>>()
     };
     let mut rows = vec![
-        Row::at_most("Observer CPU", cpu_of(&[&observer])[0], 2.0, "mcores"),
+        Row::at_most("Observer CPU", cpu_of("idle", &[&observer])[0], 2.0, "mcores"),
         Row::at_most("Observer resident memory", observer.resident_mb(), 3.0, "MB"),
         detection(&t, &pods, "requests"),
     ];
@@ -57,7 +57,7 @@ pub fn measure() -> Vec<Row> {
             settings["idlefirst.io/preset"] = "none".into();
             t.patch::<Pod>(pod, json!({"metadata": {"annotations": settings}}));
         }
-        let [ours, theirs] = cpu_of(&[&agent, &kubelet])[..] else { unreachable!() };
+        let [ours, theirs] = cpu_of("idle", &[&agent, &kubelet])[..] else { unreachable!() };
         let what = format!("Agent CPU, {} pods with {name}", pods.len());
         rows.push(Row::at_most(&what, ours, f64::min(most, theirs / share), "mcores").beside(
             "the kubelet",
@@ -71,6 +71,11 @@ pub fn measure() -> Vec<Row> {
             rows.push(detection(&t, &pods, name));
         }
     }
+    t.endless_queue(Some(Job::sleep()));
+    let [ours, theirs] = cpu_of("busy", &[&agent, &kubelet])[..] else { unreachable!() };
+    println!(
+        "  Busy pods with gauge, which take a new connection at each read: {ours:.1} mcores; the kubelet: {theirs:.1}"
+    );
     rows
 }
 

@@ -188,7 +188,19 @@ impl Entry {
         if let Some(managed) = &mut self.managed {
             context.counters.note_failed_read(managed.measurements.note_probe(source, result, started, context.now));
         }
-        self.evaluate(context);
+        // A call that waits on the pod must hear of each reading.
+        if self.changed.receiver_count() > 0 || !self.rests(context.now) {
+            self.evaluate(context);
+        }
+    }
+
+    /// An open connection would hold up a graceful stop, take a worker from the work, or look like work to another source.
+    pub fn allows_keep_alive(&self) -> bool {
+        let is_alone = |managed: &Managed| managed.policy.sources().eq([Source::Gauge]);
+        self.state() == Some(State::Idle)
+            && !self.is_deleted()
+            && !self.is_stopping()
+            && self.managed.as_deref().is_some_and(is_alone)
     }
 
     pub fn note_report(&mut self, report: &Report, context: &mut Context) {

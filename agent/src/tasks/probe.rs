@@ -32,6 +32,7 @@ pub async fn run(agent: Arc<Agent>, readers: Readers, Probing { uid, source, pro
                 if wanted.has_changed().is_ok() {
                     entry.note_measurement(source, result, started, context);
                 }
+                probe.allow_keep_alive(entry.allows_keep_alive());
             });
         };
         match probe.clone().read(target.clone()) {

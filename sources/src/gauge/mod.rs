@@ -3,12 +3,14 @@
 mod error;
 mod http;
 mod json;
+mod keep_alive;
 mod line;
+mod probe;
 mod scanner;
 mod tally;
 mod text;
 
 pub use error::{GaugeError, MAX_REPLY_BYTES};
-pub(crate) use http::GaugeProbe;
 pub use http::read;
+pub(crate) use probe::GaugeProbe;
 pub use scanner::Scanner;

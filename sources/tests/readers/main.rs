@@ -5,6 +5,7 @@ mod connections;
 mod fixtures;
 mod fuzz;
 mod gauge_http;
+mod gauge_keep_alive;
 mod gauge_scan;
 mod parsers;
 mod presets;

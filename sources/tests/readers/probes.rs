@@ -13,7 +13,7 @@ use idlefirst_sources::cgroup::CgroupError;
 use idlefirst_sources::probe::{Containers, Target};
 use idlefirst_sources::{probe, probes};
 
-fn policy(settings: &[(&str, &str)]) -> Policy {
+pub fn policy(settings: &[(&str, &str)]) -> Policy {
     let annotations = settings.iter().map(|(name, value)| (format!("idlefirst.io/{name}"), value.to_string()));
     let labels = Strings::from([("idlefirst.io/mode".into(), "job".into())]);
     Policy::resolve(
@@ -24,7 +24,7 @@ fn policy(settings: &[(&str, &str)]) -> Policy {
     .unwrap()
 }
 
-fn target(containers: Containers) -> Arc<Target> {
+pub fn target(containers: Containers) -> Arc<Target> {
     Arc::new(Target {
         proc_root: "/proc".into(),
         containers,

@@ -125,3 +125,21 @@ fn the_node_counts_as_held_from_the_first_job_to_the_end_of_the_last() {
     assert_eq!(node.index.held_since(), None);
     assert!((13.0..15.0).contains(&node.metric("node_held_seconds_total")));
 }
+
+#[test]
+fn a_gauges_connection_is_kept_only_to_an_idle_pod_that_stays_and_has_no_other_source() {
+    let allows = |node: &mut FakeNode| node.with("p", |entry, _| entry.allows_keep_alive());
+    assert!(allows(&mut FakeNode::with_worker(&[], 0.0)));
+    let changes: [fn(&mut FakeNode); 4] = [
+        |node| node.set_count("p", 1.0),
+        |node| node.delete("p"),
+        |node| drop(node.hook_calls("p", 0)),
+        |node| node.patch("p", json!({"metadata": {"annotations": {"idlefirst.io/connections": "8080"}}})),
+    ];
+    for change in changes {
+        let mut node = FakeNode::with_worker(&[], 0.0);
+        change(&mut node);
+        node.run(2);
+        assert!(!allows(&mut node));
+    }
+}
