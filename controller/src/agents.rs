@@ -33,13 +33,20 @@ pub async fn loads(namespace: &str, hosts: BTreeSet<IpAddr>) -> HashMap<String, 
 /// Returns once the agents have written the costs of the ReplicaSet's pods afresh, or have had their time.
 pub async fn prepare_scale_down(namespace: &str, replica_set: &str, hosts: BTreeSet<IpAddr>) {
     let path = format!("/v1/scale-down/{namespace}/{replica_set}");
-    let (began, patience) = (Instant::now(), EACH_WITHIN - CACHE_LAG);
-    call_all(hosts.clone(), Method::POST, path.clone(), patience).await;
-    // While one agent took its time, the pods of the others may have changed.
-    if (STALE_AFTER..patience).contains(&began.elapsed()) {
-        call_all(hosts, Method::POST, path, patience.saturating_sub(began.elapsed())).await;
-    }
-    sleep(CACHE_LAG).await;
+    let ask = || call_all(hosts.clone(), Method::POST, path.clone(), EACH_WITHIN);
+    let settle = async {
+        ask().await;
+        // Pods change during any wait, and one that is not yet Ready may take a job. So a quick round comes last.
+        loop {
+            sleep(CACHE_LAG).await;
+            let began = Instant::now();
+            ask().await;
+            if began.elapsed() < STALE_AFTER {
+                break;
+            }
+        }
+    };
+    let _ = timeout(EACH_WITHIN, settle).await;
 }
 
 async fn call_all(hosts: BTreeSet<IpAddr>, method: Method, path: String, within: Duration) -> Vec<Bytes> {

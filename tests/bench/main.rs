@@ -8,6 +8,7 @@ mod holds;
 mod hook_cost;
 mod large_cluster;
 mod node_time;
+mod order;
 mod plot;
 mod pod_count;
 mod scale_down;
@@ -33,6 +34,7 @@ const TOPICS: &[Topic] = &[
     ("metrics-query", scaling::metrics_query),
     ("holds", holds::measure),
     ("scale-down", scale_down::measure),
+    ("churn", scale_down::churn),
     ("node-time", node_time::measure),
     ("scrape", scrape::measure),
     ("gauge-latency", gauge_latency::measure),

@@ -1,6 +1,5 @@
 //! One seeded queue of jobs under Karpenter and KEDA themselves, in six set-ups: jobs cut, node-seconds, and the wait in the queue.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
@@ -8,13 +7,12 @@ use idlefirst_tests::autoscaler::{KEDA_CONTROLLER_FLAGS, Pool, has_real_karpente
 use idlefirst_tests::report::{Row, millis_between, percentile, size};
 use idlefirst_tests::*;
 
+use crate::order::wrongly_chosen;
 use crate::plot::{Bar, bars};
 
 /// Runs overlap, but two whose nodes start together would starve each other.
 const BETWEEN_STARTS: Duration = secs(75);
 const MOST_REPLICAS: usize = 9;
-/// A job that starts or ends this near to a deletion cannot be known to the ReplicaSet.
-const AT_THE_SAME_TIME: Duration = millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Load {
@@ -118,29 +116,6 @@ fn play(load: Load, way: Way, seed: u64) -> Outcome {
     };
     println!("  {load:?}, seed {seed}, {way:?}: {outcome:.1?}");
     outcome
-}
-
-/// Working pods that a scale-down deleted while it kept one that had no work.
-fn wrongly_chosen(changes: &[Change], runs: &[Run]) -> usize {
-    let mut seen = BTreeSet::new();
-    let deletions: Vec<_> =
-        changes.iter().filter(|change| change.pod.is_terminating() && seen.insert(change.pod.name_any())).collect();
-    let is_wrong = |deletion: &&&Change| {
-        let (from, to) = (deletion.at - AT_THE_SAME_TIME, deletion.at + AT_THE_SAME_TIME);
-        let runs_of = |pod: &Pod| runs.iter().filter(|run| run.worker == pod.name_any()).collect::<Vec<_>>();
-        let is_kept_idle = |other: &Change| {
-            other.at < from
-                && deletions
-                    .iter()
-                    .all(|own| own.pod.name_any() != other.pod.name_any() || own.at > deletion.at + secs(2))
-                && !runs_of(&other.pod).iter().any(|run| run.started < to && run.finished.is_none_or(|end| end > from))
-        };
-        let was_evicted = json!(deletion.pod.status).to_string().contains("DisruptionTarget");
-        let works =
-            runs_of(&deletion.pod).iter().any(|run| run.started < from && run.finished.is_none_or(|end| end > to));
-        works && !was_evicted && changes.iter().any(is_kept_idle)
-    };
-    deletions.iter().filter(is_wrong).count()
 }
 
 pub fn measure() -> Vec<Row> {

@@ -8,6 +8,8 @@ use idlefirst_tests::report::{Row, size};
 use idlefirst_tests::*;
 use k8s_openapi::api::apps::v1::Deployment;
 
+use crate::order;
+
 /// Plays one scale-down of a Deployment that has one idle pod, and says whether that pod was kept.
 type Round = fn(&Test, &str, &str) -> bool;
 
@@ -64,4 +66,38 @@ pub fn measure() -> Vec<Row> {
         )
     };
     [("just started", just_started as Round), ("brief holds", brief_holds)].map(row).into()
+}
+
+/// Replicas go from four to eight and back, at random moments, under a stream of short jobs.
+fn wrongly_chosen_in_churn(t: &Test, name: &str, rounds: usize) -> f64 {
+    t.settled(name);
+    let (history, is_over) = (t.history(), AtomicBool::new(false));
+    scope(|scope| {
+        scope.spawn(|| {
+            let mut random = fastrand::Rng::with_seed(1);
+            while !is_over.load(Relaxed) {
+                t.enqueue([Job::sleep().lasting(millis(random.u64(1200..3000)))]);
+                sleep(millis(random.u64(..1400)));
+            }
+        });
+        let mut random = fastrand::Rng::with_seed(2);
+        for replicas in [8, 4].repeat(rounds) {
+            t.patch::<Deployment>(name, json!({"spec": {"replicas": replicas}}));
+            sleep(millis(random.u64(1000..3500)));
+        }
+        is_over.store(true, Relaxed);
+    });
+    let changes = history.all();
+    t.scale(name, 0);
+    order::wrongly_chosen(&changes, &t.records().runs) as f64
+}
+
+pub fn churn() -> Vec<Row> {
+    let (t, rounds) = (Test::private(2), size(1, 40));
+    t.worker("managed").unset("idle-after").unset("protect-after").holds().deployment(4);
+    let ours = wrongly_chosen_in_churn(&t, "managed", rounds);
+    t.worker("stock").stock().arg("--on-term=finish").deployment(4);
+    let stock = wrongly_chosen_in_churn(&t, "stock", rounds);
+    let what = format!("Working pods deleted before an idle one, in {rounds} rounds");
+    vec![Row::at_most(&what, ours, 0.0, "").beside("stock", stock, "")]
 }
