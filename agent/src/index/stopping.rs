@@ -88,7 +88,12 @@ impl Entry {
             Ok(None) => {}
             Ok(Some(_)) if !context.config.enforce_grace => self.note_obstacle(Obstacle::TurnedOff, context),
             Ok(Some(_)) if survey.is_none() => self.note_obstacle(Obstacle::Unseen, context),
-            Ok(Some(action)) => context.effects.push(Effect::Enforce(PodRef::of(&self.pod), action)),
+            Ok(Some(action)) => {
+                if let (Action::Terminate(_), Some(managed)) = (&action, &mut self.managed) {
+                    managed.termination.note_agents_term(context.now);
+                }
+                context.effects.push(Effect::Enforce(PodRef::of(&self.pod), action));
+            }
             Err(obstacle) => self.note_obstacle(obstacle, context),
         }
     }

@@ -120,7 +120,7 @@ pub struct Termination {
     failing_since: Option<Moment>,
     departure: Option<Departure>,
     began: Option<Moment>,
-    /// The hook saw no work left.
+    /// The hook, or the agent in its place, saw no work left.
     cleared: Option<Moment>,
     holds_killed: Option<u64>,
     hold_killed_at: Option<Moment>,
@@ -222,6 +222,13 @@ impl Termination {
                     self.seen = Seen::Unknown;
                 }
             }
+        }
+    }
+
+    /// The agent sends TERM in the kubelet's place. Work that it saw end before that did not end with its worker.
+    pub fn note_agents_term(&mut self, now: Moment) {
+        if matches!(self.seen, Seen::Ended { .. }) {
+            self.cleared.get_or_insert(now);
         }
     }
 

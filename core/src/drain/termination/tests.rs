@@ -144,3 +144,20 @@ fn a_worker_that_dies_while_its_source_fails_is_not_clean() {
     termination.note_release(Outcome::Idle, at(7));
     assert_eq!(termination.verdict(false, |_| Some(137), at(9)), Verdict::Unverified(Doubt::Unknown));
 }
+
+#[test]
+fn a_worker_that_leaves_on_the_agents_term_is_clean_only_if_its_work_was_seen_to_end() {
+    for (is_seen_to_end, expected) in
+        [(true, Verdict::Clean), (false, Verdict::Cut(Cause::Died { exit_code: Some(1) }))]
+    {
+        let (mut termination, at) = (Termination::default(), |ms| Moment::default() + Duration::from_millis(ms));
+        termination.begin(Signals::default(), at(0));
+        termination.observe(&Activity::Working { source: Source::Gauge, amount: 1.0 }, false, at(9000));
+        if is_seen_to_end {
+            termination.observe(&Activity::Quiet, false, at(10_000));
+        }
+        termination.note_agents_term(at(10_100));
+        termination.note_departure(Some("app"), at(10_300));
+        assert_eq!(termination.verdict(false, |_| Some(1), at(12_000)), expected);
+    }
+}
