@@ -8,6 +8,7 @@ mod holds;
 mod hook_cost;
 mod large_cluster;
 mod node_time;
+mod node_use;
 mod order;
 mod plot;
 mod pod_count;

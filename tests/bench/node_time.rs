@@ -1,4 +1,4 @@
-//! One seeded queue of jobs under Karpenter and KEDA themselves, in six set-ups: jobs cut, node-seconds, and the wait in the queue.
+//! One seeded queue of jobs under Karpenter and KEDA themselves, in each set-up: jobs cut, node-seconds, and the wait in the queue.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -7,6 +7,7 @@ use idlefirst_tests::autoscaler::{KEDA_CONTROLLER_FLAGS, Pool, has_real_karpente
 use idlefirst_tests::report::{Row, millis_between, percentile, size};
 use idlefirst_tests::*;
 
+use crate::node_use::{NodeUse, PodLives};
 use crate::order::wrongly_chosen;
 use crate::plot::{Bar, bars};
 
@@ -25,21 +26,37 @@ enum Way {
     Stock,
     LongGrace,
     Permanent,
+    /// A control. The kubelet is slower to start any pod with a native sidecar, such as that of `holds`.
+    InertSidecar,
     Idlefirst,
     /// The values on either side of its default.
     ProtectAtOnce,
     ProtectLate,
 }
 
-const WAYS: [(Way, &str); 6] = [
+const WAYS: [(Way, &str); 7] = [
     (Way::Stock, "Stock"),
     (Way::LongGrace, "A long grace period"),
     (Way::Permanent, "That, and do-not-disrupt"),
+    (Way::InertSidecar, "A long grace, empty sidecar"),
     (Way::Idlefirst, "idlefirst"),
     (Way::ProtectAtOnce, "idlefirst, protect-after: 0s"),
     (Way::ProtectLate, "idlefirst, protect-after: 1m"),
 ];
 const LOADS: [(Load, &str); 2] = [(Load::Long, "Long jobs of mixed length"), (Load::Stream, "A stream of short jobs")];
+
+/// `protect-after` is judged by the long jobs, since it protects none of the stream's.
+fn ways(load: Load) -> impl Iterator<Item = (Way, &'static str)> {
+    WAYS.into_iter().filter(move |(way, _)| load == Load::Long || !matches!(way, Way::ProtectAtOnce | Way::ProtectLate))
+}
+
+/// Shuffled, so that no set-up always shares the machine with the same others.
+fn runs_of(seed: u64) -> Vec<(Load, Way, u64)> {
+    let mut runs: Vec<_> =
+        LOADS.iter().flat_map(|&(load, _)| ways(load).map(move |(way, _)| (load, way, seed))).collect();
+    Rng::with_seed(seed).shuffle(&mut runs);
+    runs
+}
 
 /// When each job arrives, and how long it takes.
 fn arrivals(load: Load, seed: u64) -> Vec<(Duration, Duration)> {
@@ -63,13 +80,33 @@ fn arrivals(load: Load, seed: u64) -> Vec<(Duration, Duration)> {
 struct Outcome {
     cut: f64,
     node_seconds: f64,
+    node_use: NodeUse,
+    launched: f64,
+    pod_start: f64,
+    pod_end: f64,
     mean_wait: f64,
     /// No set-up has spare nodes or draining pods when it arrives.
     first_wave_wait: f64,
+    nodes_at_second_wave: f64,
     /// Of jobs. Pods that drain can take it past `MOST_REPLICAS`.
     most_at_once: f64,
     wrongly_chosen: f64,
 }
+
+type Figure = fn(&Outcome) -> f64;
+
+/// What lies behind the node time and the wait.
+const CAUSES: [(&str, Figure); 9] = [
+    ("nodes launched", |own| own.launched),
+    ("node-seconds with a job", |own| own.node_use.working),
+    ("with idle workers", |own| own.node_use.idle),
+    ("empty", |own| own.node_use.empty),
+    ("seconds for a pod to start", |own| own.pod_start),
+    ("to end", |own| own.pod_end),
+    ("the first wave's wait", |own| own.first_wave_wait),
+    ("nodes as the second arrives", |own| own.nodes_at_second_wave),
+    ("jobs at once", |own| own.most_at_once),
+];
 
 fn play(load: Load, way: Way, seed: u64) -> Outcome {
     let t = Setup::private(1)
@@ -85,6 +122,7 @@ fn play(load: Load, way: Way, seed: u64) -> Outcome {
     match way {
         Way::Stock => worker.stock(),
         Way::LongGrace => patient,
+        Way::InertSidecar => patient.sidecar("inert", &[], json!({"resources": {"requests": {"cpu": "1m"}}})),
         Way::Permanent => patient.patch(json!({"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}})),
         Way::Idlefirst => managed,
         Way::ProtectAtOnce => managed.set("protect-after", "0s"),
@@ -103,16 +141,23 @@ fn play(load: Load, way: Way, seed: u64) -> Outcome {
         }
         std::thread::sleep(millis(100));
     }
-    let runs = t.records().runs;
-    let waits = queued_at.iter().zip(&runs).map(|(queued, run)| millis_between(*queued, run.started) / 1000.0);
+    let (records, changes, lifetimes) = (t.records(), history.all(), karpenter.lifetimes());
+    let (runs, pods) = (&records.runs, PodLives::new(&changes, &records));
+    let waits = queued_at.iter().zip(runs).map(|(queued, run)| millis_between(*queued, run.started) / 1000.0);
     let running_at = |at| runs.iter().filter(|run| run.started <= at && run.finished > Some(at)).count();
     let outcome = Outcome {
         cut: (jobs.len() - runs.iter().filter(|run| run.finished.is_some()).count()) as f64,
-        node_seconds: karpenter.node_time().as_secs_f64(),
+        node_seconds: lifetimes.iter().map(|(_, life)| millis_between(life.start, life.end) / 1000.0).sum(),
+        node_use: pods.node_use(&lifetimes),
+        launched: lifetimes.len() as f64,
+        pod_start: pods.median_start(),
+        pod_end: pods.median_end(),
         mean_wait: waits.clone().sum::<f64>() / runs.len() as f64,
         first_wave_wait: waits.take(jobs.len() / 2).sum::<f64>() / (jobs.len() / 2) as f64,
+        nodes_at_second_wave: lifetimes.iter().filter(|(_, life)| life.contains(&queued_at[jobs.len() / 2])).count()
+            as f64,
         most_at_once: runs.iter().map(|run| running_at(run.started)).max().unwrap_or(0) as f64,
-        wrongly_chosen: wrongly_chosen(&history.all(), &runs) as f64,
+        wrongly_chosen: wrongly_chosen(&changes, runs) as f64,
     };
     println!("  {load:?}, seed {seed}, {way:?}: {outcome:.1?}");
     outcome
@@ -123,7 +168,6 @@ pub fn measure() -> Vec<Row> {
         println!("  NOT RUN: IDLEFIRST_TEST_KARPENTER is not set");
         return Vec::new();
     }
-    let of_seed = |seed| LOADS.into_iter().flat_map(move |(load, _)| WAYS.map(|(way, _)| (load, way, seed)));
     let outcomes: Vec<_> = std::thread::scope(|scope| {
         let start = |(load, way, seed)| {
             let thread = std::thread::Builder::new().name(format!("seed{seed}-{load:?}-{way:?}").to_lowercase());
@@ -131,13 +175,13 @@ pub fn measure() -> Vec<Row> {
             std::thread::sleep(BETWEEN_STARTS);
             (load, way, player)
         };
-        let players: Vec<_> = (1..=size(1, 3)).flat_map(of_seed).map(start).collect();
+        let players: Vec<_> = (1..=size(1, 3)).flat_map(runs_of).map(start).collect();
         players
             .into_iter()
             .map(|(load, way, player)| (load, way, player.join().expect("the queue is played")))
             .collect()
     });
-    let range = |load, way, figure: fn(&Outcome) -> f64| {
+    let range = |load, way, figure: Figure| {
         let all: Vec<_> =
             outcomes.iter().filter(|own| (own.0, own.1) == (load, way)).map(|own| figure(&own.2)).collect();
         [percentile(&all, 0), all.iter().sum::<f64>() / all.len() as f64, percentile(&all, 100)]
@@ -148,11 +192,12 @@ pub fn measure() -> Vec<Row> {
         let range = range(load, way, |own| own.node_seconds);
         let note = format!("{:.0}; {cut:.0} cut; wait {wait:.1} s", range[1]);
         println!("  {load:?}, {name}: node-seconds from {:.0} to {:.0}, mean {note}", range[0], range[2]);
-        let (first, most) = (mean(load, way, |own| own.first_wave_wait), mean(load, way, |own| own.most_at_once));
-        println!("    the first wave waited {first:.1} s; up to {most:.1} jobs ran at once");
+        let causes = CAUSES.map(|(what, figure)| format!("{what} {:.1}", mean(load, way, figure)));
+        println!("    {}", causes.join("; "));
         Bar { name: name.into(), range, note, stands_out: way == Way::Idlefirst }
     };
-    let groups = LOADS.map(|(load, title)| (format!("{title}: node-seconds"), WAYS.map(|way| bar(load, way)).into()));
+    let groups =
+        LOADS.map(|(load, title)| (format!("{title}: node-seconds"), ways(load).map(|way| bar(load, way)).collect()));
     std::fs::write(repository("target/node-time.svg"), bars(&groups)).expect("the plot is written");
 
     let mut rows = Vec::new();

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::process::{Child, Command};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::SystemTime;
 
 use kube::{Api, Client, ResourceExt};
 use tokio::runtime::Handle;
@@ -21,8 +22,8 @@ const FIRST_NUMBER: usize = 20;
 
 struct Instance {
     number: usize,
-    launched: Instant,
-    removed: Option<Instant>,
+    launched: SystemTime,
+    removed: Option<SystemTime>,
 }
 
 type Instances = Arc<Mutex<BTreeMap<String, Instance>>>;
@@ -49,12 +50,12 @@ fn follow_nodes(instances: &Instances, client: &Client, runtime: &Handle) -> Vec
         let number = FIRST_NUMBER + known.len();
         known.entry(name.clone()).or_insert_with(|| {
             commands.push(format!("join-node {number} --cpu {ALLOCATABLE_MILLICORES} --provider-id {id}"));
-            Instance { number, launched: Instant::now(), removed: None }
+            Instance { number, launched: SystemTime::now(), removed: None }
         });
     }
     for (_, gone) in known.iter_mut().filter(|(name, instance)| instance.removed.is_none() && !ids.contains_key(*name))
     {
-        gone.removed = Some(Instant::now());
+        gone.removed = Some(SystemTime::now());
         commands.push(format!("remove-node {}", gone.number));
     }
     commands
@@ -93,9 +94,9 @@ impl<'t> RealAutoscaler<'t> {
     }
 
     /// From each Node's creation until it was gone.
-    pub fn node_time(&self) -> Duration {
-        let instances = self.instances.lock().unwrap();
-        instances.values().map(|instance| instance.removed.unwrap_or_else(Instant::now) - instance.launched).sum()
+    pub fn lifetimes(&self) -> Vec<(String, Range<SystemTime>)> {
+        let lifetime = |instance: &Instance| instance.launched..instance.removed.unwrap_or_else(SystemTime::now);
+        self.instances.lock().unwrap().iter().map(|(name, instance)| (name.clone(), lifetime(instance))).collect()
     }
 }
 

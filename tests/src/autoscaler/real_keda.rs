@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::process::{Child, Command};
+use std::time::SystemTime;
 
 use crate::settings::setting;
-use crate::{Test, eventually, json};
+use crate::{Test, eventually, json, secs};
 
 const GROUP_VERSION: &str = "external.metrics.k8s.io/v1beta1";
 const ADAPTER_PORT: u16 = 6444;
@@ -19,6 +20,7 @@ pub struct RealKeda([Child; 2]);
 
 impl Test {
     /// Has KEDA give the Deployment a replica for each job that waits or runs, from zero and with no cool-down.
+    /// It returns halfway between two polls, since a first job that just misses one waits a whole period longer.
     pub fn real_keda(&self, deployment: &str, most_replicas: usize) -> RealKeda {
         self.require_private();
         let folder = setting("KEDA").expect(
@@ -76,6 +78,10 @@ impl Test {
         eventually("KEDA serves the queue's length", || {
             self.call_api("GET", &metric, "").is_ok_and(|reply| reply.status == 200)
         });
+        let served = SystemTime::now();
+        let polled = eventually("KEDA polls the queue", || self.records().last_counted.filter(|at| *at > served));
+        let halfway = polled + secs(PERIOD_SECONDS.into()) / 2;
+        std::thread::sleep(halfway.duration_since(SystemTime::now()).unwrap_or_default());
         keda
     }
 }

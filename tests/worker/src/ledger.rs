@@ -52,6 +52,7 @@ async fn note(records: State<SharedRecords>, Path(worker): Path<String>, text: S
 
 /// As a broker counts its messages: those that wait, and those not yet acknowledged.
 async fn unfinished(records: State<SharedRecords>) -> String {
+    records.send_modify(|records| records.last_counted = Some(SystemTime::now()));
     let records = records.borrow();
     // A worker that dies just as it takes a job never hangs up on it.
     let is_overdue = |run: &Run| {

@@ -13,6 +13,8 @@ pub struct Records {
     pub notes: Vec<Note>,
     /// Jobs not yet taken, each for one worker, for those that match `PREFIX*`, or for any.
     pub queue: VecDeque<(Option<String>, Job)>,
+    /// When a scaler last asked for the queue's length.
+    pub last_counted: Option<SystemTime>,
     endless: Option<Job>,
 }
 

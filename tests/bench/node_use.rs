@@ -1,0 +1,87 @@
+//! What a run's node time went on, by the ledger and the history of its pods.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::{Duration, SystemTime};
+
+use idlefirst_tests::report::{millis_between, percentile};
+use idlefirst_tests::*;
+
+const STEP: Duration = millis(100);
+
+/// In node-seconds.
+#[derive(Debug, Default)]
+pub struct NodeUse {
+    /// A job ran on the node.
+    pub working: f64,
+    /// It had workers, but none ran a job.
+    pub idle: f64,
+    /// It had no worker: it was starting, or waiting to be removed.
+    pub empty: f64,
+}
+
+struct PodLife {
+    node: String,
+    bound: SystemTime,
+    deleted: Option<SystemTime>,
+    gone: Option<SystemTime>,
+}
+
+pub struct PodLives<'a> {
+    pods: BTreeMap<String, PodLife>,
+    records: &'a Records,
+}
+
+impl<'a> PodLives<'a> {
+    pub fn new(changes: &[Change], records: &'a Records) -> Self {
+        let mut pods = BTreeMap::new();
+        for Change { at, pod, gone } in changes {
+            let Some(node) = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()) else { continue };
+            let life = pods.entry(pod.name_any()).or_insert(PodLife { node, bound: *at, deleted: None, gone: None });
+            life.deleted = life.deleted.or(pod.is_terminating().then_some(*at));
+            life.gone = gone.then_some(*at);
+        }
+        Self { pods, records }
+    }
+
+    pub fn node_use(&self, lifetimes: &[(String, Range<SystemTime>)]) -> NodeUse {
+        let mut used = NodeUse::default();
+        for (node, lifetime) in lifetimes {
+            let moments = std::iter::successors(Some(lifetime.start), |at| Some(*at + STEP));
+            for at in moments.take_while(|at| *at < lifetime.end) {
+                let is_there =
+                    |life: &PodLife| life.node == *node && life.bound <= at && life.gone.is_none_or(|gone| gone > at);
+                let works_there = |run: &Run| {
+                    run.started <= at
+                        && run.finished.is_none_or(|end| end > at)
+                        && self.pods.get(&run.worker).is_some_and(is_there)
+                };
+                let share = match self.pods.values().any(is_there) {
+                    true if self.records.runs.iter().any(works_there) => &mut used.working,
+                    true => &mut used.idle,
+                    false => &mut used.empty,
+                };
+                *share += STEP.as_secs_f64();
+            }
+        }
+        used
+    }
+
+    /// From a pod's binding until its worker is up.
+    pub fn median_start(&self) -> f64 {
+        let ups = self.records.notes.iter().filter(|note| note.text == "up");
+        median(ups.filter_map(|note| Some((self.pods.get(&note.worker)?.bound, note.at))))
+    }
+
+    /// From a pod's deletion, or the end of its last job, until it is gone.
+    pub fn median_end(&self) -> f64 {
+        median(self.pods.iter().filter_map(|(name, life)| {
+            let ends = self.records.runs.iter().filter(|run| run.worker == *name).filter_map(|run| run.finished);
+            Some((ends.fold(life.deleted?, SystemTime::max), life.gone?))
+        }))
+    }
+}
+
+fn median(spans: impl Iterator<Item = (SystemTime, SystemTime)>) -> f64 {
+    percentile(&spans.map(|(from, to)| millis_between(from, to) / 1000.0).collect::<Vec<_>>(), 50)
+}
