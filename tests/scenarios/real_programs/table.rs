@@ -3,7 +3,7 @@
 use std::thread::{Builder, scope, sleep};
 use std::time::{Duration, SystemTime};
 
-use idlefirst_tests::report::{columns, size};
+use idlefirst_tests::report::{columns, millis_between, size};
 use idlefirst_tests::*;
 
 use super::programs::{ALL, Program};
@@ -36,16 +36,24 @@ fn accuracy(program: &Program) -> [f64; 2] {
         sleep(IDLE_AFTER + secs(size(3, 110)));
     }
     let (runs, changes, end) = (t.records().runs, history.of(&pod), SystemTime::now());
-    let (mut right, mut all) = ([0.0; 2], [0.0; 2]);
+    let (mut right, mut all, mut wrong) = ([0.0; 2], [0.0; 2], Vec::new());
     for at in (0..).map(|step| start + SAMPLE_EVERY * step).take_while(|at| *at < end) {
         let within = |after| runs.iter().any(|run| run.started <= at && at < run.finished.unwrap() + after);
         let works = within(Duration::ZERO);
         if works || !within(IDLE_AFTER) {
             let state = changes.iter().rfind(|change| change.at <= at).and_then(|change| change.pod.state());
+            let is_right = state == Some(if works { "busy" } else { "idle" });
             all[usize::from(!works)] += 1.0;
-            right[usize::from(!works)] += f64::from(state == Some(if works { "busy" } else { "idle" }));
+            right[usize::from(!works)] += f64::from(is_right);
+            wrong.extend((!is_right).then_some((at, state)));
         }
     }
+    let spans = wrong.chunk_by(|a, b| a.0 + SAMPLE_EVERY == b.0 && a.1 == b.1).map(|span| {
+        let (from, state) = span[0];
+        let (length, from) = (SAMPLE_EVERY * span.len() as u32, millis_between(start, from) / 1000.0);
+        format!("{} for {length:.1?} from {from:.0}s", state.unwrap_or("nothing"))
+    });
+    announce(&format!("{} wrongly showed {}", program.name, spans.collect::<Vec<_>>().join(", ")));
     [0, 1].map(|side| 100.0 * right[side] / all[side])
 }
 
