@@ -10,8 +10,8 @@ TRIPLE ?= $(shell rustc --print host-tuple)
 IMAGE ?= idlefirst
 HOOK_MAX_BYTES := 3000000
 OLDEST_KUBERNETES := 1.31.4
-# The commit of the last release, which a scenario upgrades from.
-RELEASED := f93d993
+# The commit of each release. A scenario upgrades from each, and tests/src/settings.rs lists them too.
+RELEASED := f93d993 e6a46d0
 # What runs on other kinds of cluster.
 MAIN_SCENARIOS := with_the_agent_away protection_lasts \
 	drain:: a_scale_down_takes stock_kubernetes job_protection:: a_pod_that_ignores_term agent_api:: \
@@ -35,7 +35,7 @@ export CARGO_TARGET_DIR := $(CURDIR)/target
 CLUSTER := tests/cluster/cluster
 ROOT := target/image/root
 PROGRAMS := $(ROOT)/idlefirst-agent $(ROOT)/idlefirst-controller $(ROOT)/drain-hook
-RELEASED_BUILT := target/released/$(RELEASED).built
+RELEASED_BUILT := $(RELEASED:%=target/released/%/built)
 BASELINES := bare-watcher fixed-webhook
 DAEMONS := -p idlefirst-agent -p idlefirst-controller
 # The explicit target keeps the static flag away from procedural macros.
@@ -108,13 +108,16 @@ target/image/worker: FORCE
 target/image/worker.tar: target/image/worker | $(PACK)
 	$(PACK) $@ idlefirst-worker:test $<
 
-# It shares this build's dependencies. Its own crates differ in `debug`, so that neither build replaces the other's.
+# A release shares this build's dependencies. Its own crates differ in `debug`, so that neither build replaces the other's.
+# Each release is built at one path and then moved, because cargo would take another's crates at another path for its own.
 $(RELEASED_BUILT): private WRAPPER = static
-$(RELEASED_BUILT): | $(PACK)
-	@git cat-file -e $(RELEASED) || { echo "The upgrade test needs the commit $(RELEASED): git fetch --unshallow" >&2; exit 1; }
-	rm -rf $(@D) && mkdir -p $(@D) && git archive $(RELEASED) | tar -x --touch -C $(@D)
-	cd $(@D) && CARGO_TARGET_DIR=target CARGO_BUILD_BUILD_DIR=$(CURDIR)/target $(DEV_BUILD) --config profile.dev.debug=false \
+$(RELEASED_BUILT): SOURCE = target/released/source
+$(RELEASED_BUILT): target/released/%/built: | $(PACK)
+	@git cat-file -e $* || { echo "The upgrade test needs the commit $*: git fetch --unshallow" >&2; exit 1; }
+	rm -rf $(@D) $(SOURCE) && mkdir -p $(SOURCE) && git archive $* | tar -x --touch -C $(SOURCE)
+	cd $(SOURCE) && CARGO_TARGET_DIR=target CARGO_BUILD_BUILD_DIR=$(CURDIR)/target $(DEV_BUILD) --config profile.dev.debug=false \
 	  --bin idlefirst-agent --bin idlefirst-controller --bin drain-hook --bin kubectl-idlefirst
+	mv $(SOURCE) $(@D)
 	$(PACK) $(@D)/idlefirst-released.tar idlefirst:released $(IMAGE_FILES:$(ROOT)/%=$(@D)/target/debug/%)
 	@touch $@
 

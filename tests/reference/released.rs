@@ -4,7 +4,7 @@
 use idlefirst_core::objects::burst_record::BurstRecord;
 use idlefirst_core::objects::keys;
 use idlefirst_core::policy::Mode;
-use idlefirst_core::protocol::wire::{LoadList, PodList};
+use idlefirst_core::protocol::wire::{LoadList, PodList, TallyList};
 use idlefirst_core::status::detail::Detail;
 use idlefirst_tests::{Value, json, missing_fields};
 use serde::Serialize;
@@ -64,4 +64,5 @@ fn json_is_read_whole_and_written_with_every_field() {
     again::<BurstRecord>("burst");
     again::<PodList>("podList");
     again::<LoadList>("loadList");
+    again::<TallyList>("tallyList");
 }

@@ -1,4 +1,4 @@
-//! From the last release to this build and back, under busy pods that keep the hooks and sidecars that they started with.
+//! From each release to this build and back, under busy pods that keep the hooks and sidecars that they started with.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -8,10 +8,23 @@ use idlefirst_tests::*;
 const VALUES: &[&str] = &["controller.replicas=1"];
 
 #[test]
-fn an_upgrade_from_the_last_release_and_back_cuts_no_job_drops_no_protection_and_loses_no_name() {
+fn an_upgrade_from_0_1_and_back_cuts_no_job_drops_no_protection_and_loses_no_name() {
+    upgrade_and_roll_back(RELEASES[0]);
+}
+
+#[test]
+fn an_upgrade_from_0_2_and_back_cuts_no_job_drops_no_protection_and_loses_no_name() {
+    upgrade_and_roll_back(RELEASES[1]);
+}
+
+fn upgrade_and_roll_back(release: &str) {
     let t = Setup::private(1).without_chart().start();
-    t.install_released(VALUES);
-    let worker = |name| t.worker(name).unset("protect-after").uninjected();
+    t.install_released(release, VALUES);
+    // Work was protected from its start in 0.1, which has no such setting.
+    let worker = |name| match t.worker(name).uninjected() {
+        worker if release == RELEASES[0] => worker.unset("protect-after"),
+        worker => worker,
+    };
     let pods = [
         worker("draining").gauge().create_pod(),
         worker("held").holds().create_pod(),
@@ -28,7 +41,8 @@ fn an_upgrade_from_the_last_release_and_back_cuts_no_job_drops_no_protection_and
     }
     t.delete(draining);
     t.wait_event(draining, "Draining");
-    let (old_json, old_series) = (json_shown(&t, &released("target/debug/kubectl-idlefirst")), series_served(&t));
+    let (old_json, old_series) =
+        (json_shown(&t, &released(release, "target/debug/kubectl-idlefirst")), series_served(&t));
     let history = t.history();
 
     t.install(VALUES);

@@ -106,12 +106,12 @@ impl Test {
         self.cluster.install(values);
     }
 
-    /// Installs the last release, with its own chart and image.
+    /// Installs a release, with its own chart and image.
     #[track_caller]
-    pub fn install_released(&self, values: &[&str]) {
+    pub fn install_released(&self, commit: &str, values: &[&str]) {
         self.require_private();
-        self.load_image(&released("idlefirst-released.tar"));
-        self.cluster.install_from(&released("deploy/chart"), RELEASED_IMAGE, values);
+        self.load_image(&released(commit, "idlefirst-released.tar"));
+        self.cluster.install_from(&released(commit, "deploy/chart"), RELEASED_IMAGE, values);
     }
 
     /// Runs helm in idlefirst's namespace; the release is named `idlefirst`.

@@ -12,11 +12,16 @@ use std::sync::{Arc, LazyLock};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::SYSTEM_NAMESPACE;
-use crate::settings::{against_released, image, output, refuse, released, repository, setting, stdout, under_test};
+use crate::settings::{
+    against_released, image, last_released, output, refuse, repository, setting, stdout, under_test,
+};
 
 fn images() -> [PathBuf; 2] {
-    let product =
-        if against_released() { released("idlefirst-released.tar") } else { repository("target/image/idlefirst.tar") };
+    let product = if against_released() {
+        last_released("idlefirst-released.tar")
+    } else {
+        repository("target/image/idlefirst.tar")
+    };
     [product, repository("target/image/worker.tar")]
 }
 

@@ -75,7 +75,7 @@ pub use kube::ResourceExt;
 pub use pods::PodExt;
 pub use prometheus::{Prometheus, Sample, promtool};
 pub use serde_json::{Value, json};
-pub use settings::{BUSYBOX_IMAGE, RELEASED_IMAGE, count, image, released, repository, seed, worker_image};
+pub use settings::{BUSYBOX_IMAGE, RELEASED_IMAGE, RELEASES, count, image, released, repository, seed, worker_image};
 pub use test::{Setup, Test};
 pub use wait::{eventually, eventually_within, holds_for, millis, secs};
 pub use workload::Workload;

@@ -24,6 +24,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 pub const BUSYBOX_IMAGE: &str = "busybox:test";
+/// The commit of each release, oldest first.
+pub const RELEASES: [&str; 2] = ["f93d993", "e6a46d0"];
 pub const RELEASED_IMAGE: &str = "idlefirst:released";
 
 pub(crate) fn setting(name: &str) -> Option<String> {
@@ -59,14 +61,18 @@ pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in a workspace").join(path)
 }
 
-/// A path in the copy of the last release that `make scenarios` builds.
-pub fn released(path: &str) -> PathBuf {
-    repository("target/released").join(path)
+/// A path in the copy of a release that `make scenarios` builds.
+pub fn released(commit: &str, path: &str) -> PathBuf {
+    repository("target/released").join(commit).join(path)
+}
+
+pub(crate) fn last_released(path: &str) -> PathBuf {
+    released(RELEASES[RELEASES.len() - 1], path)
 }
 
 /// A path in the checkout, or in the last release if the scenarios run against that.
 pub(crate) fn under_test(path: &str) -> PathBuf {
-    if against_released() { released(path) } else { repository(path) }
+    if against_released() { last_released(path) } else { repository(path) }
 }
 
 /// Ends the whole run, past the test runner's capture: the same line from every test would bury it.

@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 
-use crate::settings::against_released;
 use crate::{BUSYBOX_IMAGE, Test, WORKER_PORT, eventually, worker_image};
 
 /// Starts as a `job` pod with `idle-after: 1s`, `protect-after: 0s`, 3 s of grace and a worker that dies on TERM, injected by the plugin.
@@ -38,8 +37,7 @@ impl Test {
                 "dnsPolicy": "Default", "containers": [self.worker_container("worker")],
             },
         });
-        let worker = Workload { test: self, name: name.into(), template, inject: true };
-        let worker = if against_released() { worker } else { worker.set("protect-after", "0s") };
+        let worker = Workload { test: self, name: name.into(), template, inject: true }.set("protect-after", "0s");
         match &self.own_node {
             Some(node) => worker.on_node(node),
             None => worker,
