@@ -31,6 +31,7 @@ impl Report {
                 name: safe(&tally.name),
                 ..Tally::default()
             });
+            sum.coverage = sum.coverage.into_iter().chain(tally.coverage).min();
             sum.clean += tally.clean;
             sum.cut += tally.cut;
             sum.unverified += tally.unverified;

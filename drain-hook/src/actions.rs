@@ -8,9 +8,9 @@ use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, USER_AGENT};
 use http::{Request, StatusCode};
 use http_body_util::Full;
-use idlefirst_core::drain::grace::LEAST_GRACE;
+use idlefirst_core::drain::machine::LEAST_GRACE;
 use idlefirst_core::objects::downward_api::expand;
-use idlefirst_core::objects::injection::PreStop;
+use idlefirst_core::objects::injection::{PreStop, StartupProbe};
 use idlefirst_core::objects::time::format_duration;
 use idlefirst_core::policy::HttpStop;
 use idlefirst_core::text::quoted;
@@ -45,11 +45,32 @@ pub async fn pre_stop(settings: &Settings, pre_stop: &PreStop, own_grace: Durati
 }
 
 pub async fn handler(settings: &Settings, handler: &PreStop, output: fn() -> Stdio) -> Result<(), String> {
+    call(settings, handler, output).await.map(drop)
+}
+
+/// Runs the app's startup probe once.
+pub async fn has_started(settings: &Settings, probe: &StartupProbe) -> bool {
+    let passes = async {
+        if let Some(handler) = &probe.handler {
+            return Ok(call(settings, handler, Stdio::null).await?.is_none_or(|status| status.as_u16() < 400));
+        }
+        for address in settings.own_addresses() {
+            if Connection::open(SocketAddr::new(address, probe.port.unwrap_or_default())).await.is_ok() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    };
+    within(STOP_TIMEOUT, passes).await.unwrap_or(false)
+}
+
+/// Gives the status, if the handler is an HTTP call.
+async fn call(settings: &Settings, handler: &PreStop, output: fn() -> Stdio) -> Result<Option<StatusCode>, String> {
     match handler {
-        PreStop::Exec { command: words } => run(command(words)?.stdout(output()).stderr(output())).await,
+        PreStop::Exec { command: words } => run(command(words)?.stdout(output()).stderr(output())).await.map(|()| None),
         PreStop::Sleep { seconds } => {
             tokio::time::sleep(Duration::from_secs(*seconds)).await;
-            Ok(())
+            Ok(None)
         }
         PreStop::HttpGet { host, port, path, headers } => {
             let addresses = match host.as_str() {
@@ -58,7 +79,7 @@ pub async fn handler(settings: &Settings, handler: &PreStop, output: fn() -> Std
                 host => vec![host.parse().map_err(|_| "its host is a name, and the hook looks up none")?],
             };
             let path = format!("/{}", path.strip_prefix('/').unwrap_or(path));
-            send(&addresses, *port, request("GET", &path, headers, String::new())?).await.map(drop)
+            send(&addresses, *port, request("GET", &path, headers, String::new())?).await.map(Some)
         }
     }
 }
@@ -72,7 +93,12 @@ fn command(words: &[String]) -> Result<Command, String> {
     let (program, arguments) = words.split_first().ok_or("it is empty")?;
     let mut command = Command::new(program);
     // The kubelet would wait for any child that keeps the hook's output open.
-    command.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+        .args(arguments)
+        .env_remove(crate::wait::FLAGS_ENV)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     Ok(command)
 }
 

@@ -1,5 +1,7 @@
 //! This container, seen from inside.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +31,19 @@ pub fn app_processes() -> Vec<Process> {
 
 pub fn first_process() -> Option<Process> {
     stop_target::oldest(&processes().ok()?).cloned()
+}
+
+/// Since the container's first process started.
+pub fn age() -> Duration {
+    first_process().and_then(|first| proc::age(proc_root(), &first).ok()).unwrap_or(Duration::MAX)
+}
+
+/// The text of an entrypoint script. A relative path starts at the container's working directory, as this process does.
+pub fn script(path: &str) -> Option<String> {
+    const MOST_BYTES: u64 = 256 * 1024;
+    let mut text = Vec::new();
+    Path::new(path).is_file().then(|| File::open(path)?.take(MOST_BYTES).read_to_end(&mut text))?.ok()?;
+    Some(String::from_utf8_lossy(&text).into_owned())
 }
 
 pub fn this_process() -> Option<Process> {

@@ -8,7 +8,6 @@ mod install;
 mod log;
 mod observer;
 mod pod;
-mod released;
 mod run;
 mod settings;
 mod sidecar;
@@ -18,8 +17,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use idlefirst_core::drain::hook_trace::RELEASED;
-use idlefirst_core::objects::injection::{HookSpec, OBSERVE};
+use idlefirst_core::objects::injection::OBSERVE;
 use idlefirst_core::text::quoted;
 
 use settings::Settings;
@@ -32,7 +30,6 @@ Usage: drain-hook COMMAND
   run [--] CMD [ARG]...  Run CMD under a hold. Exits as CMD does, or with 75 if the pod takes no more work
   wait [FLAG]...         The preStop hook: stop the intake, and wait for the work to end
   observe [FLAG]...      The postStart hook: start the observer, which reads what the node cannot
-  released [FLAG]...     What the hook leaves behind, until an agent has its release on record
   sidecar                Serve holds on 127.0.0.1:9478, and report them to the node's agent
   install                Copy this program into the pod's shared volume
 
@@ -57,12 +54,11 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
         // Run by hand, it would stop a worker that nobody means to stop.
         ["wait"] => return misused("wait is a preStop hook, and takes the flags that injection gives it"),
         ["wait", ..] => {
-            wait::wait(&settings, &HookSpec::from_flags(&words[1..]));
+            wait::wait(&settings, &words[1..]);
             Ok(())
         }
         [OBSERVE, ..] => observer::start(&settings, &words[1..]),
         [observer::COMMAND] => observer::observe(&settings),
-        [RELEASED, ..] => released::remind_agent(&settings),
         // Flags are ignored, since a template injected by a later release may name an older image.
         ["sidecar", ..] => sidecar::serve(settings),
         ["install", ..] => install::install(&settings.shared_dir),

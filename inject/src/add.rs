@@ -51,6 +51,8 @@ pub fn hook(
         host_network: spec["hostNetwork"] == true,
         observed: (policy.needs_observer() || policy.recognises) && pre_stop::can_run_post_starts(spec),
         pre_stop: None,
+        stop_signal: None,
+        startup_probe: None,
     };
     let reuse = |new: Value| match kept.iter().find(|old| name(old) == name(&new)) {
         Some(old) => resources::refreshed(old, &new, options.limit_ranges),
@@ -76,7 +78,10 @@ pub fn hook(
             );
         }
         let pre_stop = pre_stop::own(container, "preStop", list, index)?;
-        hook_container(container, record, &HookSpec { container: name(container).into(), pre_stop, ..hook.clone() });
+        let stop_signal = container["lifecycle"]["stopSignal"].as_str().map(String::from);
+        let startup_probe = pre_stop::startup_probe(container).filter(|_| name(container) == hook.container);
+        let own = HookSpec { container: name(container).into(), pre_stop, stop_signal, startup_probe, ..hook.clone() };
+        hook_container(container, record, &own);
     }
     // First, so that the app's own init containers can take holds, and the sidecar is the last to be stopped.
     edit_list(spec, "initContainers", |list| drop(list.splice(..0, ours)));

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use idlefirst_core::objects::injection::{HOOK_PATH, HookSpec, OBSERVE, PreStop};
+use idlefirst_core::objects::injection::{HOOK_PATH, HookSpec, OBSERVE, PreStop, StartupProbe};
 use idlefirst_core::text::quoted;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -67,6 +67,20 @@ pub fn own(container: &Value, when: &str, list: &str, index: usize) -> Result<Op
     let path = if path.starts_with('/') { path } else { format!("/{path}") };
     let headers = items(&get["httpHeaders"]).iter().map(|header| (text(&header["name"]), text(&header["value"])));
     Ok(Some(PreStop::HttpGet { host, port, path, headers: headers.collect() }))
+}
+
+/// The container's startup probe, as far as the hook can make it.
+pub fn startup_probe(container: &Value) -> Option<StartupProbe> {
+    let probe = container.get("startupProbe")?;
+    let as_handler = json!({"ports": container["ports"], "lifecycle": {"probe": probe}});
+    let handler = own(&as_handler, "probe", "", 0).ok().flatten();
+    let port = ["httpGet", "tcpSocket", "grpc"].into_iter().find_map(|kind| port(&probe[kind]["port"], container));
+    // The defaults are Kubernetes' own.
+    let number = |field: &str, default: u64| probe[field].as_u64().filter(|number| *number > 0).unwrap_or(default);
+    let each_try = number("periodSeconds", 10).max(number("timeoutSeconds", 1));
+    let passed_after_seconds =
+        each_try.saturating_mul(number("failureThreshold", 3)).saturating_add(number("initialDelaySeconds", 0));
+    (handler.is_some() || port.is_some()).then_some(StartupProbe { handler, port, passed_after_seconds })
 }
 
 fn port(port: &Value, container: &Value) -> Option<u16> {

@@ -50,15 +50,21 @@ const MEMORY: Resource = Resource {
 /// `limit_ranges` are the `spec.limits` items of the namespace's LimitRanges.
 pub(crate) fn for_container(role: Role, spec: &Value, limit_ranges: &[Value]) -> Result<Value, Error> {
     let mut resources = Map::new();
-    // Pod-level resources settle the class and the quota alone, and leave no room to be sure of.
+    // Pod-level resources settle the class and the quota alone, and leave no room to be sure of. A LimitRange that bounds
+    // each container still demands its amounts of ours.
     let pod_level = |side: &str| [CPU, MEMORY].iter().any(|resource| !spec["resources"][side][resource.name].is_null());
-    if pod_level("requests") || pod_level("limits") {
-        return Ok(resources.into());
-    }
-    let guaranteed = items(&spec["containers"]).iter().chain(items(&spec["initContainers"])).all(|container| {
-        [CPU, MEMORY].iter().all(|r| r.limit(container).is_some() && r.limit(container) == r.request(container))
-    });
-    for resource in [CPU, MEMORY] {
+    let is_pod_level = pod_level("requests") || pod_level("limits");
+    let is_bounded = |resource: &Resource| {
+        let ranges = limit_ranges.iter().filter(|range| range["type"] == "Container");
+        ranges
+            .flat_map(|range| ["min", "max", "maxLimitRequestRatio"].map(|bound| &range[bound][resource.name]))
+            .any(|bound| !bound.is_null())
+    };
+    let guaranteed = !is_pod_level
+        && items(&spec["containers"]).iter().chain(items(&spec["initContainers"])).all(|container| {
+            [CPU, MEMORY].iter().all(|r| r.limit(container).is_some() && r.limit(container) == r.request(container))
+        });
+    for resource in [CPU, MEMORY].into_iter().filter(|resource| !is_pod_level || is_bounded(resource)) {
         let (request, limit) = resource.choose(role, spec, guaranteed, limit_ranges)?;
         for (side, amount) in [("requests", request), ("limits", limit)] {
             if let Some(amount) = amount {

@@ -1,7 +1,7 @@
 //! Lets kube list and watch our few-field types in place of whole Pods and Nodes.
 
 use idlefirst_core::objects::namespace::Namespace;
-use idlefirst_core::objects::node::Node;
+use idlefirst_core::objects::node::{Node, NodeEvent};
 use idlefirst_core::objects::pod::{Metadata, Pod};
 use k8s_openapi::api::core::v1;
 use kube::Resource;
@@ -24,6 +24,13 @@ impl Part for Pod {
 
 impl Part for Node {
     type Whole = v1::Node;
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+}
+
+impl Part for NodeEvent {
+    type Whole = v1::Event;
     fn metadata(&self) -> &Metadata {
         &self.metadata
     }

@@ -1,8 +1,9 @@
 //! The `pool` source: reads what a worker's processes and threads wait for.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use idlefirst_core::drain::stop_target::{Regex, program_pattern, workers};
@@ -20,6 +21,8 @@ const SECOND_LOOK: Duration = Duration::from_millis(30);
 pub(crate) struct PoolProbe {
     pool: Pool,
     program: Regex,
+    /// The sockets that the worker had when it last waited for jobs, by descriptor.
+    sockets_in_service: Mutex<BTreeMap<u32, String>>,
 }
 
 impl Probe for PoolProbe {
@@ -30,7 +33,11 @@ impl Probe for PoolProbe {
 
 impl PoolProbe {
     pub fn new(policy: &Policy) -> Option<Self> {
-        Some(Self { pool: policy.pool?, program: program_pattern(policy.preset?)? })
+        Some(Self {
+            pool: policy.pool?,
+            program: program_pattern(policy.preset?)?,
+            sockets_in_service: Mutex::default(),
+        })
     }
 
     fn count(&self, target: &Target) -> Result<Reading, TargetError> {
@@ -43,6 +50,11 @@ impl PoolProbe {
         if workers.is_empty() && target.is_beside_worker() {
             return Ok(Reading::Count(0.0));
         }
+        if let (Pool::PipeReaders, [worker]) = (self.pool, &workers[..])
+            && self.has_shut_down(&target.proc_root, worker.pid)
+        {
+            return Ok(Reading::Count(0.0));
+        }
         let count = || pool::count(self.pool, &workers, &all, |pid| waits(&target.proc_root, pid));
         let jobs = count().and_then(|jobs| match self.pool {
             Pool::LockWaiters if jobs > 0 => {
@@ -53,6 +65,32 @@ impl PoolProbe {
         });
         Ok(jobs.map(|jobs| jobs as f64).into())
     }
+
+    /// Whether Celery has finished its shutdown, and Python now only waits for a thread that the app left running. Celery
+    /// needs its connections to the broker until its last job is acknowledged, and closes them only then.
+    fn has_shut_down(&self, proc_root: &Path, pid: u32) -> bool {
+        let main_wait = fs::read_to_string(proc_root.join(format!("{pid}/wchan"))).unwrap_or_default();
+        let mut in_service = self.sockets_in_service.lock().unwrap_or_else(PoisonError::into_inner);
+        if main_wait.contains("poll") {
+            *in_service = sockets(proc_root, pid);
+        }
+        main_wait.contains("futex") && {
+            let left = sockets(proc_root, pid);
+            let has_closed_first =
+                in_service.values().next().is_some_and(|first| left.values().all(|own| own != first));
+            has_closed_first && left.len() * 2 < in_service.len()
+        }
+    }
+}
+
+fn sockets(proc_root: &Path, pid: u32) -> BTreeMap<u32, String> {
+    let descriptors = fs::read_dir(proc_root.join(format!("{pid}/fd"))).into_iter().flatten().flatten();
+    let socket = |entry: fs::DirEntry| {
+        let target =
+            fs::read_link(entry.path()).ok()?.to_str().filter(|target| target.starts_with("socket:"))?.to_owned();
+        Some((entry.file_name().to_str()?.parse().ok()?, target))
+    };
+    descriptors.filter_map(socket).collect()
 }
 
 /// The first thread comes first. Empty if the process has gone.

@@ -15,7 +15,7 @@ use crate::kernel_file::has_vanished;
 /// A command line can be megabytes long. Patterns see this much of it.
 pub const MAX_COMMAND_BYTES: u64 = 4096;
 /// `USER_HZ` is 100 on amd64 and arm64.
-const TICK_MILLIS: u64 = 10;
+pub const TICK_MILLIS: u64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProcessError {
@@ -95,6 +95,7 @@ fn read_one(proc_root: &Path, pid: u32) -> Result<Option<Process>, ProcessError>
         parent: stat.ppid.cast_unsigned(),
         group: stat.pgrp.cast_unsigned(),
         start_ticks: stat.starttime,
+        cpu_ticks: stat.utime.saturating_add(stat.stime).saturating_add_signed(stat.cutime.saturating_add(stat.cstime)),
         name: stat.comm,
         command: command.trim_end_matches('\0').replace('\0', " "),
         catches: stat.sigcatch,

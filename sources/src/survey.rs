@@ -1,52 +1,74 @@
-//! Looks, from the node, at which containers of a pod still run, and how far their hooks have come.
+//! Looks, from the node, at which containers of a pod still run, and at the hooks in them.
 
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use idlefirst_core::drain::grace::Survey;
-use idlefirst_core::drain::hook_trace::{HookTrace, Stage};
-use idlefirst_core::work::process::has_hook_name;
+use idlefirst_core::drain::containers::{HookProcess, Survey};
+use idlefirst_core::work::process::{Process, has_hook_name};
 
 use crate::cgroup::Cgroups;
 use crate::probe::TargetError;
 use crate::proc::{self, ProcessError};
 
 const RUNTIMES: [&str; 2] = ["containerd", "crio"];
+const KUBELETS: [&str; 4] = ["kubelet", "kubelite", "k3s-agent", "k3s-server"];
 
-pub fn survey(proc_root: &Path, cgroups: &Cgroups, pod_uid: &str, with_runtime: bool) -> Result<Survey, TargetError> {
-    let mut survey =
-        Survey { runtime_age: with_runtime.then(|| runtime_age(proc_root)).flatten(), ..Survey::default() };
-    for (id, pids) in cgroups.containers_of(pod_uid)? {
-        survey.containers.insert(id, hook_trace(proc_root, &pids)?);
-    }
-    Ok(survey)
+/// It remembers the node's daemons, since finding one takes a pass over every process.
+#[derive(Debug, Default)]
+pub struct Surveyor {
+    runtime: Option<Process>,
+    kubelet: Option<Process>,
 }
 
-/// A hook that waits, or else what the latest one left. Hooks are among the youngest processes, so those come first.
-pub fn hook_trace(proc_root: &Path, pids: &[u32]) -> Result<Option<HookTrace>, ProcessError> {
-    let mut released = None;
-    let is_hook = |pid: u32| proc::name(proc_root, pid).is_some_and(|name| has_hook_name(&name));
-    for pid in pids.iter().rev().filter(|pid| is_hook(**pid)) {
-        let Some(process) = proc::read(proc_root, &[*pid])?.pop() else { continue };
-        match HookTrace::of(&process.command, proc::age(proc_root, &process)?) {
-            // Until its exec, a hook's child looks like a hook that the kubelet has just run again.
-            Some(HookTrace { stage: Stage::Waiting { .. }, .. }) if is_hook(process.parent) => {}
-            waiting @ Some(HookTrace { stage: Stage::Waiting { .. }, .. }) => return Ok(waiting),
-            trace => released = released.or(trace),
+impl Surveyor {
+    pub fn survey(&mut self, proc_root: &Path, cgroups: &Cgroups, pod_uid: &str) -> Result<Survey, TargetError> {
+        let mut survey = Survey::default();
+        for (id, pids) in cgroups.containers_of(pod_uid)? {
+            survey.containers.insert(id, hooks(proc_root, &pids)?);
         }
+        // These are read last, so that a hook which died with its kubelet is never seen gone beside a kubelet that lives.
+        survey.runtime_age = daemon_age(proc_root, &RUNTIMES, &mut self.runtime);
+        survey.kubelet_age = daemon_age(proc_root, &KUBELETS, &mut self.kubelet);
+        Ok(survey)
     }
-    Ok(released)
 }
 
-/// A pod can run a runtime too, but in a PID namespace of its own.
-fn runtime_age(proc_root: &Path) -> Option<Duration> {
+pub fn hooks(proc_root: &Path, pids: &[u32]) -> Result<Vec<HookProcess>, ProcessError> {
+    let is_hook = |pid: u32| proc::name(proc_root, pid).is_some_and(|name| has_hook_name(&name));
+    let mut hooks = Vec::new();
+    for process in proc::read(proc_root, &pids.iter().copied().filter(|pid| is_hook(*pid)).collect::<Vec<_>>())? {
+        let hook = HookProcess::of(&process.command, proc::age(proc_root, &process)?);
+        // Until its exec, a hook's child looks like a hook that the kubelet has just run again.
+        hooks.extend(hook.filter(|hook| !(hook.waits && is_hook(process.parent))));
+    }
+    Ok(hooks)
+}
+
+/// Zero while one that has been seen is down.
+fn daemon_age(proc_root: &Path, names: &[&str], known: &mut Option<Process>) -> Option<Duration> {
+    let lives = |daemon: &Process| {
+        proc::read(proc_root, &[daemon.pid])
+            .is_ok_and(|now| now.iter().any(|own| own.start_ticks == daemon.start_ticks))
+    };
+    if !known.as_ref().is_some_and(lives) {
+        let Some(found) = find_daemon(proc_root, names) else { return known.as_ref().map(|_| Duration::ZERO) };
+        *known = Some(found);
+    }
+    proc::age(proc_root, known.as_ref()?).ok()
+}
+
+/// A pod can run such a program too, but in a PID namespace of its own.
+fn find_daemon(proc_root: &Path, names: &[&str]) -> Option<Process> {
     let is_the_nodes = |pid: &u32| {
         let status = fs::read_to_string(proc_root.join(format!("{pid}/status"))).unwrap_or_default();
         status.lines().any(|line| line.starts_with("NSpid:") && line.split_whitespace().count() == 2)
     };
     let pids = fs::read_dir(proc_root).ok()?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let runtimes = pids.filter(|pid| proc::name(proc_root, *pid).is_some_and(|name| RUNTIMES.contains(&name.as_str())));
-    let runtimes = proc::read(proc_root, &runtimes.filter(is_the_nodes).collect::<Vec<_>>()).ok()?;
-    runtimes.iter().filter_map(|runtime| proc::age(proc_root, runtime).ok()).min()
+    let named = pids.filter(|pid| proc::name(proc_root, *pid).is_some_and(|name| names.contains(&name.as_str())));
+    // The oldest, since a child that has yet to exec has its parent's name.
+    proc::read(proc_root, &named.filter(is_the_nodes).collect::<Vec<_>>())
+        .ok()?
+        .into_iter()
+        .min_by_key(|own| own.start_ticks)
 }

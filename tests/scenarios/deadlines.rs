@@ -57,20 +57,22 @@ fn a_force_delete_ends_the_wait() {
 }
 
 #[test]
-fn a_failed_liveness_probe_waits_briefly_and_the_next_life_drains_in_full() {
+fn a_failed_liveness_probe_brings_term_at_once_and_the_next_life_drains_in_full() {
     let t = Test::shared();
     let probe = json!({"livenessProbe": {
         "httpGet": {"port": WORKER_PORT, "path": "/healthz"}, "initialDelaySeconds": 2, "periodSeconds": 1, "timeoutSeconds": 30,
     }});
     let probed = |name| t.worker(name).gauge().container(probe.clone());
-    let pods = [probed("stuck").pod(), probed("nearly-done").pod(), probed("control").stock().pod()];
-    let [stuck, nearly_done, control] = &pods;
+    let pods =
+        [probed("stuck").pod(), probed("finishes").arg("--on-term=finish").pod(), probed("control").stock().pod()];
+    let [stuck, finishes, control] = &pods;
     for pod in &pods {
         t.start_job(pod, Job::sleep());
         t.http(pod, WORKER_PORT, "POST", "/sicken").unwrap();
     }
-    t.wait_draining(nearly_done);
-    t.end_jobs(nearly_done);
+    t.wait_note(finishes, "signal TERM");
+    holds_for(secs(8), "the job outlasts the pod's own grace", || t.is_working(finishes));
+    t.end_jobs(finishes);
     for pod in &pods {
         t.wait_pod(pod, "has restarted", |pod| pod.restarts() == 1 && pod.is_ready());
         assert!(t.notes(pod).contains(&"signal TERM".into()));

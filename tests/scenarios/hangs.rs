@@ -5,7 +5,7 @@ use idlefirst_tests::*;
 use crate::grace::stubborn;
 
 /// Creates the pod with the label and as a stock twin.
-fn twins<'t>(name: &str, shape: impl Fn(&str) -> Workload<'t>) -> [String; 2] {
+pub fn twins<'t>(name: &str, shape: impl Fn(&str) -> Workload<'t>) -> [String; 2] {
     [shape(name).create_pod(), shape(&format!("{name}-stock")).stock().create_pod()]
 }
 
@@ -137,15 +137,45 @@ fn a_pod_with_a_native_sidecar_goes_after_a_restart_of_the_runtime_in_its_drain(
 #[test]
 fn so_does_one_that_a_failed_probe_was_ending() {
     let t = Setup::own_node().start();
-    let worker = t.worker("sick").gauge().fragile().patch(json!({"spec": {"restartPolicy": "Never"}}));
+    let worker =
+        t.worker("sick").gauge().fragile().arg("--on-term=finish").patch(json!({"spec": {"restartPolicy": "Never"}}));
     let pod = worker.sidecar("mesh", &[], json!({})).pod();
     t.start_job(&pod, Job::sleep());
     t.break_pod(&t.pod(&pod), PodFault::FailedLiveness);
-    eventually("its hook waits", || t.logs(&pod, "worker").contains("waiting: gauge"));
+    t.wait_note(&pod, "signal TERM");
     holds_for(secs(2), "the job runs on", || t.is_working(&pod));
     t.restart(t.node(), "containerd");
-    holds_for(secs(10), "the job runs on", || t.is_working(&pod));
+    holds_for(secs(5), "the job runs on", || t.is_working(&pod));
     t.end_jobs(&pod);
     t.wait_gone(&pod);
     assert_eq!(t.jobs_cut(), 0);
+}
+
+/// The control for the agent's right to delete a pod: nothing less ends one that the kubelet has lost.
+#[test]
+fn a_pod_that_the_kubelet_has_lost_stays_if_the_agent_may_not_delete_it() {
+    let t = Setup::own_node().start();
+    let policy = |kind: &str, spec: Value| {
+        t.apply(&json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": t.namespace}, "spec": spec}).to_string());
+    };
+    let deletions = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["DELETE"]});
+    let allowed =
+        format!("request.namespace != '{}' || !request.userInfo.username.endsWith(':idlefirst-agent')", t.namespace);
+    policy(
+        "ValidatingAdmissionPolicy",
+        json!({"matchConstraints": {"resourceRules": [deletions]}, "validations": [{"expression": allowed}]}),
+    );
+    policy("ValidatingAdmissionPolicyBinding", json!({"policyName": t.namespace, "validationActions": ["Deny"]}));
+    let pod = t.worker("meshed").gauge().sidecar("mesh", &[], json!({})).pod();
+    t.start_job(&pod, Job::sleep());
+    t.delete(&pod);
+    t.wait_draining(&pod);
+    holds_for(secs(2), "the job runs on", || t.is_working(&pod));
+    t.restart(t.node(), "containerd");
+    holds_for(secs(5), "the job runs on", || t.is_working(&pod));
+    t.end_jobs(&pod);
+    t.wait_note("meshed.mesh", "signal TERM");
+    t.wait_event(&pod, "GraceNotEnforced");
+    holds_for(secs(count(20, 90)), "the pod stays, though nothing runs in it", || t.exists(&pod));
+    t.delete_with_grace(&pod, 0);
 }

@@ -83,10 +83,11 @@ fn a_container_that_failed_its_probe_takes_holds_again_in_its_next_life() {
     let t = Test::shared();
     let probe = json!({"httpGet": {"path": "/healthz", "port": WORKER_PORT}, "periodSeconds": 2, "timeoutSeconds": 20});
     // With this grace the gate's own expiry is too far off to be what opens it.
-    let pod = t.worker("sick").holds().grace(600).container(json!({"livenessProbe": probe})).pod();
+    let pod =
+        t.worker("sick").holds().arg("--on-term=finish").grace(600).container(json!({"livenessProbe": probe})).pod();
     t.start_job(&pod, Job::sleep());
     t.http(&pod, WORKER_PORT, "POST", "/sicken").unwrap();
-    t.wait_draining(&pod);
+    t.wait_note(&pod, "signal TERM");
     t.end_jobs(&pod);
     t.wait_pod(&pod, "has restarted", |pod| pod.restarts() == 1 && pod.is_ready());
     t.start_job(&pod, Job::sleep());

@@ -12,11 +12,19 @@ fn a_result_says_what_became_of_the_work() {
         ("cut", worker("pre-stop").set("pre-stop", "before").shell("exec /worker", &[]).pre_stop(&kill).create_pod()),
         ("cut", worker("unhooked").unhooked_pod()),
         ("unverified", worker("cancels").set("stop", "signal:TERM").arg("--on-term=cancel").create_pod()),
+        ("unverified", t.worker("uncounted").on_node("node1").create_pod()),
         ("unverified", t.worker("unknown").set("gauge", ":9/none#jobs").on_node("node1").create_pod()),
     ];
     for (_, pod) in &pods {
         t.start_job(pod, Job::sleep());
-        t.wait_state(pod, if pod == "unknown" { "unknown" } else { "busy" });
+        t.wait_state(
+            pod,
+            match pod.as_str() {
+                "unknown" => "unknown",
+                "uncounted" => "idle",
+                _ => "busy",
+            },
+        );
         t.delete(pod);
     }
     t.wait_event("waited-for", "Draining");
@@ -30,7 +38,7 @@ fn a_result_says_what_became_of_the_work() {
         assert_eq!(t.result("node1", pod), *result, "{pod}");
     }
     t.wait_event("pre-stop", "Set idlefirst.io/pre-stop to after");
-    assert_eq!(t.workers_cut(), ["pre-stop", "unhooked", "cancels", "unknown"]);
+    assert_eq!(t.workers_cut(), ["pre-stop", "unhooked", "cancels", "uncounted", "unknown"]);
 }
 
 #[test]

@@ -110,6 +110,12 @@ impl Example<'_> {
         self
     }
 
+    /// The first container's own preStop.
+    pub fn pre_stop(mut self, command: &[&str]) -> Self {
+        self.template()["spec"]["containers"][0]["lifecycle"] = json!({"preStop": {"exec": {"command": command}}});
+        self
+    }
+
     /// A variable of the first container.
     pub fn env(mut self, name: &str, value: &str) -> Self {
         let environment = &mut self.template()["spec"]["containers"][0]["env"];

@@ -76,6 +76,12 @@ impl Test {
         self.tell_ledger(Command::Push(Some(pod.into()), vec![job]));
     }
 
+    /// Queues jobs for one pod alone, in place of any that it has yet to take.
+    pub fn set_queue(&self, pod: &str, jobs: impl IntoIterator<Item = Job>) {
+        self.tell_ledger(Command::Forget(pod.into()));
+        self.tell_ledger(Command::Push(Some(pod.into()), jobs.into_iter().collect()));
+    }
+
     /// Gives one pod a job, and waits until it has started.
     #[track_caller]
     pub fn start_job(&self, pod: &str, job: Job) -> Run {

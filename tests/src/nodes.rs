@@ -35,6 +35,43 @@ impl Test {
         self.disturb(&["remove-node", node.trim_start_matches("node")]);
     }
 
+    /// Makes the node short of memory meanwhile. Its kubelet evicts the pods one by one, and gives each 30 s at most.
+    #[track_caller]
+    pub fn while_short_of_memory<T>(&self, node: &str, meanwhile: impl FnOnce() -> T) -> T {
+        let config = self.cluster_dir().join(node).join("kubelet.yaml");
+        let usual = std::fs::read_to_string(&config).unwrap();
+        let soft = "evictionSoft: {memory.available: 99.9%}\nevictionSoftGracePeriod: {memory.available: 1ms}\nevictionMaxPodGracePeriod: 30\n";
+        std::fs::write(&config, format!("{usual}{soft}")).unwrap();
+        self.restart(node, "kubelet");
+        let result = meanwhile();
+        std::fs::write(&config, usual).unwrap();
+        self.restart(node, "kubelet");
+        crate::eventually("the node takes pods again", || {
+            self.nodes().iter().any(|own| {
+                own.metadata.name.as_deref() == Some(node)
+                    && own.spec.as_ref().is_some_and(|spec| spec.taints.is_none())
+            })
+        });
+        result
+    }
+
+    /// Tells of the node's end meanwhile, as Karpenter does when a node expires.
+    #[track_caller]
+    pub fn while_node_ends<T>(&self, node: &str, at: std::time::SystemTime, meanwhile: impl FnOnce() -> T) -> T {
+        let (name, events) = (format!("{node}-ends"), "/api/v1/namespaces/default/events");
+        let event = serde_json::json!({
+            "metadata": {"name": name}, "involvedObject": {"kind": "Node", "name": node}, "type": "Warning",
+            "reason": "TerminationGracePeriodExpiring",
+            "message": format!("All pods will be deleted by {}", idlefirst_core::objects::time::Moment::from(at)),
+        });
+        assert_eq!(self.call_api("POST", events, &event.to_string()).unwrap().status, 201);
+        self.patch_node(node, serde_json::json!({"spec": {"unschedulable": true}}));
+        let result = meanwhile();
+        self.patch_node(node, serde_json::json!({"spec": {"unschedulable": false}}));
+        self.call_api("DELETE", &format!("{events}/{name}"), "").unwrap();
+        result
+    }
+
     /// A node runs `kubelet`, `containerd` and `kube-proxy`; `control` runs `kube-apiserver`, `etcd` and the rest.
     #[track_caller]
     pub fn stop(&self, host: &str, program: &str) {

@@ -119,6 +119,18 @@ impl Test {
         self.block_on(self.api::<Pod>().delete(pod, &DeleteParams::default().grace_period(seconds))).unwrap();
     }
 
+    /// Adds an ephemeral container that ignores TERM, as `kubectl debug` does, and waits until it runs.
+    #[track_caller]
+    pub fn debug(&self, pod: &str) {
+        let container =
+            serde_json::json!({"name": "debugger", "image": crate::BUSYBOX_IMAGE, "command": ["sleep", "3000"]});
+        let patch = serde_json::json!({"spec": {"ephemeralContainers": [container]}}).to_string();
+        self.kubectl(&["patch", "pod", pod, "--subresource=ephemeralcontainers", "-p", &patch]);
+        self.wait_pod(pod, "is being debugged", |pod| {
+            serde_json::json!(pod.status)["ephemeralContainerStatuses"][0]["state"]["running"].is_object()
+        });
+    }
+
     /// The API server's answer: 201, or 429 and the reason.
     #[track_caller]
     pub fn evict(&self, pod: &str, grace_seconds: Option<u32>) -> Reply {

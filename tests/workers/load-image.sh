@@ -10,7 +10,7 @@ trap 'rm -rf "$IMAGE"' EXIT
 cd "$IMAGE"
 mkdir -p app etc/nginx run tmp usr var/{lib,log}/nginx
 ln -s usr/{bin,lib,lib64,sbin} .
-cp "$HERE"/app/*.* "$HERE/../../deploy/examples/celery_jobs.py" app
+cp "$HERE"/app/*.* "$HERE/app/artisan" "$HERE/../../deploy/examples/celery_jobs.py" app
 cp "$PROGRAMS/etc/nginx/fastcgi_params" etc/nginx
 printf '%s\n' root:x:0:0::/: www-data:x:33:33::/: app:x:1000:1000::/tmp: nobody:x:65534:65534::/: >etc/passwd
 printf '%s\n' root:x:0: www-data:x:33: app:x:1000: nogroup:x:65534: >etc/group

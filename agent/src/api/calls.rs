@@ -30,20 +30,39 @@ fn as_pod<T>(
     agent: &Agent,
     Caller(caller): Caller,
     uid: &str,
-    container: Option<&str>,
     act: impl FnOnce(&mut Entry, &mut Context) -> T,
 ) -> Result<Option<T>, Refusal> {
     let checked = |entry: &mut Entry, context: &mut Context| {
         if !entry.pod.addresses().any(|address| address == caller) {
             return Err(Refusal(StatusCode::FORBIDDEN, "only the pod itself may make this call".into()));
         }
-        let has_hook = |name| entry.pod.long_lived().any(|own| own.name == name && own.hook.is_some());
-        if container.is_some_and(|name| !has_hook(name)) {
-            return Err(Refusal(StatusCode::BAD_REQUEST, "the pod has no such container with a hook".into()));
-        }
         Ok(act(entry, context))
     };
     agent.with_pod(uid, checked).transpose()
+}
+
+/// The ID of the container whose hook is calling. None if the pod is not known.
+async fn as_hook(
+    agent: &Agent,
+    Caller(caller): Caller,
+    uid: &str,
+    container: &str,
+    token: Option<u64>,
+) -> Result<Option<String>, Refusal> {
+    let asked_at = agent.now();
+    let check = |entry: &mut Entry, due: bool, context: &mut Context| {
+        let refused = || Err(Refusal(StatusCode::FORBIDDEN, "only the pod's own hook may make this call".into()));
+        let has_pods_address = entry.pod.addresses().any(|address| address == caller);
+        if !has_pods_address && entry.pod.addresses().next().is_some() {
+            return Some(refused());
+        }
+        if entry.pod.hook_of(container).is_none() {
+            return Some(Err(Refusal(StatusCode::BAD_REQUEST, "the pod has no such container with a hook".into())));
+        }
+        let found = entry.caller(container, token, has_pods_address, asked_at);
+        found.map(Ok).or_else(|| (entry.survey_since(asked_at, context) || due).then(refused))
+    };
+    wait_on(agent, uid, HEARTBEAT, check).await.transpose()
 }
 
 /// A hook of a pod that is not in the cache: it was force-deleted, or the watch is behind.
@@ -78,9 +97,14 @@ pub async fn drain(
     Path((namespace, name)): PodPath,
     Json(request): Json<DrainRequest>,
 ) -> Result<Json<DrainReply>, Refusal> {
-    let uid = &request.uid;
-    as_pod(&agent, caller, uid, Some(&request.container), |entry, context| entry.note_drain_call(&request, context))?;
-    match wait_on(&agent, uid, HEARTBEAT, |entry, due, context| entry.drain_reply(&request, due, context)).await {
+    let (uid, asked_at) = (&request.uid, agent.now());
+    let Some(id) = as_hook(&agent, caller, uid, &request.container, request.token).await? else {
+        return answer_unknown_pod(&agent, &namespace, &name, uid).await;
+    };
+    agent.with_pod(uid, |entry, context| entry.note_drain_call(&id, &request, context));
+    let reply =
+        |entry: &mut Entry, due, context: &mut Context| entry.drain_reply(&id, &request, asked_at, due, context);
+    match wait_on(&agent, uid, HEARTBEAT, reply).await {
         Some(reply) => Ok(Json(reply)),
         None => answer_unknown_pod(&agent, &namespace, &name, uid).await,
     }
@@ -91,10 +115,10 @@ pub async fn release(
     Extension(caller): Extension<Caller>,
     Json(release): Json<Release>,
 ) -> Result<StatusCode, Refusal> {
-    let note = |entry: &mut Entry, context: &mut Context| entry.note_release(&release, context);
-    let is_on_record =
-        as_pod(&agent, caller, &release.uid, Some(&release.container), note)?.ok_or_else(Refusal::no_such_pod)?;
-    Ok(if release.repeat && !is_on_record { StatusCode::ACCEPTED } else { StatusCode::NO_CONTENT })
+    let id = as_hook(&agent, caller, &release.uid, &release.container, release.token).await?;
+    let noted =
+        id.and_then(|id| agent.with_pod(&release.uid, |entry, context| entry.note_release(&id, &release, context)));
+    noted.map(|()| StatusCode::NO_CONTENT).ok_or_else(Refusal::no_such_pod)
 }
 
 pub async fn report(
@@ -102,7 +126,7 @@ pub async fn report(
     Extension(caller): Extension<Caller>,
     Json(report): Json<Report>,
 ) -> Result<Json<ReportReply>, Refusal> {
-    as_pod(&agent, caller, &report.uid, None, |entry, context| entry.note_report(&report, context))?;
+    as_pod(&agent, caller, &report.uid, |entry, context| entry.note_report(&report, context))?;
     let answer = wait_on(&agent, &report.uid, HEARTBEAT, |entry, due, context| {
         let reply = entry.report_reply(context);
         (due || !report.await_protection || !reply.protection_pending).then_some(reply)
@@ -119,5 +143,5 @@ pub async fn observe(
         entry.note_observed(&observed, context);
         entry.report_reply(context)
     };
-    as_pod(&agent, caller, &observed.uid, None, note)?.map(Json).ok_or_else(Refusal::no_such_pod)
+    as_pod(&agent, caller, &observed.uid, note)?.map(Json).ok_or_else(Refusal::no_such_pod)
 }

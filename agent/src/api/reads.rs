@@ -21,14 +21,13 @@ const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 pub async fn list(State(agent): State<Arc<Agent>>) -> Json<PodList> {
-    let (mut pods, held_since): (Vec<_>, _) =
-        agent.with(|index, _| (index.entries().filter_map(Entry::status).collect(), index.held_since()));
+    let (mut pods, held_since): (Vec<_>, _) = agent.with(|index, now| (index.statuses(now), index.held_since()));
     pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     Json(PodList { pods, held_since })
 }
 
 pub async fn workloads(State(agent): State<Arc<Agent>>) -> Json<TallyList> {
-    let (since, workloads) = agent.with(|index, _| (index.started, index.tallies.iter().cloned().collect()));
+    let (since, workloads) = agent.with(|index, _| (index.started, index.workloads()));
     Json(TallyList { since, dry_run: agent.config.dry_run, workloads })
 }
 
@@ -74,8 +73,8 @@ pub async fn one(
     };
     let uid = agent.with(|index, _| index.entries().find(is_it).map(|entry| entry.pod.metadata.uid.clone()));
     let uid = uid.ok_or_else(Refusal::no_such_pod)?;
-    let answer = wait_on(&agent, &uid, patience, |entry, due, _| {
-        (due || entry.state().is_none() || wanted.is_none() || entry.state() == wanted).then(|| entry.status())
+    let answer = wait_on(&agent, &uid, patience, |entry, due, context| {
+        (due || entry.state().is_none() || wanted.is_none() || entry.state() == wanted).then(|| entry.status(context))
     });
     let status = answer.await.flatten().ok_or_else(Refusal::no_such_pod)?;
     let reached = wanted.is_none_or(|wanted| wanted == status.state);

@@ -11,7 +11,7 @@ pub async fn wait_on<T>(
     agent: &Agent,
     uid: &str,
     patience: Duration,
-    mut answer: impl FnMut(&mut Entry, bool, &Context) -> Option<T>,
+    mut answer: impl FnMut(&mut Entry, bool, &mut Context) -> Option<T>,
 ) -> Option<T> {
     let deadline = Instant::now() + patience;
     let mut changes = agent.with_pod(uid, |entry, _| entry.changed.subscribe())?;

@@ -4,7 +4,7 @@ use super::counters::Counters;
 use super::tallies::Tallies;
 use crate::Config;
 use idlefirst_core::burst::Workload;
-use idlefirst_core::drain::grace::Action;
+use idlefirst_core::drain::containers::Action;
 use idlefirst_core::objects::limits::Limits;
 use idlefirst_core::objects::namespace::Defaults;
 use idlefirst_core::objects::node::Node;
@@ -42,7 +42,7 @@ pub enum Effect {
     /// `note_survey`.
     Survey {
         uid: String,
-        with_runtime: bool,
+        asked_at: Moment,
     },
     /// `note_measurement`, again and again.
     Probe(Probing),
@@ -50,6 +50,8 @@ pub enum Effect {
     LiveRead(PodRef),
     /// `note_enforcement`.
     Enforce(PodRef, Action),
+    /// The node has begun or ceased to leave. While it leaves, its Events are followed: `Index::note_node_event`.
+    FollowNodeEvents(bool),
     /// Writes them into the pod, if it still has this version.
     Label(PodRef, String, Inherited),
 }
@@ -90,6 +92,8 @@ pub struct Context<'a> {
     pub agent_started: Moment,
     pub now: Moment,
     pub node: Option<&'a Node>,
+    /// When the node will be gone, if a sign has told.
+    pub node_ends_at: Option<Moment>,
     pub rank: Option<NodeRank>,
     /// False until both lists are in: a cost without its rank would have to be written twice.
     pub synced: bool,

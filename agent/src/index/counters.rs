@@ -1,7 +1,6 @@
 //! What the index has counted since the agent started.
 
-use idlefirst_core::drain::agent_session::Ended;
-use idlefirst_core::drain::termination::Cause;
+use idlefirst_core::drain::result::Cause;
 use idlefirst_core::policy::Source;
 use idlefirst_core::protocol::wire::Outcome;
 use idlefirst_core::status::pacing::WriteResult;
@@ -9,6 +8,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use prometheus_client::registry::{Metric, Registry};
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
 
@@ -22,7 +22,7 @@ const WRITE_RESULTS: [(WriteResult, &str); 5] = [
     (WriteResult::Unavailable, "unavailable"),
 ];
 /// Each outcome's label, and whether the hook stopped waiting with the drain unfinished.
-const OUTCOMES: [(Outcome, &str, bool); 8] = [
+const OUTCOMES: [(Outcome, &str, bool); 9] = [
     (Outcome::Idle, "idle", false),
     (Outcome::Exited, "exited", false),
     (Outcome::TimedOut, "timed_out", true),
@@ -31,6 +31,7 @@ const OUTCOMES: [(Outcome, &str, bool); 8] = [
     (Outcome::NotDeleted, "not_deleted", true),
     (Outcome::NeverKnown, "never_known", true),
     (Outcome::Released, "released", true),
+    (Outcome::NodeEnd, "node_end", true),
 ];
 const NO_HOOK: &str = "no_hook";
 const WORKER_ENDED: &str = "worker_ended";
@@ -96,11 +97,11 @@ impl Counters {
         }
     }
 
-    pub fn note_drain(&self, &Ended { outcome, took, busy, .. }: &Ended) {
+    pub fn note_drain(&self, outcome: Outcome, took: Duration, has_job: bool) {
         let Some((_, name, unfinished)) = OUTCOMES.into_iter().find(|(own, ..)| *own == outcome) else { return };
         self.drains.get_or_create(&[("outcome", name)]).inc();
         self.drain_seconds.observe(took.as_secs_f64());
-        if unfinished && busy {
+        if unfinished && has_job {
             self.jobs_cut.get_or_create(&[("cause", name)]).inc();
         }
     }

@@ -1,143 +1,256 @@
-//! Passes a pod's hooks' calls to its `AgentSession`, and turns what that reports into Events and metrics.
+//! Answers a pod's hooks, and reports their drain by Events and metrics.
 
+use super::ending::Drain;
 use super::{Context, Effect, Entry, PodRef, notices};
-use idlefirst_core::drain::agent_session::{AgentSession, Facts, Lapse, Notice, Work};
+use idlefirst_core::drain::machine::{INTAKE_PATIENCE, LEAST_GRACE};
+use idlefirst_core::drain::result::{Cause, Doubt};
+use idlefirst_core::objects::injection::HookSpec;
 use idlefirst_core::objects::pod::Pod;
-use idlefirst_core::protocol::wire::{DrainReply, DrainRequest, Outcome, Release, StopTrouble};
-use idlefirst_core::status::publish;
+use idlefirst_core::objects::time::{Moment, millis};
+use idlefirst_core::policy::{DrainUntil, Mode, PreStopEffect, PreStopOrder, Source};
+use idlefirst_core::protocol::step::{Approach, Progress, Step, Wait};
+use idlefirst_core::protocol::wire::{DrainReply, DrainRequest, Outcome, Release};
+use idlefirst_core::work::{Activity, Sample, State};
+use idlefirst_k8s::events::Event;
 use std::time::Duration;
 
 impl Entry {
-    fn session_and_facts(&mut self) -> Option<(&mut AgentSession, Facts<'_>)> {
-        let session = self.drain.as_deref_mut()?;
-        let work = self.managed.as_deref().map(|managed| Work {
-            policy: &managed.policy,
-            measurements: &managed.measurements,
-            tracker: &managed.tracker,
-        });
-        Some((session, Facts { pod: &self.pod, gone: self.gone, running: self.containers.running().collect(), work }))
+    /// The ID of the container that a call comes from. None unless the node shows the caller's hook there.
+    ///
+    /// Pods on the host's network share an address, so that alone is enough only where no process can be seen.
+    pub fn caller(&self, name: &str, token: Option<u64>, has_pods_address: bool, asked_at: Moment) -> Option<String> {
+        let has_no_address = self.pod.addresses().next().is_none();
+        let shown = self.ending.containers.with_hook(name, token);
+        let is_surveyed = self.ending.surveys.1 >= asked_at;
+        let unseen = || self.ending.containers.unseen(name).filter(|_| is_surveyed && !self.pod.spec.host_network);
+        if has_pods_address { shown.or_else(unseen) } else { shown.filter(|_| has_no_address && token.is_some()) }
     }
 
-    fn begin_drain(&mut self, elapsed_ms: u64, trouble: Option<&StopTrouble>, context: &Context) {
-        let kind = trouble.map(|trouble| trouble.kind);
-        self.drain
-            .get_or_insert_with(|| AgentSession::begin(elapsed_ms, kind, context.agent_started, context.now).into());
-    }
-
-    fn is_measured(&self, container: &str) -> bool {
-        self.pod.hook().is_some_and(|hook| hook.measured.iter().any(|name| name == container))
-    }
-
-    pub fn note_drain_call(&mut self, request: &DrainRequest, context: &mut Context) {
-        let began = context.now - Duration::from_millis(request.elapsed_ms);
-        self.ending.grace.note_hook_call(&request.container, context.now);
-        if self.is_measured(&request.container) {
-            self.begin_termination(began);
+    /// Of a drain that is older than the agent, an earlier agent has reported all so far.
+    pub(super) fn begin_drain(&mut self, since: Moment, has_stop_trouble: bool, context: &Context) {
+        if self.ending.drain.is_none() {
+            let earlier =
+                if has_stop_trouble { &["Draining", "StopFailed", "StopNotHandled"][..] } else { &["Draining"] };
+            let reported = if since < context.agent_started { earlier.to_vec() } else { Vec::new() };
+            self.ending.drain = Some(Box::new(Drain { since, reported, ..Drain::default() }));
         }
-        if let Some(managed) = &mut self.managed {
-            if let Some((at, after_ms)) = managed.termination.signals.stop.as_mut().zip(request.stopped_after_ms) {
-                *at = began + Duration::from_millis(after_ms);
+    }
+
+    pub(super) fn report_once(&mut self, event: Event, context: &mut Context) {
+        if let Some(drain) = self.ending.drain.as_mut().filter(|drain| !drain.reported.contains(&event.reason)) {
+            drain.reported.push(event.reason);
+            context.record(&self.pod, [event]);
+        }
+    }
+
+    pub fn note_drain_call(&mut self, id: &str, request: &DrainRequest, context: &mut Context) {
+        let (now, began) = (context.now, context.now - Duration::from_millis(request.elapsed_ms));
+        self.ending.containers.note_call(id, &request.container, now);
+        self.begin_drain(began, request.stop_trouble.is_some(), context);
+        self.follow_grant(request.deletion, now);
+        if let Some((hook, managed)) = self.pod.hook_of(&request.container).zip(self.managed.as_deref_mut()) {
+            let (policy, evidence) = (&managed.policy, &mut managed.evidence);
+            let runs_first = |own| {
+                policy.pre_stop_order(own) == PreStopOrder::Before && PreStopEffect::of(own) != PreStopEffect::Harmless
+            };
+            if hook.is_measured() {
+                evidence.begin(began);
+            }
+            if hook.is_measured() && hook.pre_stop.as_ref().is_some_and(runs_first) {
+                evidence.note_signal(Cause::OwnPreStop, began + policy.endpoint_wait);
+            }
+            let plan = request.progress.as_ref().map(|progress| progress.plan);
+            let ends_worker =
+                plan.map_or(policy.drain_until == DrainUntil::Exit, |plan| plan.approach.ends_the_worker());
+            if let Some(after_ms) = request.stopped_after_ms.filter(|_| ends_worker) {
+                evidence.note_stop(plan.and_then(|plan| plan.finishes_within), began + Duration::from_millis(after_ms));
+            }
+            if let Some(holds) = request.holds {
+                managed.measurements.note_holds(holds, now);
             }
             managed.hurry_probes();
-            if let Some(holds) = request.holds {
-                managed.measurements.note_holds(holds, context.now);
-            }
         }
         self.evaluate(context);
-        self.begin_drain(request.elapsed_ms, request.stop_trouble.as_ref(), context);
-        let Some((session, facts)) = self.session_and_facts() else { return };
-        report(facts.pod, session.call(request, &facts, context.now), context);
-        if !facts.is_deleted() && session.take_live_read(context.now) {
-            context.effects.push(Effect::LiveRead(PodRef::of(facts.pod)));
+        if let Some(trouble) = &request.stop_trouble {
+            self.report_once(notices::stop_trouble(trouble), context);
+        }
+        if let Some(managed) =
+            self.managed.as_ref().filter(|managed| managed.state() == State::Busy && self.is_deleted())
+        {
+            self.report_once(notices::draining(&managed.tracker.reason()), context);
+        }
+        // The watch may be behind the kubelet's.
+        let is_unknown = !self.is_deleted();
+        if let Some(drain) =
+            self.ending.drain.as_mut().filter(|drain| is_unknown && !drain.is_undeleted && now >= drain.live_read_at)
+        {
+            drain.live_read_at = now + LEAST_GRACE;
+            context.effects.push(Effect::LiveRead(PodRef::of(&self.pod)));
         }
     }
 
     pub fn note_live_read(&mut self, pod: Pod, context: &mut Context) {
-        if let Some(session) = &mut self.drain {
-            session.note_live_read(&pod);
+        if let Some(drain) = &mut self.ending.drain {
+            drain.is_undeleted = !pod.is_deleted();
         }
         self.update(pod, context);
         self.changed.send_replace(());
     }
 
-    /// None while there is nothing new to say, unless the heartbeat is `due`.
-    pub fn drain_reply(&mut self, request: &DrainRequest, due: bool, context: &Context) -> Option<DrainReply> {
-        let limits = self
-            .managed
-            .as_ref()
-            .map_or(context.config.limits(), |managed| context.limits(&self.pod, &managed.findings));
-        let (session, facts) = self.session_and_facts()?;
-        session.reply(request, &facts, limits.drain, due, context.now)
+    /// To a call that came at `asked_at`. None while there is nothing new to say, unless the heartbeat is `due`.
+    pub fn drain_reply(
+        &mut self,
+        id: &str,
+        request: &DrainRequest,
+        asked_at: Moment,
+        due: bool,
+        context: &mut Context,
+    ) -> Option<DrainReply> {
+        let mut sample = self.drain_sample(true, context.now);
+        let is_measured = self.pod.hook_of(&request.container).is_some_and(HookSpec::is_measured);
+        // It calls, so it runs: the pod's status is behind.
+        if is_measured && !self.containers.running().any(|name| name == request.container) {
+            sample.activity = Activity::Unknown { reason: "the agent does not see this container".into() };
+        }
+        let cannot_tell = is_measured && matches!(sample.activity, Activity::Unknown { .. });
+        let is_stale = sample.activity == Activity::Quiet && sample.taken_at < asked_at;
+        let activity = if is_stale { Activity::Measuring } else { sample.activity.clone() };
+        if cannot_tell {
+            let hooks = request
+                .sample
+                .clone()
+                .map(|(own, age_ms)| Sample { taken_at: asked_at - Duration::from_millis(age_ms), ..own });
+            sample = hooks.unwrap_or_default();
+        }
+        let step =
+            request.progress.as_ref().and_then(|progress| self.step_hook(id, request, progress, &sample, context));
+        let is_news = match &step {
+            Some(Step::Wait(Wait::Container(_))) => false,
+            Some(Step::Wait(_)) => cannot_tell,
+            Some(_) => true,
+            None => activity == Activity::Quiet,
+        };
+        if !(due || is_news || self.deletion() != request.deletion) {
+            return None;
+        }
+        let tracker = self.managed.as_ref().map(|managed| &managed.tracker);
+        Some(DrainReply {
+            deletion: self.deletion(),
+            activity,
+            seen_busy: tracker.is_some_and(|tracker| tracker.seen_busy()),
+            quiet_ms: tracker.map(|tracker| millis(context.now.since(tracker.last_work()))),
+            awaits_stop: sample.awaits_stop,
+            max_drain_timeout_seconds: Some(self.cap(context).0.as_secs()),
+            step,
+            kubelet_is_lost: self.with_facts(&sample, context, |containers, facts| containers.is_lost(facts))
+                == Some(true),
+        })
     }
 
-    pub(super) fn is_let_go(&self, context: &Context) -> bool {
-        self.managed.as_ref().is_some_and(|managed| context.lets_go(&self.pod, &managed.findings))
-    }
-
-    /// Whether the pod's object holds the release, so that a later agent needs no word of it.
-    pub fn note_release(&mut self, release: &Release, context: &mut Context) -> bool {
-        let was_let_go = release.outcome == Outcome::TimedOut && self.is_let_go(context);
-        let release =
-            &Release { outcome: if was_let_go { Outcome::Released } else { release.outcome }, ..release.clone() };
-        if !release.repeat {
-            self.ending.grace.note_release(
-                &release.container,
-                Duration::from_millis(release.grace_used_ms),
-                context.now,
-            );
-        }
-        let is_news =
-            self.is_measured(&release.container) && self.drain.as_ref().is_none_or(|drain| !drain.is_concluded());
-        if is_news {
-            self.begin_termination(context.now - Duration::from_millis(release.elapsed_ms));
-        }
-        if let Some(managed) = self.managed.as_mut().filter(|_| is_news) {
-            if let Some(count) = release.holds_killed {
-                managed.termination.note_holds_killed(count, context.now);
+    fn step_hook(
+        &mut self,
+        id: &str,
+        request: &DrainRequest,
+        progress: &Progress,
+        sample: &Sample,
+        context: &mut Context,
+    ) -> Option<Step> {
+        let now = context.now;
+        let step =
+            self.with_facts(sample, context, |containers, facts| containers.step_hook(id, progress, facts, now))??;
+        let takes_jobs =
+            self.ending.containers.drain_of(&request.container).is_some_and(|(drain, _)| drain.takes_jobs());
+        let is_leader = self.pod.hook_of(&request.container).is_some_and(HookSpec::leads);
+        let Some(managed) = self.managed.as_deref_mut().filter(|_| is_leader) else { return Some(step) };
+        // The hook may not live to report this step, since its first effect can be the container's end.
+        let (plan, coverage) = (progress.plan, managed.coverage());
+        match step {
+            Step::Stop if plan.approach.ends_the_worker() => managed.evidence.note_stop(plan.finishes_within, now),
+            Step::Begin { outcome: Outcome::Signalled, .. } => managed.evidence.note_stop(plan.finishes_within, now),
+            Step::Begin { outcome: Outcome::NotDeleted, .. } if plan.approach == Approach::AtOnce => {
+                managed.evidence.note_stop(plan.finishes_within, now);
             }
-            managed.termination.note_release(release.outcome, context.now);
-            if release.outcome == Outcome::Idle {
-                managed.measurements.note_holds(0, context.now);
-            }
-        }
-        self.begin_drain(release.elapsed_ms, release.stop_trouble.as_ref(), context);
-        if let Some((session, facts)) = self.session_and_facts() {
-            report(facts.pod, session.release(release, &facts, context.now), context);
-        }
-        let published = publish::published(&self.pod).map(|detail| detail.released).unwrap_or_default();
-        self.ending.grace.is_on_record(&release.container, &published)
-    }
-
-    /// At each tick.
-    pub(super) fn check_drain(&mut self, context: &mut Context) {
-        let is_last = self.is_over() || self.pod.is_finished();
-        match self.session_and_facts().and_then(|(session, facts)| session.tick(&facts, is_last, context.now)) {
-            Some(Lapse::Restarted) => {
-                self.drain = None;
-                // With the kubelet done, the pod will say whether it has ended for good.
-                if let Some(managed) =
-                    self.managed.as_mut().filter(|managed| self.containers.any_runs(&managed.policy.containers))
-                    && !self.ending.grace.is_stopping_any()
-                {
-                    managed.termination.start_over();
+            Step::Begin { outcome: Outcome::Idle, .. } => {
+                managed.evidence.note_idle(coverage, now);
+                if takes_jobs && !plan.approach.stops_intake() && !managed.policy.holds {
+                    managed.evidence.note_doubt(Doubt::BetweenJobs);
                 }
             }
-            Some(Lapse::Ended(ended)) => report(&self.pod, [Notice::Ended(ended)], context),
-            None => {}
+            _ => {}
+        }
+        let is_open_job = managed.policy.mode == Mode::Job && !managed.policy.holds && !plan.approach.stops_intake();
+        let awaits_jobs = matches!(&step, Step::Wait(Wait::Work(Activity::Working { source, .. })) if !matches!(source, Source::Job | Source::BusyUntil | Source::Holds));
+        if is_open_job && awaits_jobs && now.since(self.drain_began(now)) >= INTAKE_PATIENCE {
+            self.report_once(notices::intake_not_stopped(false), context);
+        }
+        Some(step)
+    }
+
+    pub fn note_release(&mut self, id: &str, release: &Release, context: &mut Context) {
+        let now = context.now;
+        if !(release.repeat && self.ending.containers.released().contains(&release.container)) {
+            self.ending.containers.note_release(id, release.outcome, Duration::from_millis(release.grace_used_ms), now);
+        }
+        if release.repeat {
+            return;
+        }
+        let began = now - Duration::from_millis(release.elapsed_ms);
+        self.begin_drain(began, release.stop_trouble.is_some(), context);
+        if let Some(trouble) = &release.stop_trouble {
+            self.report_once(notices::stop_trouble(trouble), context);
+        }
+        // The first measured container speaks for the pod, for as long as it runs.
+        let Some(hook) = self.pod.hook_of(&release.container).filter(|hook| hook.is_measured()) else { return };
+        if !hook.leads() && self.containers.any_runs(&hook.measured[..1]) {
+            return;
+        }
+        if let Some(managed) = self.managed.as_deref_mut() {
+            managed.evidence.begin(began);
+            release.holds_killed.into_iter().for_each(|count| managed.evidence.note_holds_killed(count, now));
+            if release.outcome == Outcome::Idle {
+                managed.measurements.note_holds(0, now);
+            }
+        }
+        match release.outcome {
+            // The drain goes on until the worker has exited.
+            Outcome::Signalled => {}
+            Outcome::TimedOut => {
+                let outcome = self.deadline(context).map(|deadline| deadline.outcome);
+                let by_cap = outcome.filter(|outcome| matches!(outcome, Outcome::Released | Outcome::NodeEnd));
+                self.end_drain(by_cap.unwrap_or(Outcome::TimedOut), release.held_by.clone(), context);
+            }
+            outcome => self.end_drain(outcome, release.held_by.clone(), context),
+        }
+    }
+
+    /// Only the first call counts.
+    pub(super) fn end_drain(&mut self, outcome: Outcome, held_by: Option<String>, context: &mut Context) {
+        let now = context.now;
+        let Some(drain) = self.ending.drain.as_mut().filter(|drain| drain.took.is_none()) else { return };
+        let took = now.since(drain.since);
+        drain.took = Some(took);
+        let mut has_job = false;
+        if let Some(managed) = self.managed.as_deref_mut() {
+            let (coverage, is_finishing) = (managed.coverage(), managed.evidence.is_finishing());
+            has_job = managed.has_job();
+            match outcome {
+                Outcome::Idle => managed.evidence.note_idle(coverage, now),
+                Outcome::Exited => managed.evidence.note_departure(None, now),
+                Outcome::NeverKnown => managed.evidence.note_doubt(Doubt::Unknown),
+                Outcome::NotDeleted if is_finishing => has_job = false,
+                Outcome::Followed | Outcome::Signalled | Outcome::Other => {}
+                bound => managed.evidence.note_signal(Cause::Bound(bound), now),
+            }
+        }
+        context.counters.note_drain(outcome, took, has_job);
+        context.tallies.of(&self.pod).drain_seconds += took.as_secs_f64();
+        // A container that the kubelet restarts has no drain to cut short unless it has a job.
+        if outcome != Outcome::NotDeleted || has_job {
+            context.record(&self.pod, notices::drain_ended(outcome, took, held_by.as_deref()));
         }
     }
 
     pub fn is_draining(&self) -> bool {
-        self.drain.as_ref().is_some_and(|drain| !drain.is_concluded())
-    }
-}
-
-fn report(pod: &Pod, news: impl IntoIterator<Item = Notice>, context: &mut Context) {
-    for notice in news {
-        if let Notice::Ended(ended) = &notice {
-            context.counters.note_drain(ended);
-            context.tallies.of(pod).drain_seconds += ended.took.as_secs_f64();
-        }
-        context.record(pod, notices::drain(&notice));
+        self.ending.drain.as_ref().is_some_and(|drain| drain.took.is_none())
     }
 }

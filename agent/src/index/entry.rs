@@ -8,7 +8,6 @@ use super::managed::Managed;
 use super::recognition::Look;
 use super::{Context, Effect, notices};
 use idlefirst_core::burst::{Failure, Step};
-use idlefirst_core::drain::agent_session::{AgentSession, has_job};
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::{Pod, Strings};
 use idlefirst_core::objects::time::Moment;
@@ -27,7 +26,6 @@ pub struct Entry {
     pub(super) gone: bool,
     pub(super) containers: Containers,
     pub(super) managed: Option<Box<Managed>>,
-    pub(super) drain: Option<Box<AgentSession>>,
     pub(super) burst: Option<Box<Burst>>,
     pub(super) writes: WriteQueue,
     pub(super) ending: Ending,
@@ -58,7 +56,6 @@ impl Entry {
             pod,
             gone: false,
             managed: None,
-            drain: None,
             burst: None,
             writes: WriteQueue::default(),
             inheritance,
@@ -119,7 +116,7 @@ impl Entry {
 
     fn note_deletion(&self, context: &mut Context) {
         if let Some(managed) = self.managed.as_ref().filter(|managed| managed.state() == State::Busy) {
-            context.counters.note_busy_deletion(self.pod.hook().is_none() && has_job(&managed.tracker));
+            context.counters.note_busy_deletion(self.pod.hook().is_none() && managed.has_job());
             context.tallies.of(&self.pod).deleted_while_busy += 1;
             if self.pod.hook().is_none() {
                 context.record(&self.pod, [notices::deleted_while_busy(&managed.tracker.reason())]);
@@ -146,7 +143,7 @@ impl Entry {
         // A hook that outlives its label has still lengthened the grace period, which is still to be enforced.
         if self.managed.is_some() || self.pod.hook().is_some() {
             let restarted = self.containers.follow(&self.pod, context);
-            self.ending.grace.follow(&self.pod, context.now);
+            self.ending.containers.follow(&self.pod, context.now);
             self.follow_ending(context.now);
             if let Some(managed) = &mut self.managed
                 && (restarted || policy_changed || managed.has_moved(&self.pod))
@@ -169,7 +166,7 @@ impl Entry {
         self.containers.find_missing(&self.pod, context);
         self.inheritance.write(&self.pod, context);
         self.follow_ending(context.now);
-        self.ask_for_survey(context);
+        self.follow_stopping(context);
         if let Some(managed) = &mut self.managed {
             managed.sample(&self.pod, &mut self.containers, context);
         }
@@ -204,9 +201,9 @@ impl Entry {
     }
 
     pub fn note_report(&mut self, report: &Report, context: &mut Context) {
-        if let Some(Managed { measurements, termination, wants_protection, .. }) = self.managed.as_deref_mut() {
+        if let Some(Managed { measurements, evidence, wants_protection, .. }) = self.managed.as_deref_mut() {
             *wants_protection |= report.await_protection && report.holds > 0;
-            termination.note_holds_killed(report.holds_killed, context.now);
+            evidence.note_holds_killed(report.holds_killed, context.now);
             measurements.note_holds(report.holds, context.now);
             let failed = report.gauge.clone().and_then(|gauge| measurements.note_relayed_gauge(gauge, context.now));
             context.counters.note_failed_read(failed);
@@ -253,8 +250,8 @@ impl Entry {
 
     /// Most pods are idle most of the time, so for them a tick skips working out what to publish.
     pub(super) fn rests(&mut self, now: Moment) -> bool {
-        self.drain.is_none()
-            && self.ending.grace.stored().is_empty()
+        self.ending.drain.is_none()
+            && self.ending.containers.stored().is_empty()
             && self.managed.as_mut().is_some_and(|managed| managed.rests(&self.pod, &self.containers, now))
     }
 
@@ -267,7 +264,7 @@ impl Entry {
         };
         self.is_dormant = self.managed.as_deref().is_some_and(is_idle)
             && !self.is_stopping()
-            && self.ending.grace.stored().is_empty();
+            && self.ending.containers.stored().is_empty();
     }
 
     /// Takes the latest readings into the verdict, and queues what is to be published.
@@ -279,7 +276,7 @@ impl Entry {
             managed.update_verdict(&self.pod, &self.containers, context.now);
             if context.synced
                 && !self.gone
-                && let Some((annotations, news)) = managed.publish(&self.pod, self.ending.grace.stored(), context)
+                && let Some((annotations, news)) = managed.publish(&self.pod, self.ending.containers.stored(), context)
                 && !context.config.dry_run
             {
                 self.writes.want(&self.pod, annotations, news);

@@ -3,17 +3,17 @@
 use super::containers::Containers;
 use super::recognition::Recognition;
 use super::{Context, Effect, Probing, notices};
-use idlefirst_core::drain::termination::Termination;
+use idlefirst_core::drain::result::{Evidence, Sight};
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::{Pod, Strings};
 use idlefirst_core::objects::time::Moment;
-use idlefirst_core::policy::{Policy, PolicyError};
+use idlefirst_core::policy::{Policy, PolicyError, Source};
 use idlefirst_core::status::detail::{Detail, Findings};
 use idlefirst_core::status::ownership::{Ownership, ownership};
 use idlefirst_core::status::publish::{self, Inputs, Publisher, Rules};
 use idlefirst_core::work::demand::Meter;
-use idlefirst_core::work::{Activity, Floor, Measurements, Reading, State, Tracker, WARM_UP};
+use idlefirst_core::work::{Activity, Coverage, Floor, Measurements, Reading, Readings, State, Tracker, WARM_UP};
 use idlefirst_sources::cgroup::Cgroup;
 use idlefirst_sources::probe::{self, Target};
 use std::collections::BTreeMap;
@@ -36,10 +36,12 @@ pub struct Managed {
     pub tracker: Tracker,
     pub publisher: Publisher,
     pub demand: Meter,
-    pub termination: Termination,
+    pub evidence: Evidence,
     pub recognition: Recognition,
     floor: Floor,
     pub findings: Findings,
+    /// As it last was before the pod began to stop. A worker that is leaving cannot be counted.
+    coverage: Coverage,
     uncounted_since: Option<Moment>,
     /// The measured containers that ran at the last verdict.
     workers: Vec<String>,
@@ -68,12 +70,13 @@ impl Managed {
             recognition: Recognition::resume(findings.program()),
             floor: if is_young || findings.suggested_cpu.is_some() { Floor::default() } else { Floor::has_been_idle() },
             findings,
+            coverage: Readings::pending(&policy).coverage(&policy),
             uncounted_since: None,
             measurements: Measurements::new(&policy, now),
             tracker: detail.as_ref().map_or_else(|| Tracker::new(now), |detail| detail.resume(now)),
             errors_reported: if detail.is_some() { policy.errors.clone() } else { Vec::new() },
             publisher: Publisher::new(detail, now),
-            termination: Termination::default(),
+            evidence: Evidence::default(),
             workers: Vec::new(),
             demand: Meter::default(),
             address: None,
@@ -88,6 +91,16 @@ impl Managed {
 
     pub fn state(&self) -> State {
         self.tracker.verdict().state
+    }
+
+    /// Whether it would lose a job if it were stopped now. An open connection may be an idle one.
+    pub fn has_job(&self) -> bool {
+        self.state() == State::Busy
+            && !matches!(self.tracker.verdict().why, Activity::Working { source: Source::Connections, .. })
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        self.coverage
     }
 
     pub fn set_policy(&mut self, policy: Policy) {
@@ -182,7 +195,13 @@ impl Managed {
         };
         match runs && !pod.is_finished() {
             true => self.measurements.activity(&self.policy, !containers.all_run(&self.policy.containers)),
-            false => Activity::Stopped,
+            // An init container can take holds too.
+            false => match self.measurements.readings().get(Source::Holds) {
+                Some(&Reading::Count(amount)) if amount > 0.0 && containers.running().any(|name| pod.is_init(name)) => {
+                    Activity::Working { source: Source::Holds, amount }
+                }
+                _ => Activity::Stopped,
+            },
         }
     }
 
@@ -193,10 +212,10 @@ impl Managed {
         }
         let running: Vec<_> = running().map(String::from).collect();
         for gone in self.workers.iter().filter(|name| !running.contains(name)) {
-            self.termination.note_departure(Some(gone), now);
+            self.evidence.note_departure(Some(gone), now);
         }
         if !pod.is_deleted() && running.iter().any(|name| !self.workers.contains(name)) {
-            self.termination.start_over();
+            self.evidence.start_over();
             self.measurements.await_observer(now);
         }
         self.workers = running;
@@ -207,8 +226,18 @@ impl Managed {
         self.measurements.is_held = self.policy.is_held(now);
         let (activity, before) = (self.activity(pod, containers), self.state());
         self.floor.observe(&activity, self.measurements.readings(), &self.policy, now);
+        if activity != Activity::Stopped && !self.evidence.is_signalled(now) {
+            self.coverage = self.measurements.readings().coverage(&self.policy);
+        }
         if !pod.is_finished() {
-            self.termination.observe(&activity, self.measurements.is_cpu_busy_now(&self.policy), now);
+            let is_quiet_by_cpu =
+                activity == Activity::Quiet && self.policy.cpu.is_some() && !self.policy.is_hint(Source::Cpu);
+            let sight = Sight {
+                activity: &activity,
+                counts_zero: is_quiet_by_cpu || self.measurements.readings().count(&self.policy) == Some(0.0),
+                cpu_is_busy_now: self.measurements.is_cpu_busy_now(&self.policy),
+            };
+            self.evidence.observe(sight, &self.policy, now);
         }
         self.tracker.observe(activity, &self.policy, now);
         if self.state() != before {
@@ -239,6 +268,9 @@ impl Managed {
         if shortens || !context.is_paused {
             self.findings.drain_cap_seconds = shortens.then_some(cap.as_secs());
         }
+        // A taint does not say when it was set, so an earlier agent's answer may be the better one.
+        let earlier = self.findings.node_ends_at.filter(|_| context.node.is_none_or(Node::is_leaving));
+        self.findings.node_ends_at = context.node_ends_at.map(Moment::whole_seconds).into_iter().chain(earlier).min();
         let by = ownership(pod, keys::DELETION_COST);
         self.findings.ranked_by_karpenter |=
             matches!(by, Ownership::Theirs(Some(manager)) if manager.contains("karpenter"));

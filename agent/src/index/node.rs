@@ -5,11 +5,13 @@ use super::tallies::Tallies;
 use super::{Context, Effect, Entry};
 use crate::Config;
 use idlefirst_core::burst::{Part, Workload};
+use idlefirst_core::drain::node_end;
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::namespace::Defaults;
-use idlefirst_core::objects::node::Node;
+use idlefirst_core::objects::node::{Node, NodeEvent};
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
+use idlefirst_core::protocol::wire::{PodStatus, Tally};
 use idlefirst_core::ranking::node_rank::{self, RankInputs, RankTracker};
 use idlefirst_core::status::pacing::WriteBudget;
 use idlefirst_core::status::publish;
@@ -29,6 +31,8 @@ pub struct Index {
     pub(super) pods: BTreeMap<String, Box<Entry>>,
     pub(super) budget: WriteBudget,
     node: Option<Node>,
+    node_ends_at: Option<Moment>,
+    has_logged_unreadable_end: bool,
     pods_listed: bool,
     node_listed: bool,
     /// None until that has been read.
@@ -54,6 +58,8 @@ impl Index {
             pods: BTreeMap::new(),
             budget: WriteBudget::default(),
             node: None,
+            node_ends_at: None,
+            has_logged_unreadable_end: false,
             pods_listed: false,
             node_listed: false,
             ranks: RankTracker::default(),
@@ -76,6 +82,21 @@ impl Index {
         self.pods.values().map(|entry| &**entry)
     }
 
+    pub fn statuses(&mut self, now: Moment) -> Vec<PodStatus> {
+        let (pods, context) = self.split(now);
+        pods.values().filter_map(|entry| entry.status(&context)).collect()
+    }
+
+    /// Each workload's tally, with the weakest coverage among its pods.
+    pub fn workloads(&mut self) -> Vec<Tally> {
+        let mut live: Vec<_> = self.pods.values().filter_map(|entry| Some((entry.coverage()?, &entry.pod))).collect();
+        live.sort_by_key(|(coverage, _)| std::cmp::Reverse(*coverage));
+        for (coverage, pod) in live {
+            self.tallies.of(pod).coverage = Some(coverage);
+        }
+        self.tallies.iter().cloned().collect()
+    }
+
     /// Since when one pod or another has held the node. A restart goes back only to the oldest present holder.
     pub fn held_since(&self) -> Option<Moment> {
         self.held_since
@@ -94,6 +115,7 @@ impl Index {
             agent_started: self.started,
             now,
             node: self.node.as_ref(),
+            node_ends_at: self.node_ends_at,
             rank: self.ranks.rank(),
         };
         (&mut self.pods, context)
@@ -139,7 +161,33 @@ impl Index {
     }
 
     pub fn set_node(&mut self, node: Node, now: Moment) {
+        if node.is_leaving() != self.node.as_ref().is_some_and(Node::is_leaving) {
+            self.effects.push(Effect::FollowNodeEvents(node.is_leaving()));
+        }
+        // An end no longer holds once the node is back in service.
+        let known = self.node_ends_at.filter(|_| node.is_leaving() || node.is_shutting_down());
+        self.node_ends_at = known.into_iter().chain(node_end::by_node(&node, now)).min();
         (self.node, self.fullness) = (Some(node), None);
+        self.follow_node(now);
+    }
+
+    pub fn note_node_event(&mut self, event: &NodeEvent, now: Moment) {
+        match self.node.as_ref().filter(|node| node.is_leaving()).map(|node| node_end::by_event(event, node)) {
+            Some(Ok(Some(at))) if self.node_ends_at.is_none_or(|known| at < known) => {
+                self.node_ends_at = Some(at);
+                self.follow_node(now);
+            }
+            Some(Err(_)) if !std::mem::replace(&mut self.has_logged_unreadable_end, true) => {
+                tracing::warn!(
+                    reason = event.reason,
+                    "an Event tells of the node's end with no time that can be read, so it sets no deadline"
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn follow_node(&mut self, now: Moment) {
         if self.last_tick.is_some() {
             self.rank_node(now);
             let (pods, mut context) = self.split(now);
@@ -209,7 +257,6 @@ impl Index {
                 return true;
             }
             entry.sample(&mut context);
-            entry.check_drain(&mut context);
             if !entry.rests(now) {
                 entry.evaluate(&mut context);
             }

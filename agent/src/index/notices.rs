@@ -1,8 +1,7 @@
 //! What a workload's owner must know: the text of each Event.
 
 use idlefirst_core::burst::Change;
-use idlefirst_core::drain::agent_session::{Ended, Notice};
-use idlefirst_core::drain::grace::{Action, Obstacle};
+use idlefirst_core::drain::containers::{Action, Obstacle};
 use idlefirst_core::objects::burst_record::BurstRecord;
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::Pod;
@@ -47,6 +46,10 @@ pub fn change(pod: &Pod, policy: &Policy, before: Option<&Detail>, after: &Detai
                 ),
             )),
             ProtectionStatus::HandedOver if pod.is_deleted() => None,
+            ProtectionStatus::HandedOver if after.findings.node_ends_at.is_some() => Some(Event::normal(
+                "ProtectionHandedOver",
+                "The node is about to end. The pod may now be evicted, so that it gets its TERM in time.".into(),
+            )),
             ProtectionStatus::HandedOver => Some(Event::normal(
                 "ProtectionHandedOver",
                 "Karpenter is taking the node. The pod may now be evicted, and its hook will let the work finish."
@@ -94,17 +97,21 @@ pub fn deleted_while_busy(reason: &str) -> Event {
     )
 }
 
-pub fn drain(notice: &Notice) -> Option<Event> {
-    match notice {
-        Notice::Waiting { reason } => {
-            Some(Event::normal("Draining", format!("Waiting for the work to end ({reason}).")))
-        }
-        Notice::StopTrouble(trouble) => Some(stop_trouble(trouble)),
-        Notice::Ended(ended) => drain_ended(ended),
-    }
+pub fn draining(reason: &str) -> Event {
+    Event::normal("Draining", format!("Waiting for the work to end ({reason})."))
 }
 
-fn stop_trouble(trouble: &StopTrouble) -> Event {
+pub fn intake_not_stopped(was_told: bool) -> Event {
+    let note = if was_told {
+        "New jobs go on beginning, though the worker was told to stop. Set idlefirst.io/stop to what makes it take no more."
+    } else {
+        "The drain has found no moment without work, and nothing stops the worker from taking new jobs. \
+         If it finishes its jobs on TERM, set idlefirst.io/stop: signal:TERM. One long job needs nothing."
+    };
+    Event::warning("IntakeNotStopped", note.into())
+}
+
+pub fn stop_trouble(trouble: &StopTrouble) -> Event {
     let reason = plain(&trouble.reason, 300);
     match trouble.kind {
         StopTroubleKind::Unhandled => Event::warning(
@@ -118,42 +125,34 @@ fn stop_trouble(trouble: &StopTrouble) -> Event {
 }
 
 /// Only where the hook gave up. What became of the work is the pod's result.
-fn drain_ended(ended: &Ended) -> Option<Event> {
-    let took = seconds(ended.took);
-    let held =
-        ended.held_by.as_ref().map(|held_by| format!(" It was held by: {}.", plain(held_by, 300))).unwrap_or_default();
-    let note = |when: &str| format!("The drain stopped waiting after {took}, {when}.{held}");
-    Some(match ended.outcome {
-        Outcome::TimedOut => Event::warning("DrainTimedOut", note("at the drain timeout")),
-        Outcome::NeverKnown => {
-            Event::warning("DrainTimedOut", note("since the pod was never seen working and its state is unknown"))
+pub fn drain_ended(outcome: Outcome, took: Duration, held_by: Option<&str>) -> Option<Event> {
+    let held = held_by.map(|held_by| format!(" It was held by: {}.", plain(held_by, 300))).unwrap_or_default();
+    let note = format!("After {}, the drain {}.{held}", seconds(took), outcome.describe());
+    match outcome {
+        Outcome::TimedOut | Outcome::NeverKnown => Some(Event::warning("DrainTimedOut", note)),
+        Outcome::Deadline | Outcome::Forced | Outcome::Released | Outcome::NotDeleted | Outcome::NodeEnd => {
+            Some(Event::warning("DrainCutShort", note))
         }
-        Outcome::Deadline => Event::warning("DrainCutShort", note("since the deletion's grace period allows no more")),
-        Outcome::Forced => Event::warning("DrainCutShort", note("since the pod was force-deleted")),
-        Outcome::Released => Event::warning("DrainCutShort", note("since the pod was released, or idlefirst paused")),
-        Outcome::NotDeleted => {
-            Event::warning("DrainCutShort", note("since the container is being stopped with no deletion"))
-        }
-        Outcome::Idle | Outcome::Exited | Outcome::Followed | Outcome::Other => return None,
-    })
+        Outcome::Idle | Outcome::Exited | Outcome::Signalled | Outcome::Followed | Outcome::Other => None,
+    }
 }
 
 pub fn grace_enforced(action: &Action, own_grace: Duration) -> Event {
-    let lost = "The kubelet seems to have lost track of the pod, as after an error of the container runtime";
     let note = match action {
-        Action::Kill(_) => format!(
-            "A container with no work was killed: it had run past its own grace period ({}).",
-            seconds(own_grace)
-        ),
-        Action::Terminate(_) => format!("{lost}, so the agent sent TERM in its place."),
-        Action::DeletePod => format!("{lost}. Nothing runs in it, so the agent deleted it."),
+        Action::Kill(_) => {
+            format!("A container was killed, since it had run past its own grace period ({}).", seconds(own_grace))
+        }
+        Action::DeletePod => {
+            "The kubelet seems to have lost track of the pod, as after an error of the container runtime. \
+                              Nothing runs in it, so the agent deleted it."
+                .into()
+        }
     };
     Event::normal("GraceEnforced", note)
 }
 
 pub fn lingers(obstacle: &Obstacle) -> String {
     let why = match obstacle {
-        Obstacle::Work => "it still has work, and the agent kills no work",
         Obstacle::Unseen => "the node does not show its processes, as under Kata or gVisor. Make the app exit on TERM",
         Obstacle::Lost => "the kubelet seems to have lost track of it, though nothing runs. Delete the pod",
         Obstacle::TurnedOff => "the chart has agent.enforceGrace=false",

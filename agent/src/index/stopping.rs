@@ -1,69 +1,74 @@
 //! Follows a pod whose containers are being stopped: surveys it, enforces its own grace, and gives its result.
 
 use super::{Context, Effect, Entry, PodRef, notices, results};
-use idlefirst_core::drain::grace::{Action, Facts, Obstacle, Survey, Work};
-use idlefirst_core::drain::termination::{Cause, Signals, Verdict};
-use idlefirst_core::objects::node::Node;
+use idlefirst_core::drain::containers::{Action, Obstacle, Survey};
+use idlefirst_core::drain::machine::{INTAKE_PATIENCE, LEAST_GRACE};
+use idlefirst_core::drain::peers::RESTART_PATIENCE;
+use idlefirst_core::drain::result::{Cause, Doubt, Verdict};
 use idlefirst_core::objects::time::Moment;
+use idlefirst_core::policy::Mode;
+use idlefirst_core::protocol::step::{Step, Wait};
+use idlefirst_core::protocol::wire::{Deletion, Outcome};
 use idlefirst_core::work::Activity;
-use std::time::Duration;
-
-/// For a pod that the kubelet may be stopping though nothing says so, as after a failed `postStart`.
-const SUSPECT_EVERY: Duration = Duration::from_secs(2);
-/// A survey that has given no answer by then never will.
-const SURVEY_LOST: Duration = Duration::from_secs(30);
-const RUNTIME_EVERY: Duration = Duration::from_secs(1);
 
 impl Entry {
     /// Notices that the kubelet has begun to end the whole pod.
     pub(super) fn follow_ending(&mut self, now: Moment) {
         let is_ending = self.is_deleted() || self.pod.active_deadline().is_some_and(|at| at <= now);
         self.ending.since = self.ending.since.or(is_ending.then_some(now));
-        if let Some(since) = self.ending.since {
-            self.begin_termination(since);
+        self.follow_grant(Deletion::Unknown, now);
+        if let Some((since, managed)) = self.ending.since.zip(self.managed.as_deref_mut()) {
+            managed.evidence.begin(since);
+            if self.pod.hook().is_none() {
+                managed.evidence.note_signal(Cause::NoHook, since);
+            }
         }
     }
 
     pub(super) fn is_stopping(&self) -> bool {
-        self.ending.since.is_some() || self.drain.is_some() || self.ending.grace.is_stopping_any()
-    }
-
-    pub(super) fn begin_termination(&mut self, at: Moment) {
-        if let Some(managed) = self.managed.as_mut().filter(|managed| !managed.termination.has_begun()) {
-            let unhooked = Signals { term: Some((at, Cause::NoHook)), ..Signals::default() };
-            let signals =
-                if self.pod.hook().is_some() { Signals::of_hooks(&self.pod, &managed.policy, at) } else { unhooked };
-            managed.termination.begin(signals, at);
-        }
+        self.ending.since.is_some() || self.ending.drain.is_some() || self.ending.containers.is_stopping_any()
     }
 
     /// At each tick.
-    pub(super) fn ask_for_survey(&mut self, context: &mut Context) {
-        let (now, is_hooked) = (context.now, self.pod.hook().is_some());
+    pub(super) fn follow_stopping(&mut self, context: &mut Context) {
+        let (now, is_hooked, (asked_at, answered)) = (context.now, self.pod.hook().is_some(), self.ending.surveys);
         if self.pod.is_finished() || !(is_hooked || self.managed.is_some()) {
             return;
         }
-        let waited = now.since(self.ending.surveyed_at);
-        let is_due = match self.ending.awaits_survey {
-            true => waited >= SURVEY_LOST,
-            false if self.is_stopping() => true,
-            false => is_hooked && waited >= SUSPECT_EVERY && self.may_be_stopping(),
+        let is_due = if answered < asked_at {
+            // A survey that has given no answer by then never will.
+            now.since(asked_at) >= RESTART_PATIENCE
+        } else {
+            self.is_stopping() || (is_hooked && now.since(asked_at) >= LEAST_GRACE && self.may_be_stopping())
         };
         if is_due {
-            let ending = &mut self.ending;
-            let with_runtime =
-                now.since(ending.runtime_asked_at) >= RUNTIME_EVERY && ending.grace.asks_about_runtime(&self.pod, now);
-            (ending.awaits_survey, ending.surveyed_at) = (true, now);
-            if with_runtime {
-                ending.runtime_asked_at = now;
-            }
-            context.effects.push(Effect::Survey { uid: self.pod.metadata.uid.clone(), with_runtime });
+            self.ask_for_survey(context);
+        }
+        // A pause between two jobs can be short. After the first minutes it is a long job, and the usual pace will do.
+        if let Some(managed) =
+            self.managed.as_ref().filter(|_| self.is_stopping() && now.since(self.drain_began(now)) < INTAKE_PATIENCE)
+        {
+            managed.hurry_probes();
         }
     }
 
-    /// A hook's call would tell, but the pod may have no address on record, or no route to the node.
+    pub fn ask_for_survey(&mut self, context: &mut Context) {
+        self.ending.surveys.0 = context.now;
+        context.effects.push(Effect::Survey { uid: self.pod.metadata.uid.clone(), asked_at: context.now });
+    }
+
+    /// For a call whose hook the last survey did not show. Anyone can call, so one survey at a time is enough.
+    pub fn survey_since(&mut self, since: Moment, context: &mut Context) -> bool {
+        let (asked_at, answered) = self.ending.surveys;
+        if answered < since && answered >= asked_at {
+            self.ask_for_survey(context);
+        }
+        answered >= since
+    }
+
+    /// A hook's call would tell, but the pod may have no route to the node.
     fn may_be_stopping(&self) -> bool {
-        self.ending.grace.has_begun_to_stop_any()
+        self.ending.containers.has_begun_to_stop_any()
             || self.pod.long_lived().any(|spec| {
                 spec.restarts_on_resize.cpu
                     || spec.restarts_on_resize.memory
@@ -72,50 +77,69 @@ impl Entry {
     }
 
     /// None if it failed.
-    pub fn note_survey(&mut self, survey: Option<Survey>, context: &mut Context) {
-        self.ending.awaits_survey = false;
+    pub fn note_survey(&mut self, survey: Option<Survey>, asked_at: Moment, context: &mut Context) {
+        let now = context.now;
+        self.ending.surveys.1 = self.ending.surveys.1.max(asked_at);
         if let Some(survey) = &survey {
-            self.ending.grace.note_survey(survey, context.now);
-            self.containers.note_ended(self.ending.grace.ended(), context.now);
-            self.evaluate(context);
+            self.ending.containers.note_survey(survey, now);
+            self.containers.note_ended(self.ending.containers.ended(), now);
         }
-        if context.config.dry_run {
+        self.evaluate(context);
+        let sample = self.drain_sample(false, now);
+        let Some(action) = self.with_facts(&sample, context, |containers, facts| containers.step(facts, now)) else {
             return;
-        }
-        let node_is_ready = context.node.is_some_and(Node::is_ready);
-        let facts = Facts { pod: &self.pod, ending_since: self.ending.since, work: self.work(context), node_is_ready };
-        match self.ending.grace.next(&facts, context.now) {
+        };
+        self.follow_worker(context);
+        match action {
+            _ if context.config.dry_run => {}
             Ok(None) => {}
             Ok(Some(_)) if !context.config.enforce_grace => self.note_obstacle(Obstacle::TurnedOff, context),
             Ok(Some(_)) if survey.is_none() => self.note_obstacle(Obstacle::Unseen, context),
-            Ok(Some(action)) => {
-                if let (Action::Terminate(_), Some(managed)) = (&action, &mut self.managed) {
-                    managed.termination.note_agents_term(context.now);
-                }
-                context.effects.push(Effect::Enforce(PodRef::of(&self.pod), action));
-            }
+            Ok(Some(action)) => context.effects.push(Effect::Enforce(PodRef::of(&self.pod), action)),
             Err(obstacle) => self.note_obstacle(obstacle, context),
         }
     }
 
-    fn work(&self, context: &Context) -> Work {
-        match self.managed.as_deref().map(|managed| (managed.activity(&self.pod, &self.containers), managed)) {
-            _ if self.is_let_go(context) => Work::Over,
-            // A task that has a hook has had its drain, and never shows an end of its work.
-            Some((_, managed)) if managed.policy.busy_until_exit => Work::Over,
-            Some((Activity::Working { .. } | Activity::Measuring, _)) => Work::Seen,
-            Some((Activity::Unknown { .. }, managed)) if managed.tracker.is_unfinished() => Work::NotSeenToEnd,
-            _ => Work::Over,
+    /// Reports what the first measured container's machine has come to, with its hook or without.
+    fn follow_worker(&mut self, context: &mut Context) {
+        let Some(hook) = self.pod.hook() else { return };
+        let (any_runs, leader) =
+            (self.containers.any_runs(&hook.measured), hook.measured.first().cloned().unwrap_or_default());
+        if let Some((drain, step)) = self.ending.containers.drain_of(&leader) {
+            let is_finishing = matches!(step, Step::Wait(Wait::WorkerExit | Wait::Work(Activity::Working { .. })));
+            let (held_by, ignores_stop) = (drain.held_by().map(Wait::to_string), drain.ignores_stop());
+            if let Some(managed) =
+                self.managed.as_deref_mut().filter(|_| *step == Step::Kill && drain.takes_jobs() && held_by.is_none())
+            {
+                managed.evidence.note_doubt(Doubt::BetweenJobs);
+            }
+            // An earlier agent let the hook go.
+            if let Some(since) = self.ending.since.filter(|_| is_finishing) {
+                self.begin_drain(since, false, context);
+            }
+            if ignores_stop && self.managed.as_ref().is_some_and(|managed| managed.policy.mode == Mode::Job) {
+                self.report_once(notices::intake_not_stopped(true), context);
+            }
+            if let Some(deadline) = self.deadline(context).filter(|_| held_by.is_some()) {
+                self.end_drain(deadline.outcome, held_by, context);
+            }
+        }
+        if self.ending.since.is_some() && !any_runs {
+            self.end_drain(Outcome::Exited, None, context);
+        }
+        // The container was stopped with no deletion, and may run again. This drain says nothing of a later one.
+        if self.ending.since.is_none()
+            && !self.ending.containers.is_stopping_any()
+            && self.ending.drain.take().is_some()
+            && any_runs
+        {
+            self.managed.iter_mut().for_each(|managed| managed.evidence.start_over());
         }
     }
 
     fn note_obstacle(&mut self, obstacle: Obstacle, context: &mut Context) {
-        if self
-            .ending
-            .obstacle
-            .as_ref()
-            .is_none_or(|known| std::mem::discriminant(known) != std::mem::discriminant(&obstacle))
-        {
+        let kind = std::mem::discriminant;
+        if self.ending.obstacle.as_ref().map(kind) != Some(kind(&obstacle)) {
             context.record(&self.pod, [notices::grace_not_enforced(&obstacle)]);
             self.ending.obstacle = Some(obstacle);
         }
@@ -140,11 +164,13 @@ impl Entry {
         if !has_ended || std::mem::replace(&mut self.ending.is_judged, true) {
             return;
         }
-        self.check_drain(context);
+        self.end_drain(Outcome::Exited, None, context);
         let Some(managed) = &self.managed else { return };
-        let in_doubt = managed.policy.doubt().is_some();
-        let verdict = managed.termination.verdict(in_doubt, |name| self.pod.exit_code(name), context.now);
-        let (waited, tally) = (self.drain.as_ref().and_then(|drain| drain.waited()), context.tallies.of(&self.pod));
+        let exit_code = |name: &str| self.pod.exit_code(name);
+        let (verdict, exit_code) =
+            managed.evidence.verdict(&managed.policy, managed.coverage(), exit_code, context.now);
+        let tally = context.tallies.of(&self.pod);
+        tally.coverage = Some(managed.coverage());
         match verdict {
             Verdict::Clean => tally.clean += 1,
             Verdict::Unverified(_) => tally.unverified += 1,
@@ -153,6 +179,15 @@ impl Entry {
                 context.counters.note_cut(cause);
             }
         }
-        context.record(&self.pod, results::event(verdict, &managed.policy, waited));
+        let waited = self
+            .ending
+            .drain
+            .as_ref()
+            .filter(|drain| drain.reported.contains(&"Draining"))
+            .and_then(|drain| drain.took);
+        let lost_its_hook = self.pod.hook().is_some()
+            && managed.evidence.is_finishing()
+            && self.ending.containers.released().is_empty();
+        context.record(&self.pod, results::event(verdict, exit_code, waited, lost_its_hook));
     }
 }

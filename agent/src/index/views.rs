@@ -3,8 +3,11 @@
 use super::managed::Managed;
 use super::{Context, Entry, notices};
 use idlefirst_core::objects::keys;
+use idlefirst_core::objects::time::Moment;
+use idlefirst_core::protocol::step::Step;
 use idlefirst_core::protocol::wire::{DrainStatus, Load, PodStatus, ReportReply};
-use idlefirst_core::work::State;
+use idlefirst_core::text::plain;
+use idlefirst_core::work::{Coverage, State};
 
 impl Entry {
     fn present(&self) -> Option<&Managed> {
@@ -16,7 +19,7 @@ impl Entry {
         self.present().map(Managed::state)
     }
 
-    pub fn status(&self) -> Option<PodStatus> {
+    pub fn status(&self, context: &Context) -> Option<PodStatus> {
         let (pod, managed) = (&self.pod, self.present()?);
         let (verdict, detail) = (managed.tracker.verdict(), managed.publisher.detail());
         let mut problems: Vec<_> = managed.policy.errors.iter().map(ToString::to_string).collect();
@@ -37,22 +40,42 @@ impl Entry {
             reason: managed.tracker.reason(),
             mode: managed.policy.mode,
             readings: managed.measurements.readings().clone(),
+            coverage: Some(managed.coverage()),
             findings: managed.findings.clone(),
             published_state: pod.annotation(keys::STATE).and_then(State::from_name),
             cost: pod.annotation(keys::DELETION_COST).and_then(|cost| cost.parse().ok()),
             protected: self.is_protected(),
             protection: detail.and_then(|detail| detail.protection),
             hooked: pod.hook().is_some(),
-            drain: self
-                .drain
-                .as_ref()
-                .map(|drain| DrainStatus { since: drain.since(), released: self.ending.grace.released() }),
+            drain: self.ending.drain.as_ref().map(|drain| DrainStatus {
+                since: drain.since,
+                released: self.ending.containers.released(),
+                deadline: self.deadline_at(context),
+                waits_for: managed.policy.containers.first().and_then(|name| {
+                    match self.ending.containers.drain_of(name)? {
+                        (_, Step::Wait(reason)) => Some(plain(&reason.to_string(), 200)),
+                        _ => None,
+                    }
+                }),
+            }),
             lingers: self.ending.obstacle.as_ref().map(notices::lingers),
             problems,
             cpu_use_cores,
             cpu_demand_cores,
             burst,
         })
+    }
+
+    /// When its own shutdown begins at the latest. Before a drain only the node's end is known.
+    fn deadline_at(&self, context: &Context) -> Option<Moment> {
+        if self.ending.since.is_none() && self.ending.drain.is_none() {
+            return self.node_deadline(context);
+        }
+        Some(self.drain_began(context.now) + self.deadline(context)?.after)
+    }
+
+    pub fn coverage(&self) -> Option<Coverage> {
+        self.present().filter(|_| !self.pod.is_finished()).map(Managed::coverage)
     }
 
     /// None also for a pod that is `unknown`: an HPA treats a missing value with caution, and a zero with none.
@@ -67,8 +90,12 @@ impl Entry {
     }
 
     pub fn report_reply(&self, context: &Context) -> ReportReply {
-        let mut reply =
-            ReportReply { protected: self.is_protected(), deleted: self.is_deleted(), ..ReportReply::default() };
+        let mut reply = ReportReply {
+            protected: self.is_protected(),
+            deleted: self.is_deleted(),
+            deadline: self.deadline_at(context),
+            ..ReportReply::default()
+        };
         if let Some(managed) = &self.managed {
             let holds_node = self.holds_node_since().is_some();
             // Before its first verdict is out, a new pod's status may not show its containers yet.

@@ -1,9 +1,10 @@
 //! Walks the node's cgroups, off the runtime's thread and without the index's lock.
 
 use crate::shared::Agent;
+use idlefirst_core::objects::time::Moment;
 use idlefirst_sources::cgroup::Cgroups;
-use idlefirst_sources::survey::survey;
-use std::sync::Arc;
+use idlefirst_sources::survey::Surveyor;
+use std::sync::{Arc, Mutex, PoisonError};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::task::spawn_blocking;
 
@@ -12,13 +13,15 @@ type Walk = Box<dyn FnOnce(&Agent, &Cgroups) + Send>;
 /// One walk at a time: an agent that starts on a full node would otherwise start a thread for each container.
 pub struct Walker {
     cgroups: Arc<Cgroups>,
+    surveyor: Arc<Mutex<Surveyor>>,
     queue: UnboundedSender<Walk>,
 }
 
 impl Walker {
     pub fn start(agent: Arc<Agent>) -> Self {
         let (queue, mut waiting) = mpsc::unbounded_channel::<Walk>();
-        let walker = Self { cgroups: Arc::new(Cgroups::new(&agent.config.cgroup_root)), queue };
+        let walker =
+            Self { cgroups: Arc::new(Cgroups::new(&agent.config.cgroup_root)), surveyor: Arc::default(), queue };
         let cgroups = walker.cgroups();
         tokio::spawn(async move {
             while let Some(walk) = waiting.recv().await {
@@ -40,10 +43,12 @@ impl Walker {
         }));
     }
 
-    pub fn survey(&self, uid: String, with_runtime: bool) {
+    pub fn survey(&self, uid: String, asked_at: Moment) {
+        let surveyor = self.surveyor.clone();
         let _ = self.queue.send(Box::new(move |agent, cgroups| {
-            let found = survey(&agent.config.proc_root, cgroups, &uid, with_runtime).ok();
-            agent.with_pod(&uid, |entry, context| entry.note_survey(found, context));
+            let found =
+                surveyor.lock().unwrap_or_else(PoisonError::into_inner).survey(&agent.config.proc_root, cgroups, &uid);
+            agent.with_pod(&uid, |entry, context| entry.note_survey(found.ok(), asked_at, context));
         }));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::cgroups::Walker;
 use super::readers::Readers;
-use super::{enforce, probe, write};
+use super::{enforce, probe, watch, write};
 use crate::index::{Effect, PodRef};
 use crate::shared::Agent;
 use idlefirst_core::objects::keys;
@@ -10,24 +10,28 @@ use idlefirst_k8s::events::Events;
 use std::sync::Arc;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::task::spawn;
+use tokio::task::{JoinSet, spawn};
 
 pub async fn run(agent: Arc<Agent>, mut asked: UnboundedReceiver<Effect>, writes: Arc<Notify>, resizes: Arc<Notify>) {
     let events = Events::start(agent.client.clone(), keys::FIELD_MANAGER, &agent.config.node_name);
     let (walker, readers) = (Walker::start(agent.clone()), Readers::start());
+    let mut node_events = JoinSet::new();
     while let Some(effect) = asked.recv().await {
         match effect {
             Effect::Record(regarding, event) => events.send(*regarding, event),
             Effect::Write => writes.notify_one(),
             Effect::Resize => resizes.notify_one(),
             Effect::FindCgroup { uid, container_id } => walker.find_cgroup(uid, container_id),
-            Effect::Survey { uid, with_runtime } => walker.survey(uid, with_runtime),
+            Effect::Survey { uid, asked_at } => walker.survey(uid, asked_at),
             Effect::Probe(probing) => drop(spawn(probe::run(agent.clone(), readers.clone(), probing))),
             Effect::Recognise { uid, cgroup } => {
                 drop(spawn(probe::look_for_program(agent.clone(), readers.clone(), uid, cgroup)))
             }
             Effect::LiveRead(pod) => drop(spawn(live_read(agent.clone(), pod))),
             Effect::Enforce(pod, action) => drop(spawn(enforce::run(agent.clone(), walker.cgroups(), pod, action))),
+            Effect::FollowNodeEvents(true) => drop(node_events.spawn(watch::node_events(agent.clone()))),
+            // A set that is dropped ends its tasks.
+            Effect::FollowNodeEvents(false) => node_events = JoinSet::new(),
             Effect::Label(pod, version, inherited) => drop(spawn(write::label(agent.clone(), pod, version, inherited))),
         }
     }

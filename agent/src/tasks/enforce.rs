@@ -3,15 +3,12 @@
 use crate::index::PodRef;
 use crate::shared::Agent;
 use anyhow::Context;
-use idlefirst_core::drain::grace::Action;
-use idlefirst_core::drain::hook_trace::{HookTrace, Stage};
-use idlefirst_core::drain::stop_target::oldest;
+use idlefirst_core::drain::containers::Action;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_k8s::client::timed;
 use idlefirst_k8s::slim::Slim;
 use idlefirst_sources::cgroup::{Cgroup, CgroupError, Cgroups};
-use idlefirst_sources::proc;
-use idlefirst_sources::survey::hook_trace;
+use idlefirst_sources::survey::hooks;
 use kube::Api;
 use kube::api::{DeleteParams, Preconditions};
 use rustix::io::Errno;
@@ -22,17 +19,14 @@ use std::sync::Arc;
 use tokio::task::spawn_blocking;
 
 pub async fn run(agent: Arc<Agent>, cgroups: Arc<Cgroups>, pod: PodRef, action: Action) {
-    let send = async |ids: &[String], signal| {
-        let (proc_root, cgroups, ids) = (agent.config.proc_root.clone(), cgroups.clone(), ids.to_vec());
-        // On a thread of its own: reading one pod's processes can hang.
-        spawn_blocking(move || {
-            ids.iter().try_fold(false, |any, id| Ok(any | signal_container(&proc_root, &cgroups, id, signal)?))
-        })
-        .await?
-    };
     let done = match &action {
-        Action::Terminate(ids) => send(ids, Signal::TERM).await,
-        Action::Kill(ids) => send(ids, Signal::KILL).await,
+        Action::Kill(ids) => {
+            let (proc_root, ids) = (agent.config.proc_root.clone(), ids.clone());
+            // On a thread of its own: reading one pod's processes can hang.
+            let kill_all =
+                move || ids.iter().try_fold(false, |any, id| Ok(any | kill_container(&proc_root, &cgroups, id)?));
+            spawn_blocking(kill_all).await.unwrap_or_else(|panic| Err(panic.into()))
+        }
         Action::DeletePod => delete(&agent, &pod).await,
     };
     let done = done.map_err(|error: anyhow::Error| format!("{error:#}"));
@@ -48,30 +42,27 @@ async fn delete(agent: &Agent, pod: &PodRef) -> anyhow::Result<bool> {
     }
 }
 
-/// KILL goes to every process, and any other signal to the first alone. False if it went to none.
-fn signal_container(proc_root: &Path, cgroups: &Cgroups, id: &str, signal: Signal) -> anyhow::Result<bool> {
+/// False if it had no process left to kill.
+fn kill_container(proc_root: &Path, cgroups: &Cgroups, id: &str) -> anyhow::Result<bool> {
     let cgroup = match cgroups.find(id) {
         Err(CgroupError::Missing) => return Ok(false),
         found => found?,
     };
-    let mut pids = cgroup.pids()?;
+    let pids = cgroup.pids()?;
     // The kubelet may have run the hook again since the survey.
-    if let Some(HookTrace { stage: Stage::Waiting { .. }, .. }) = hook_trace(proc_root, &pids)? {
+    if hooks(proc_root, &pids)?.iter().any(|hook| hook.waits) {
         return Ok(false);
     }
-    if signal != Signal::KILL {
-        pids = oldest(&proc::read(proc_root, &pids)?).map(|first| first.pid).into_iter().collect();
-    }
-    with_kill_capability(|| send(&cgroup, &pids, signal))
+    with_kill_capability(|| kill(&cgroup, &pids))
 }
 
-fn send(cgroup: &Cgroup, pids: &[u32], signal: Signal) -> anyhow::Result<bool> {
+fn kill(cgroup: &Cgroup, pids: &[u32]) -> anyhow::Result<bool> {
     let open = |pid: &u32| Some((*pid, pidfd_open(Pid::from_raw((*pid).try_into().ok()?)?, PidfdFlags::empty())));
     let handles: Vec<_> = pids.iter().filter_map(open).collect();
     // A PID may have been reused before its handle was opened. One that is still in the cgroup has not.
     let (members, mut sent) = (cgroup.pids()?, false);
     for (_, handle) in handles.into_iter().filter(|(pid, _)| members.contains(pid)) {
-        match handle.and_then(|handle| pidfd_send_signal(handle, signal)) {
+        match handle.and_then(|handle| pidfd_send_signal(handle, Signal::KILL)) {
             Ok(()) => sent = true,
             Err(Errno::SRCH) => {}
             Err(error) => return Err(error).context("sending a signal"),

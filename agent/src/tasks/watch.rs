@@ -4,7 +4,7 @@ use crate::index::Index;
 use crate::shared::Agent;
 use futures::StreamExt;
 use idlefirst_core::objects::namespace::Namespace;
-use idlefirst_core::objects::node::Node;
+use idlefirst_core::objects::node::{Node, NodeEvent};
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
 use idlefirst_k8s::slim::{Part, Slim};
@@ -56,6 +56,21 @@ pub async fn node(agent: Arc<Agent>) {
         Change::Failed(_) => _ = index.counters.watch_errors.inc(),
     })
     .await;
+}
+
+/// The API server has no index for this, so only a node that is leaving asks for it.
+pub async fn node_events(agent: Arc<Agent>) {
+    let selector = format!("involvedObject.kind=Node,involvedObject.name={}", agent.config.node_name);
+    let config = Config::default().fields(&selector).timeout(WATCH_SECONDS).page_size(PAGE);
+    // Events about an object that has no namespace are kept in this one.
+    let mut changes = watch(Api::<Slim<NodeEvent>>::namespaced(agent.client.clone(), "default"), config, Slim::uid);
+    while let Some(change) = changes.next().await {
+        agent.with(|index, now| match change {
+            Change::Applied(event) => index.note_node_event(&event.object, now),
+            Change::Deleted(_) | Change::Listed(_) => {}
+            Change::Failed(_) => _ = index.counters.watch_errors.inc(),
+        });
+    }
 }
 
 pub async fn namespaces(agent: Arc<Agent>) {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use idlefirst_core::drain::deadline::{Deadline, drain_timeout};
+use idlefirst_core::drain::node_end;
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::{Moment, parse_duration};
@@ -11,7 +12,7 @@ use idlefirst_core::protection::sweep::{agents_detail, published_keys};
 use idlefirst_core::protocol::wire::{Deletion, PodStatus};
 use idlefirst_core::ranking::scale_down::{self, Chooser, deletion_cost, is_active};
 use idlefirst_core::status::detail::{Protection, ProtectionStatus};
-use idlefirst_core::work::State;
+use idlefirst_core::work::{Coverage, State};
 use serde::Serialize;
 use std::time::Duration;
 
@@ -38,6 +39,11 @@ pub struct PodRow {
     pub recognised: Option<String>,
     /// Why its agent cannot end it.
     pub lingers: Option<String>,
+    /// How well its work can be seen. Only its agent knows.
+    pub coverage: Option<Coverage>,
+    /// What its drain is waiting for.
+    pub waits_for: Option<String>,
+    pub node_ends_at: Option<Moment>,
     pub ready: bool,
     pub cost: Option<i32>,
     pub protection: Option<Protection>,
@@ -56,7 +62,7 @@ pub struct PodRow {
 #[serde(rename_all = "camelCase")]
 pub struct Drain {
     pub since: Moment,
-    /// When the hook stops waiting. None without a hook.
+    /// When the drain stops waiting. None without a hook.
     pub until: Option<Moment>,
     /// When the kubelet kills what is left.
     pub deadline: Moment,
@@ -80,13 +86,14 @@ pub fn protected_by_hand(pod: &Pod) -> Option<&'static str> {
 }
 
 impl Drain {
-    fn of(pod: &Pod, released: bool, cap: Option<Duration>) -> Option<Self> {
+    fn of(pod: &Pod, released: bool, cap: Option<Duration>, node_ends_at: Option<Moment>) -> Option<Self> {
         let deadline = pod.metadata.deletion_timestamp?;
         let grace_seconds = pod.metadata.deletion_grace_period_seconds.unwrap_or(0);
         let since = deadline - Duration::from_secs(grace_seconds);
         let until = pod.hook().map(|hook| {
             let timeout = drain_timeout(Policy::of(pod).as_ref(), Some(hook.drain_timeout), cap);
-            since + Deadline::of(timeout, hook.own_grace, Deletion::Deleted { grace_seconds }).after
+            let until = since + Deadline::of(timeout, hook.own_grace, Deletion::Deleted { grace_seconds }).after;
+            node_ends_at.map_or(until, |end| until.min(node_end::shutdown_by(end, hook.own_grace)))
         });
         Some(Self { since, until, deadline, released })
     }
@@ -108,9 +115,11 @@ impl PodRow {
         let (kind, name) = pod.workload();
         let findings = live.map(|live| &live.findings).or(detail.as_ref().map(|detail| &detail.findings));
         let drain_cap = findings.and_then(|findings| findings.drain_cap_seconds).map(Duration::from_secs);
+        let node_ends_at = findings.and_then(|findings| findings.node_ends_at);
+        let live_drain = live.and_then(|live| live.drain.as_ref());
         let released = detail.as_ref().is_some_and(|detail| !detail.released.is_empty())
             || live.is_some_and(|live| live.lingers.is_some())
-            || live.and_then(|live| live.drain.as_ref()).is_some_and(|drain| !drain.released.is_empty());
+            || live_drain.is_some_and(|drain| !drain.released.is_empty());
         Self {
             namespace: pod.metadata.namespace.clone(),
             name: pod.metadata.name.clone(),
@@ -123,6 +132,9 @@ impl PodRow {
             reason: safe(reason),
             recognised: findings.and_then(|findings| findings.recognised.as_deref()).map(safe),
             lingers: live.and_then(|live| live.lingers.as_deref()).map(safe),
+            coverage: live.and_then(|live| live.coverage),
+            waits_for: live_drain.and_then(|drain| drain.waits_for.as_deref()).map(safe),
+            node_ends_at,
             ready: pod.status.ready_since.is_some(),
             cost: deletion_cost(pod),
             protection: detail.as_ref().and_then(|detail| detail.protection),
@@ -130,7 +142,7 @@ impl PodRow {
             hooked: pod.hook().is_some(),
             released: findings.is_some_and(|findings| findings.is_released(pod)),
             drain_cap,
-            drain: Drain::of(pod, released, drain_cap),
+            drain: Drain::of(pod, released, drain_cap, node_ends_at),
         }
     }
 

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use idlefirst_core::drain::completion::NEVER_KNOWN;
 use idlefirst_core::drain::deadline::drain_timeout;
+use idlefirst_core::drain::machine::ALLOWANCE;
+use idlefirst_core::drain::node_end;
 use idlefirst_core::objects::injection::DEFAULT_GRACE;
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
-use idlefirst_core::policy::{DrainUntil, Mode, Policy, PreStopOrder};
+use idlefirst_core::policy::{DrainUntil, Mode, Policy, PreStopOrder, Signal, Stop};
 use idlefirst_core::protection::guard::Guarded;
 use idlefirst_core::protection::sweep::agents_detail;
 use idlefirst_core::ranking::cost::Order;
@@ -107,6 +108,19 @@ impl Forecast<'_> {
                 .map(|_| "The app's own preStop runs.".to_owned())
         };
         steps.extend(own_pre_stop(PreStopOrder::Before));
+        let finishes = policy.stop_is_presets && policy.stop == Some(Stop::Signal(Signal::TERM)) && !policy.holds;
+        if finishes {
+            steps.push("The worker finishes its jobs on SIGTERM, so it gets that at once.".into());
+            steps.push(
+                "If its entrypoint would cut the jobs, the hook signals the worker itself, or waits for them first."
+                    .into(),
+            );
+            steps.push(format!(
+                "It has its own grace period of {}, and longer while it has work: {timeout} more at most.",
+                span(hook.own_grace)
+            ));
+            return steps;
+        }
         steps.extend(policy.holds.then(|| "New holds are refused.".to_owned()));
         steps.extend(
             policy.stop.as_ref().map(|stop| format!("The worker is told to take no more work, by {}.", stop.summary())),
@@ -120,7 +134,7 @@ impl Forecast<'_> {
             _ if policy.busy_until_exit => format!("The hook waits until the Job's work ends, {timeout} at most."),
             Some(State::Unknown) if never_busy => format!(
                 "Its state is unknown and it was never seen busy, so the hook waits {} at most, unless work shows.",
-                span(policy.idle_after + NEVER_KNOWN)
+                span(policy.idle_after + ALLOWANCE)
             ),
             Some(State::Idle) if policy.stop.is_none() && policy.cpu.is_none() => {
                 "It has no work, so the hook exits at once.".into()
@@ -132,7 +146,7 @@ impl Forecast<'_> {
         });
         steps.extend(own_pre_stop(PreStopOrder::After));
         steps.push(format!(
-            "Whatever still runs then gets SIGTERM, and its own grace period of {}.",
+            "Whatever still runs then gets SIGTERM, and its own grace period of {}, or longer while it has work.",
             span(hook.own_grace)
         ));
         if policy.mode == Mode::Job && !policy.can_stop_intake() && !policy.busy_until_exit {
@@ -157,6 +171,7 @@ impl Forecast<'_> {
             DrainUntil::Idle if self.row.state == Some(State::Busy) => "the work to end",
             DrainUntil::Idle => "the pod to be seen idle",
         };
+        let reason = self.row.waits_for.as_ref().unwrap_or(&self.row.reason);
         let progress = match drain.until {
             _ if self.row.lingers.is_some() => self.row.lingers.clone().unwrap_or_default(),
             _ if self.now > drain.deadline => {
@@ -167,8 +182,7 @@ impl Forecast<'_> {
                 "The drain has ended, and the app has yet to exit.".into()
             }
             Some(until) => format!(
-                "The hook is waiting for {awaited} ({}), and stops waiting in {}, at {until}.",
-                self.row.reason,
+                "The drain is waiting for {awaited} ({reason}), and stops waiting in {}, at {until}.",
                 span(until.since(self.now))
             ),
         };
@@ -207,6 +221,13 @@ impl Forecast<'_> {
             _ => "It never holds its node, since protect-for is 0s.".into(),
         };
         let mut lines = vec![line];
+        lines.extend(row.node_ends_at.map(|end| match pod.hook() {
+            Some(hook) => format!(
+                "Its node ends at {end}, so a drain stops waiting by {}.",
+                node_end::shutdown_by(end, hook.own_grace)
+            ),
+            None => format!("Its node ends at {end}."),
+        }));
         if row.held().is_some() && hands_over(pod, policy) {
             lines.push("If Karpenter takes the node anyway, the pod gives up its protection and drains.".into());
         }

@@ -162,6 +162,7 @@ impl Explanation {
             ("Protected:", status::protection_text(row, now).unwrap_or("no".into())),
         ];
         let head = head.into_iter().chain(row.recognised.clone().map(|program| ("Recognised:", program)));
+        let head = head.chain(row.coverage.map(|coverage| ("Coverage:", coverage.name().to_owned())));
         let readings = match &self.not_live {
             Some(why) if row.state.is_none() => format!("None: {why}."),
             Some(why) => format!(

@@ -48,7 +48,7 @@ fn the_forecast_follows_the_hook_the_sources_and_the_state() {
         (pod(gauge.clone(), "busy"), "waits until no work is left, 4h at most"),
         (pod(gauge.clone(), "unknown"), "waits 13s at most"),
         (pod(json!({}), "busy"), "idle for 10s, 4h at most"),
-        (pod(json!({"preset": "rq", "drain-timeout": "90m"}), "busy"), "the worker has exited, 1h30m at most"),
+        (pod(json!({"preset": "rq", "drain-timeout": "90m"}), "busy"), "longer while it has work: 1h30m more at most"),
         (pod(json!({"holds": "true"}), "busy"), "New holds are refused"),
         (published(running("a", template(gauge.clone())), "busy", 0, 1), "SIGTERM at once, and SIGKILL after 30s"),
         (deleted(pod(gauge, "busy"), 400), "waiting for the work to end (gauge: 2), and stops waiting in 3h50m"),

@@ -1,6 +1,7 @@
 //! When a hook stops waiting, whatever is still running. Every deadline counts from the first hook's start, so no clock
 //! is compared with the API server's.
 
+use super::machine::LEAST_GRACE;
 use crate::objects::injection::UNDELETED_DRAIN;
 use crate::policy::{Origin, Policy, Setting};
 use crate::protocol::wire::{Deletion, Outcome};
@@ -39,6 +40,33 @@ impl Deadline {
         };
         // An ordinary deletion's deadline falls on the timeout, and is reported as the timeout.
         if after < timeout.after { Self { after, outcome } } else { timeout }
+    }
+}
+
+/// A deletion's grace, counted from the first deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grant {
+    /// As the pod shows it.
+    shown: u64,
+    pub seconds: u64,
+}
+
+impl Grant {
+    pub fn first(seconds: u64) -> Self {
+        Self { shown: seconds, seconds }
+    }
+
+    /// A later deletion's grace counts from then, though the API server counts it from the first. Where that would be past
+    /// already, the pod shows 1 s. All that is known then is that the grant was no longer than the drain so far.
+    pub fn restated(self, shown: u64, elapsed: Duration, own_grace: Duration) -> Self {
+        if shown >= self.shown {
+            return self;
+        }
+        let elapsed = elapsed.as_secs() + 1;
+        let granted = if shown == 1 { elapsed } else { shown };
+        // A deadline leaves the app its own grace. Here the job comes first, and the app only has time to take its TERM.
+        let own_grace = own_grace.saturating_sub(LEAST_GRACE).as_secs();
+        Self { shown, seconds: self.seconds.min(elapsed.saturating_add(granted).saturating_add(own_grace)) }
     }
 }
 
@@ -85,6 +113,24 @@ mod tests {
             (deadline(10, None, 30, Deletion::NotDeleted), 10, Outcome::TimedOut),
         ] {
             assert_eq!(found, Deadline { after: Duration::from_secs(seconds), outcome });
+        }
+    }
+
+    #[test]
+    fn a_later_deletion_leaves_what_it_grants_from_then_on() {
+        // The first grace; then the seconds into the drain and the grace that the pod shows; and the grant that follows.
+        for (first, later, expected) in [
+            (14_400, &[][..], 14_400),
+            (14_400, &[(32, 41)], 74),
+            (14_400, &[(32, 41), (40, 41)], 74),
+            (14_400, &[(32, 41), (42, 1)], 74),
+            (14_400, &[(70, 1)], 142),
+            (50, &[(32, 41)], 50),
+        ] {
+            let restate = |grant: Grant, (at, shown): &(u64, u64)| {
+                grant.restated(*shown, Duration::from_secs(*at), Duration::ZERO)
+            };
+            assert_eq!(later.iter().fold(Grant::first(first), restate).seconds, expected, "{later:?}");
         }
     }
 

@@ -1,6 +1,7 @@
 //! What a container's hook keeps in the shared volume, for its other copies, the other hooks and the takers of holds.
 
 use crate::objects::time::Moment;
+use crate::protocol::step::Plan;
 use crate::protocol::wire::Outcome;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -46,6 +47,10 @@ pub struct HookState {
     /// When it began to refuse new holds.
     pub gate_closed_at: Option<Stamp>,
     pub stop: Option<StopDone>,
+    /// How the worker is being ended. It no longer changes once the worker has had its stop.
+    pub plan: Plan,
+    /// When the pod's own shutdown begins at the latest.
+    pub deadline: Option<Stamp>,
     pub seen_busy: bool,
     /// Its hook waits only for the other containers' hooks.
     pub clear: bool,
@@ -104,7 +109,7 @@ impl HookState {
                 Self { clear: false, released_at: None, ..old }
             }
             // The container outlived an earlier drain. Its worker has had its one stop.
-            Some(old) if old.life == life => Self { stop: old.stop, ..fresh },
+            Some(old) if old.life == life => Self { stop: old.stop, plan: old.plan, ..fresh },
             // The kubelet started it again in a deleted pod. The new worker needs a stop of its own.
             Some(old) if old.deleted => {
                 Self { started_at: old.started_at, deleted: true, gate_closed_at: old.gate_closed_at, ..fresh }

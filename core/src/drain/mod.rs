@@ -1,11 +1,12 @@
-//! The decisions of a drain, for the hook and for the agent.
+//! The decisions that end a pod. `machine` makes them, and the other modules work out the facts that it goes by.
 
-pub mod agent_session;
-pub mod completion;
+pub mod containers;
 pub mod deadline;
-pub mod grace;
 pub mod hook_state;
-pub mod hook_trace;
+pub mod machine;
+pub mod node_end;
 pub mod peers;
+pub mod plan;
+pub mod result;
 pub mod stop_target;
-pub mod termination;
+mod turnover;

@@ -8,7 +8,7 @@ use crate::work::process::{Process, with_descendants, without_hook};
 /// Programs that only start the worker. Some pass a signal on to the whole group, which cuts jobs.
 const INITS: [&str; 5] = ["tini", "tini-static", "dumb-init", "docker-init", "catatonit"];
 /// These pass a signal on, and kill the worker when a deadline of their own has passed.
-const SUPERVISORS: [&str; 17] = [
+const SUPERVISORS: [&str; 20] = [
     "circusd",
     "forego",
     "foreman",
@@ -19,10 +19,13 @@ const SUPERVISORS: [&str; 17] = [
     "pm2",
     "pm2-runtime",
     "runit",
+    "runuser",
     "runsv",
     "runsvdir",
     "s6-supervise",
     "s6-svscan",
+    "su",
+    "sudo",
     "supervisord",
     "timeout",
     "watchmedo",
@@ -54,7 +57,6 @@ pub fn target(container: Vec<Process>, signal: i32, preset: Option<&Preset>) -> 
     let of_program = preset.and_then(program_pattern).map(|pattern| workers(&tree, &pattern)).unwrap_or_default();
     let mut candidates =
         if of_program.is_empty() { topmost(&tree, |process| !is_wrapper(process, signal)) } else { of_program };
-    let is_helper = |process: &Process| is_helper_program(program(process)) || SERVICES.contains(&program(process));
     if !candidates.iter().all(|process| is_helper(process)) {
         candidates.retain(|process| !is_helper(process));
     }
@@ -117,17 +119,33 @@ fn main_tree(mut container: Vec<Process>) -> Vec<Process> {
 
 /// The wanted processes that have no wanted ancestor.
 fn topmost(tree: &[Process], wanted: impl Fn(&Process) -> bool) -> Vec<&Process> {
+    tree.iter().filter(|process| wanted(process) && !ancestors(tree, process).any(&wanted)).collect()
+}
+
+/// The parent first.
+pub(super) fn ancestors<'a>(tree: &'a [Process], process: &Process) -> impl Iterator<Item = &'a Process> + use<'a> {
     let parent = |child: &Process| tree.iter().find(|process| process.pid == child.parent);
     // Bounded, since a pid reused in mid-read can make a cycle.
-    let below_another = |process| std::iter::successors(parent(process), |p| parent(p)).take(tree.len()).any(&wanted);
-    tree.iter().filter(|process| wanted(process) && !below_another(process)).collect()
+    std::iter::successors(parent(process), move |child| parent(child)).take(tree.len())
+}
+
+/// The processes that may have work of their own. They are neither workers, nor above or below one, nor what serves them.
+pub fn beside(container: Vec<Process>, workers: &[Process]) -> Vec<Process> {
+    let all = without_hook(container);
+    let mut theirs = with_descendants(&all, workers);
+    theirs.extend(workers.iter().flat_map(|worker| ancestors(&all, worker)).map(|above| above.pid));
+    all.into_iter().filter(|process| !theirs.contains(&process.pid) && !is_helper(process)).collect()
+}
+
+fn is_helper(process: &Process) -> bool {
+    is_helper_program(program(process)) || SERVICES.contains(&program(process))
 }
 
 fn is_wrapper(process: &Process, signal: i32) -> bool {
     if is_shell(process) { !has_trap(process, signal) } else { is_init(process) }
 }
 
-fn has_trap(shell: &Process, signal: i32) -> bool {
+pub(super) fn has_trap(shell: &Process, signal: i32) -> bool {
     // A shell blocks every signal while it forks, so only a handler counts.
     let catches = Process { catches: shell.catches, ..Process::default() }.handles(signal);
     // Shells catch INT of their own accord. Where the script is on the command line, that tells.
@@ -135,7 +153,7 @@ fn has_trap(shell: &Process, signal: i32) -> bool {
     catches && !(signal == SIGINT && inline_without_trap)
 }
 
-fn is_init(process: &Process) -> bool {
+pub(super) fn is_init(process: &Process) -> bool {
     // A supervisor is often a script, whose name follows its interpreter's.
     let is_script = ["node", "python", "ruby"].iter().any(|name| program(process).starts_with(name));
     let script = process.command.split(' ').skip(1).find(|word| !word.starts_with('-')).filter(|_| is_script);
@@ -143,11 +161,11 @@ fn is_init(process: &Process) -> bool {
     names.into_iter().flatten().any(|name| INITS.contains(&name) || SUPERVISORS.contains(&name.trim_end_matches(':')))
 }
 
-fn is_shell(process: &Process) -> bool {
+pub(super) fn is_shell(process: &Process) -> bool {
     SHELLS.contains(&program(process))
 }
 
-fn program(process: &Process) -> &str {
+pub(super) fn program(process: &Process) -> &str {
     let mut words = process.command.split(' ').map(|word| word.rsplit('/').next().unwrap_or(word));
     match words.next() {
         Some("busybox") => words.next().unwrap_or_default(),

@@ -29,7 +29,7 @@ pub const SIDECAR_CONTAINER: &str = "idlefirst-sidecar";
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 /// The default `drain-timeout` in job mode.
 pub const JOB_DRAIN_TIMEOUT: Duration = Duration::from_secs(4 * 3600);
-/// The longest drain of a container that is stopped with no deletion, as after a failed liveness probe.
+/// How much longer than its own grace a working container gets if it is stopped with no deletion, as by a liveness probe.
 pub const UNDELETED_DRAIN: Duration = Duration::from_secs(30);
 
 /// The app's own preStop or postStart, which `drain-hook` runs in its place.
@@ -53,6 +53,17 @@ pub enum PreStop {
     },
 }
 
+/// The app's startup probe. The kubelet stops running it at a deletion, so the hook runs it before a stop action.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StartupProbe {
+    /// None for a probe that the hook cannot make. It then only connects to `port`.
+    pub handler: Option<PreStop>,
+    pub port: Option<u16>,
+    /// A container that is older than this has passed the probe, or the kubelet would have restarted it.
+    pub passed_after_seconds: u64,
+}
+
 /// The command line of one container's hook: what it must know of the pod's spec, which cannot change.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HookSpec {
@@ -71,6 +82,9 @@ pub struct HookSpec {
     /// The first measured container starts the observer.
     pub observed: bool,
     pub pre_stop: Option<PreStop>,
+    /// The container's `lifecycle.stopSignal`.
+    pub stop_signal: Option<String>,
+    pub startup_probe: Option<StartupProbe>,
 }
 
 /// The postStart hook that starts the observer. It takes the flags of `HookSpec`, with the app's own handler among them.
@@ -79,6 +93,11 @@ pub const OBSERVE: &str = "observe";
 impl HookSpec {
     pub fn is_measured(&self) -> bool {
         self.measured.contains(&self.container)
+    }
+
+    /// Whether this is the container whose hook runs the stop action.
+    pub fn leads(&self) -> bool {
+        self.measured.first() == Some(&self.container)
     }
 
     pub fn to_command(&self) -> Vec<String> {
@@ -99,6 +118,8 @@ impl HookSpec {
         command.extend(self.host_network.then(|| "--host-network=true".to_owned()));
         command.extend(self.observed.then(|| "--observed=true".to_owned()));
         command.extend(self.pre_stop.as_ref().map(|own| format!("--pre-stop={}", serde_json::json!(own))));
+        command.extend(self.stop_signal.as_ref().map(|signal| format!("--stop-signal={signal}")));
+        command.extend(self.startup_probe.as_ref().map(|own| format!("--startup-probe={}", serde_json::json!(own))));
         command
     }
 
@@ -125,6 +146,8 @@ impl HookSpec {
             host_network: flag("--host-network") == Some("true"),
             observed: flag("--observed") == Some("true"),
             pre_stop: flag("--pre-stop").and_then(|json| serde_json::from_str(json).ok()),
+            stop_signal: flag("--stop-signal").map(str::to_owned),
+            startup_probe: flag("--startup-probe").and_then(|json| serde_json::from_str(json).ok()),
         }
     }
 }
@@ -149,6 +172,8 @@ mod tests {
         ]
         .map(String::from);
         let spec = HookSpec {
+            stop_signal: None,
+            startup_probe: None,
             container: "proxy".into(),
             measured: vec!["app".into(), "helper".into()],
             own_grace: Duration::from_secs(3),

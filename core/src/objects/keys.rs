@@ -45,6 +45,7 @@ pub const KARPENTER_NODE_POOL: &str = "karpenter.sh/nodepool";
 pub const KARPENTER_V1ALPHA5_PROVISIONER: &str = "karpenter.sh/provisioner-name";
 pub const KARPENTER_TAINT: &str = "karpenter.sh/disrupted";
 pub const KARPENTER_V1BETA1_TAINT: &str = "karpenter.sh/disruption";
+pub const SPOT_TAINT: &str = "aws-node-termination-handler/spot-itn";
 pub const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 pub const AUTOSCALER_CANDIDATE_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
 

@@ -36,11 +36,22 @@ pub struct Status {
 struct Condition {
     r#type: String,
     status: String,
+    #[serde(default)]
+    message: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Address {
     pub address: String,
+}
+
+/// The few fields of an Event about a Node.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeEvent {
+    pub metadata: Metadata,
+    pub reason: String,
+    pub message: String,
 }
 
 impl Node {
@@ -51,6 +62,11 @@ impl Node {
     /// False too once its kubelet has stopped reporting.
     pub fn is_ready(&self) -> bool {
         self.status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+    }
+
+    /// Whether the kubelet is stopping every pod, because the machine is being turned off.
+    pub fn is_shutting_down(&self) -> bool {
+        self.status.conditions.iter().any(|own| own.r#type == "Ready" && own.message.contains("node is shutting down"))
     }
 
     /// Whether Karpenter has begun to take the node. v1alpha5 had no taint: it deleted the Node.
@@ -66,6 +82,7 @@ impl Node {
             || self.metadata.deletion_timestamp.is_some()
             || self.is_disrupted()
             || self.has_taint(keys::AUTOSCALER_TAINT)
+            || self.has_taint(keys::SPOT_TAINT)
     }
 
     /// `selector` is `KEY` or `KEY=VALUE`.

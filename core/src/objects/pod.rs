@@ -156,6 +156,7 @@ pub struct Status {
     pod_ips: Vec<Address>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
+    ephemeral_container_statuses: Vec<ContainerStatus>,
     pub host_ip: String,
     start_time: Option<Moment>,
     /// None unless the pod is Ready. The epoch if the condition gives no time.
@@ -179,6 +180,7 @@ struct SentStatus {
     pod_ips: Vec<Address>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
+    ephemeral_container_statuses: Vec<ContainerStatus>,
     #[serde(rename = "hostIP")]
     host_ip: String,
     start_time: Option<Moment>,
@@ -196,9 +198,8 @@ struct Condition {
 
 impl From<SentStatus> for Status {
     fn from(sent: SentStatus) -> Self {
-        let SentStatus { phase, pod_ips, container_statuses, init_container_statuses, host_ip, start_time, conditions } =
-            sent;
-        let holding = |name: &str| conditions.iter().flatten().find(|one| one.r#type == name && one.status == "True");
+        let conditions = sent.conditions.unwrap_or_default();
+        let holding = |name: &str| conditions.iter().find(|one| one.r#type == name && one.status == "True");
         let ready_since =
             holding("Ready").map(|ready| Moment::deserialize(&ready.last_transition_time).unwrap_or_default());
         let pending_resize = holding("PodResizePending").map(|pending| match pending.reason.as_deref() {
@@ -206,12 +207,13 @@ impl From<SentStatus> for Status {
             _ => PendingResize::Deferred,
         });
         Self {
-            phase,
-            pod_ips,
-            container_statuses,
-            init_container_statuses,
-            host_ip,
-            start_time,
+            phase: sent.phase,
+            pod_ips: sent.pod_ips,
+            container_statuses: sent.container_statuses,
+            init_container_statuses: sent.init_container_statuses,
+            ephemeral_container_statuses: sent.ephemeral_container_statuses,
+            host_ip: sent.host_ip,
+            start_time: sent.start_time,
             ready_since,
             pending_resize,
         }
@@ -349,6 +351,11 @@ impl Pod {
         Some(status.state.terminated?.exit_code)
     }
 
+    /// Whether this is an init container that runs to its end before the app starts.
+    pub fn is_init(&self, container: &str) -> bool {
+        self.spec.init_containers.iter().any(|init| init.name == container && !init.is_native_sidecar())
+    }
+
     pub fn is_finished(&self) -> bool {
         matches!(self.status.phase, Phase::Succeeded | Phase::Failed)
     }
@@ -364,13 +371,18 @@ impl Pod {
         self.spec.containers.iter().find_map(|container| container.hook.as_deref())
     }
 
+    pub fn hook_of(&self, container: &str) -> Option<&HookSpec> {
+        self.long_lived().find(|own| own.name == container)?.hook.as_deref()
+    }
+
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.status.pod_ips.iter().filter_map(|address| address.ip.parse().ok())
     }
 
-    /// The name and ID of each running container, init containers included.
+    /// The name and ID of each running container, init and ephemeral containers included.
     pub fn running(&self) -> impl Iterator<Item = (&str, &str)> {
-        let statuses = self.status.container_statuses.iter().chain(&self.status.init_container_statuses);
+        let Status { container_statuses, init_container_statuses, ephemeral_container_statuses, .. } = &self.status;
+        let statuses = container_statuses.iter().chain(init_container_statuses).chain(ephemeral_container_statuses);
         statuses.filter_map(|status| Some((status.name.as_str(), status.running_id()?)))
     }
 

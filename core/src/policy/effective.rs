@@ -12,6 +12,8 @@ use crate::objects::quantity::Millicores;
 use crate::objects::time::Moment;
 use std::time::Duration;
 
+pub(super) const DEFAULT_CPU: Millicores = Millicores(50);
+
 /// The `exec` source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Exec {
@@ -25,6 +27,8 @@ pub struct Policy {
     pub preset: Option<&'static Preset>,
     /// It sets no count, stop or preset, so it takes the preset of the program that runs in it.
     pub recognises: bool,
+    /// The hook may look for a known worker among its processes, to end it as that worker is best ended.
+    pub finds_worker: bool,
     /// Whose CPU and processes count. The first runs the stop action.
     pub containers: Vec<String>,
     /// Busy above this, summed over `containers`.
@@ -48,6 +52,8 @@ pub struct Policy {
     /// A batch Job's pod with no work count.
     pub busy_until_exit: bool,
     pub stop: Option<Stop>,
+    /// The stop action is the preset's, so the hook checks that it suits the processes which it finds.
+    pub stop_is_presets: bool,
     /// None leaves it to `pre_stop_order`.
     pub pre_stop: Option<PreStopOrder>,
     pub drain_until: DrainUntil,
@@ -111,6 +117,19 @@ impl Policy {
         })
     }
 
+    /// Whether a source only guesses at work. A hint may lengthen a drain, but it is no evidence that the work is over.
+    pub fn is_hint(&self, source: Source) -> bool {
+        match source {
+            // Injection writes the default out, so it is told by its value. Beside a count, CPU is off by default.
+            Source::Cpu => {
+                let is_count = |source| source != Source::Cpu && source != Source::Calls;
+                self.cpu == Some(DEFAULT_CPU) && (self.recognises || !self.sources().any(is_count))
+            }
+            Source::Pool => self.pool == Some(Pool::LockWaiters),
+            source => source == Source::Calls,
+        }
+    }
+
     /// Whether only the observer, or a hook, can read this source.
     pub fn is_read_inside(&self, source: Source) -> bool {
         match source {
@@ -142,7 +161,7 @@ impl Policy {
     /// For a measured container. Any other's runs after the wait.
     pub fn pre_stop_order(&self, own: &PreStop) -> PreStopOrder {
         self.pre_stop.unwrap_or(match PreStopEffect::of(own) {
-            PreStopEffect::EndsTheWorker => PreStopOrder::After,
+            PreStopEffect::SendsTerm | PreStopEffect::EndsTheWorker => PreStopOrder::After,
             PreStopEffect::Harmless | PreStopEffect::Unclear => PreStopOrder::Before,
         })
     }

@@ -24,6 +24,8 @@ impl PreStopOrder {
 pub enum PreStopEffect {
     Harmless,
     Unclear,
+    /// It ends a worker, unless that finishes its jobs on TERM.
+    SendsTerm,
     EndsTheWorker,
 }
 
@@ -37,6 +39,8 @@ const SYNTAX: [&str; 19] = [
 const KILLERS: [&str; 4] = ["kill", "killall", "killall5", "pkill"];
 /// Signals that workers take as a request to go quiet, and the one that only tests.
 const MILD_SIGNALS: [&str; 9] = ["0", "10", "12", "20", "cont", "tstp", "usr1", "usr2", "winch"];
+/// Nobody sends these by default. An owner who chose one usually did so because the worker finishes its jobs on it.
+const CHOSEN_SIGNALS: [&str; 6] = ["1", "2", "3", "hup", "int", "quit"];
 const ENDING_VERBS: [&str; 8] =
     ["graceful-stop", "halt", "kill", "quit", "quitquitquit", "shutdown", "stop", "terminate"];
 
@@ -68,8 +72,14 @@ impl PreStopEffect {
             let after_flag =
                 arguments.windows(2).filter(|pair| matches!(pair[0], "-s" | "--signal")).map(|pair| pair[1]);
             let flags = arguments.iter().filter_map(|word| word.strip_prefix("--signal=").or(word.strip_prefix('-')));
-            let is_mild = flags.chain(after_flag).any(|name| MILD_SIGNALS.contains(&name.trim_start_matches("sig")));
-            return if is_mild { Self::Harmless } else { Self::EndsTheWorker };
+            let names: Vec<_> = flags.chain(after_flag).map(|name| name.trim_start_matches("sig")).collect();
+            let sends = |signals: &[&str]| names.iter().any(|name| signals.contains(name));
+            let effects = [
+                (sends(&["9", "kill"]) || program == "killall5", Self::EndsTheWorker),
+                (sends(&MILD_SIGNALS), Self::Harmless),
+                (sends(&CHOSEN_SIGNALS), Self::Unclear),
+            ];
+            return effects.into_iter().find(|(applies, _)| *applies).map_or(Self::SendsTerm, |(_, effect)| effect);
         }
         // A number is what is left of `2>&1`.
         if HARMLESS.contains(&program) || program.parse::<u8>().is_ok() {
@@ -92,19 +102,19 @@ fn is_ending_verb(word: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::PreStopEffect::{EndsTheWorker, Harmless, Unclear};
+    use super::PreStopEffect::{EndsTheWorker, Harmless, SendsTerm, Unclear};
     use super::*;
 
     #[test]
     fn a_command_is_judged_by_the_worst_of_its_parts() {
         for (script, effect) in [
-            ("kill 1", EndsTheWorker),
-            ("/bin/kill -TERM 1", EndsTheWorker),
-            ("pkill -f sidekiq", EndsTheWorker),
+            ("kill 1", SendsTerm),
+            ("/bin/kill -TERM 1", SendsTerm),
+            ("pkill -f sidekiq", SendsTerm),
             ("ray stop", EndsTheWorker),
             ("sleep 5; /usr/sbin/nginx -s quit", EndsTheWorker),
             ("pgrep worker | xargs kill -9", EndsTheWorker),
-            ("kill -SIGINT $(pidof node) && sleep 3", EndsTheWorker),
+            ("kill -SIGINT $(pidof node) && sleep 3", Unclear),
             ("curl -X POST http://localhost:15000/quitquitquit", EndsTheWorker),
             ("sleep 15", Harmless),
             ("touch /tmp/stop; echo stop >/proc/1/fd/1 2>&1", Harmless),

@@ -8,6 +8,7 @@ use crate::invalid::Invalid;
 use crate::text::nearest;
 use regex_lite::Regex;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 type Settings = &'static [(Setting, &'static str)];
 
@@ -33,6 +34,14 @@ pub struct Preset {
     pub stopped_title: Option<&'static str>,
     /// What its counts miss, and the smallest change that shows it.
     pub misses: Option<(&'static str, &'static str)>,
+    /// A second TERM makes it cut its jobs.
+    pub second_term_cuts: bool,
+    /// It cuts the jobs that still run this long after its stop signal.
+    pub cuts_after: Option<Duration>,
+    /// Matches the command line of a variant that cancels its jobs on the stop signal.
+    pub cancels: Option<&'static str>,
+    /// Its runtime always catches the stop signal. The worker has a handler of its own only if it catches this one too.
+    pub handler_shown_by: Option<i32>,
 }
 
 /// How a job shows in a worker's processes.
@@ -65,9 +74,14 @@ const JOB: Preset = Preset {
     title: None,
     stopped_title: None,
     misses: None,
+    second_term_cuts: false,
+    cuts_after: None,
+    cancels: None,
+    handler_shown_by: None,
 };
 const SERVER: Preset =
     Preset { mode: Mode::Service, settings: &[(Requests, "all")], unobserved: &[(Connections, "{port}")], ..JOB };
+const SIGCONT: i32 = 18;
 const TERM: (Setting, &str) = (Stop, "signal:TERM");
 /// A model's answer can stream for minutes.
 const LONG_STREAMS: (Setting, &str) = (DrainTimeout, "15m");
@@ -82,6 +96,7 @@ pub const PRESETS: &[Preset] = &[
         pool: Some(Pool::PipeReaders),
         program: r"airflow celery worker|\[celeryd",
         sign: r"\bairflow celery worker|^airflow serve-logs",
+        cancels: Some(r"\bairflow edge worker"),
         ..JOB
     },
     Preset {
@@ -99,6 +114,8 @@ pub const PRESETS: &[Preset] = &[
         pool: Some(Pool::LockWaiters),
         program: "dramatiq",
         sign: r"(?:^|[ /])dramatiq ",
+        second_term_cuts: true,
+        cuts_after: Some(Duration::from_secs(600)),
         misses: Some((
             "a job that waits on a lock, or one beside other idle threads",
             "add Dramatiq's Prometheus middleware",
@@ -112,6 +129,7 @@ pub const PRESETS: &[Preset] = &[
         program: r"^rq:worker:|\brq ?worker",
         sign: r"^rq:worker:|(?:^|[ /])rq ?worker(?:-pool)?(?: |$)",
         title: Some("^rq:worker:"),
+        second_term_cuts: true,
         ..JOB
     },
     Preset {
@@ -127,6 +145,7 @@ pub const PRESETS: &[Preset] = &[
         settings: &[(Calls, "all"), TERM],
         program: r"\bartisan (?:queue|horizon):work",
         sign: r"\bartisan queue:work",
+        handler_shown_by: Some(SIGCONT),
         misses: ONLY_CALLS,
         ..JOB
     },
@@ -157,7 +176,9 @@ pub const PRESETS: &[Preset] = &[
     },
     Preset {
         name: "buildkite",
-        settings: &[(Process, r"^\S*buildkite-agent bootstrap"), TERM],
+        settings: &[(Process, r"^\S*buildkite-agent (?:bootstrap|start .*--kubernetes-exec)"), TERM],
+        second_term_cuts: true,
+        cancels: Some("--kubernetes-exec"),
         program: r"^\S*buildkite-agent start",
         sign: r"^\S*buildkite-agent start",
         ..JOB

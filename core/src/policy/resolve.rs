@@ -1,5 +1,6 @@
 //! Label and annotations → policy. An annotation wins over the preset, and the preset over the default.
 
+use super::effective::DEFAULT_CPU;
 use super::values::{self, unless_off};
 use super::{
     DrainUntil, Exec, Mode, Origin, Policy, PolicyError, Ports, PreStopOrder, Preset, ProcessRule, Setting, Shape,
@@ -301,7 +302,7 @@ fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape, program: Opti
     let busy_until_exit = shape.batch && !counts_work && calls.is_none();
     let cpu_basis = shape.cpu_basis(&containers);
     // `calls` shows a job only while it waits, and recognition may only add to what CPU shows.
-    let default_cpu = if (counts_work && !recognises) || busy_until_exit { "off" } else { "50m" };
+    let default_cpu = if (counts_work && !recognises) || busy_until_exit { "off" } else { &DEFAULT_CPU.to_string() };
     let cpu = resolver.read(Setting::Cpu, default_cpu, unless_off(|text| values::cpu_threshold(text, cpu_basis)));
 
     let stop = resolver.stop();
@@ -313,6 +314,7 @@ fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape, program: Opti
         cpu: cpu.filter(|_| !busy_until_exit),
         cpu_basis,
         recognises,
+        finds_worker: !has_chosen && !shape.batch && !holds,
         gauge,
         gauge_headers,
         connections,
@@ -328,6 +330,7 @@ fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape, program: Opti
         busy_until_exit,
         drain_until: resolver.drain_until(stop.as_ref()),
         stop,
+        stop_is_presets: resolver.is_presets(Setting::Stop),
         pre_stop: resolver.read(Setting::PreStop, "", |text| PreStopOrder::parse(text.trim()).map(Some)),
         idle_after: resolver.read(Setting::IdleAfter, "10s", parse_duration),
         endpoint_wait,

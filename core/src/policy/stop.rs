@@ -63,6 +63,15 @@ const SIGNALS: [(&str, i32); 12] = [
     ("PWR", 30),
 ];
 
+impl Signal {
+    pub const TERM: Self = Self { name: "TERM", number: 15 };
+
+    /// Takes `TERM`, `SIGTERM` or `15`.
+    pub fn named(name: &str) -> Option<Self> {
+        signal(name).ok()
+    }
+}
+
 impl fmt::Display for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "SIG{}", self.name)
@@ -90,7 +99,7 @@ impl Stop {
     }
 
     /// Whether it usually makes the worker finish and leave.
-    pub(super) fn ends_the_worker(&self) -> bool {
+    pub fn ends_the_worker(&self) -> bool {
         matches!(self, Self::Signal(Signal { name: "TERM" | "INT" | "QUIT", .. }))
     }
 

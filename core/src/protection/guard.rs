@@ -64,6 +64,7 @@ impl Guarded {
             Some(protection) => (protection.since, protection.until),
             None => (detail.since, detail.since + Policy::of(pod)?.protect_for),
         };
+        let until = detail.findings.must_leave_from(pod).map_or(until, |from| from.min(until));
         Some(Self { since, until, work: plain(&detail.why, 200), risk })
     }
 

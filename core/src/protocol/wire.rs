@@ -1,10 +1,11 @@
 //! The agent's API. Hooks outlive upgrades, so these only grow, and unknown fields and variants are ignored.
 
+use super::step::{Progress, Step};
 use crate::objects::time::Moment;
 use crate::policy::Mode;
 use crate::status::detail::{Findings, Protection};
-use crate::work::{Activity, Reading, Readings, State};
-use serde::{Deserialize, Serialize};
+use crate::work::{Activity, Coverage, Reading, Readings, Sample, State};
+use serde::{Deserialize, Deserializer, Serialize};
 use std::time::Duration;
 
 /// The longest that the agent holds a drain or report call before it answers.
@@ -17,7 +18,7 @@ pub const REPORT_EVERY: Duration = Duration::from_secs(5);
 pub enum Call {
     /// `DrainRequest` → `DrainReply`.
     Drain,
-    /// `Release` → 204, or 202 for a repeat that is still wanted.
+    /// `Release` → 204.
     Release,
     /// `Report` → `ReportReply`.
     Report,
@@ -37,22 +38,27 @@ impl Call {
     }
 }
 
-/// The answer comes once a reading taken after the call shows no work, once `deletion` differs from the caller's,
-/// or after `HEARTBEAT`.
+/// The answer comes as soon as there is a step to take, and after `HEARTBEAT` at the latest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DrainRequest {
     pub uid: String,
     pub container: String,
+    /// The number on the hook's command line, by which the agent knows the caller. Hooks before 0.3 have none.
+    pub token: Option<u64>,
     /// Since the first hook's start.
     pub elapsed_ms: u64,
     /// What the hook last heard.
     pub deletion: Deletion,
-    /// A sidecar that dies in a drain stays down, so the hook counts for it.
+    /// A sidecar that dies in a drain stays down, so the hook counts for it. None if the pod does not set `holds`.
     pub holds: Option<u32>,
     pub stop_trouble: Option<StopTrouble>,
     /// How far into the drain the stop action worked.
     pub stopped_after_ms: Option<u64>,
+    /// Hooks before 0.3 send none. They take their own steps, by the `activity` in the reply.
+    pub progress: Option<Progress>,
+    /// What the hook has read where the agent cannot tell, and how many milliseconds ago that read began.
+    pub sample: Option<(Sample, u64)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -67,8 +73,17 @@ pub struct DrainReply {
     pub quiet_ms: Option<u64>,
     /// See `ProcessRule::awaits_stop`.
     pub awaits_stop: bool,
-    /// The chart's cap.
+    /// The least that the chart, the namespace, a release and the node's end allow.
     pub max_drain_timeout_seconds: Option<u64>,
+    /// Agents before 0.3 send none. The hook then decides for itself, as it does if it does not know the step.
+    #[serde(deserialize_with = "known_step")]
+    pub step: Option<Step>,
+    /// The container runtime has restarted, and the kubelet will send this container no signal.
+    pub kubelet_is_lost: bool,
+}
+
+fn known_step<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Step>, D::Error> {
+    Ok(Step::deserialize(serde_json::Value::deserialize(deserializer)?).ok())
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,6 +126,8 @@ pub enum StopTroubleKind {
 pub struct Release {
     pub uid: String,
     pub container: String,
+    /// See `DrainRequest::token`.
+    pub token: Option<u64>,
     pub elapsed_ms: u64,
     pub outcome: Outcome,
     /// What the hook was still waiting for, if it stopped waiting.
@@ -120,7 +137,7 @@ pub struct Release {
     pub grace_used_ms: u64,
     /// See `Report::holds_killed`.
     pub holds_killed: Option<u64>,
-    /// An agent has heard it before, and reported it.
+    /// An agent has heard it before, and reported it. A hook of 0.2 leaves a process behind that says it again.
     pub repeat: bool,
 }
 
@@ -131,6 +148,8 @@ pub enum Outcome {
     Idle,
     /// The stopped worker has gone.
     Exited,
+    /// The pod's own shutdown began with jobs in flight, for the worker to finish them.
+    Signalled,
     /// It only waited for other hooks: its container is not measured, or the pod is no longer managed.
     Followed,
     /// It reached the drain timeout.
@@ -138,15 +157,36 @@ pub enum Outcome {
     /// It reached the deletion's deadline, less the app's own grace.
     Deadline,
     Forced,
-    /// It reached the limit for a container that is stopped with no deletion.
+    /// The kubelet is stopping the container with no deletion, and with a grace that cannot be known.
     NotDeleted,
     /// It reached the limit for a pod that is `unknown` and was never seen busy.
     NeverKnown,
     /// An operator released the pod, or paused idlefirst. The hook itself takes that for a timeout.
     Released,
+    /// The node is about to go. The hook itself takes that for a timeout too.
+    NodeEnd,
     #[default]
     #[serde(other)]
     Other,
+}
+
+impl Outcome {
+    /// Why the pod's own shutdown began when it did.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Idle => "released: no work is left",
+            Self::Exited => "released: the worker has exited",
+            Self::Signalled => "released: the worker is left to finish its jobs on the kubelet's signal",
+            Self::Followed | Self::Other => "released",
+            Self::TimedOut => "stopped waiting at the drain timeout",
+            Self::Deadline => "stopped waiting, since the deletion's grace period allows no more",
+            Self::Forced => "stopped waiting, since the pod was force-deleted",
+            Self::NotDeleted => "stopped waiting, since the container is being stopped with no deletion",
+            Self::NeverKnown => "stopped waiting, since the pod was never seen working and its state is unknown",
+            Self::Released => "stopped waiting, since the pod was released, or idlefirst paused",
+            Self::NodeEnd => "stopped waiting, since the node is about to end",
+        }
+    }
 }
 
 /// From the observer.
@@ -185,6 +225,8 @@ pub struct ReportReply {
     pub deleted: bool,
     /// The measured containers' IDs. It changes when one of them restarts, which voids a gate unless `deleted`.
     pub life: String,
+    /// When the pod's own shutdown begins at the latest, if the pod is deleted or its node's end is known.
+    pub deadline: Option<Moment>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -208,6 +250,9 @@ pub struct PodStatus {
     pub reason: String,
     pub mode: Mode,
     pub readings: Readings,
+    /// Agents before 0.3 send none.
+    #[serde(default)]
+    pub coverage: Option<Coverage>,
     #[serde(flatten)]
     pub findings: Findings,
     /// The state in the pod's annotation, which lags while the pod flaps.
@@ -258,6 +303,8 @@ pub struct Tally {
     pub namespace: String,
     pub kind: String,
     pub name: String,
+    /// The weakest among its pods that run now, or else that of the last one to end.
+    pub coverage: Option<Coverage>,
     pub clean: u64,
     pub cut: u64,
     pub unverified: u64,
@@ -286,8 +333,13 @@ pub struct Load {
 #[serde(rename_all = "camelCase")]
 pub struct DrainStatus {
     pub since: Moment,
-    /// The containers whose hooks have exited.
+    /// The containers whose hooks have exited, and that have only their own grace left.
     pub released: Vec<String>,
+    /// When the drain stops waiting for the work.
+    #[serde(default)]
+    pub deadline: Option<Moment>,
+    #[serde(default)]
+    pub waits_for: Option<String>,
 }
 
 #[cfg(test)]

@@ -8,8 +8,11 @@ use crate::ranking::node_rank::NodeRank;
 use crate::work::{State, Tracker};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 pub const VERSION: u32 = 1;
+/// What AWS gives between a spot notice and the node's end.
+pub const SPOT_NOTICE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -65,6 +68,9 @@ pub struct Findings {
     /// The cap that cuts its drain shorter than injection allowed for.
     #[serde(skip_serializing_if = "is_default")]
     pub drain_cap_seconds: Option<u64>,
+    /// When its node will be gone, by a spot notice, a shutdown or an expiry.
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_ends_at: Option<Moment>,
     /// The value of `keys::RELEASED` that has lapsed, since the pod has been idle.
     #[serde(skip_serializing_if = "is_default")]
     pub lapsed_release: Option<String>,
@@ -80,6 +86,13 @@ impl Findings {
 
     pub fn is_released(&self, pod: &Pod) -> bool {
         pod.annotation(keys::RELEASED).is_some_and(|release| self.lapsed_release.as_deref() != Some(release))
+    }
+
+    /// From then on nothing may stand in the way of the pod's eviction, or it would go down with its node and never be told.
+    pub fn must_leave_from(&self, pod: &Pod) -> Option<Moment> {
+        let grace = pod.spec.termination_grace_period_seconds.map(Duration::from_secs);
+        let own_grace = pod.hook().map(|hook| hook.own_grace).or(grace).unwrap_or_default();
+        Some(self.node_ends_at? - SPOT_NOTICE.saturating_add(own_grace))
     }
 
     pub fn never_idle(&self) -> Option<String> {
@@ -112,7 +125,7 @@ pub struct Protection {
 pub enum ProtectionStatus {
     /// The protection keys are set.
     Held,
-    /// Given up, because Karpenter is taking the node and the hook can drain the pod.
+    /// Given up, because Karpenter is taking the node and the hook can drain the pod, or because the node is about to end.
     HandedOver,
     /// Past `protect-for`. None comes until the pod has been idle.
     Spent,
@@ -128,6 +141,11 @@ impl Detail {
     pub fn resume(&self, now: Moment) -> Tracker {
         let busy_since = (self.state == State::Busy).then_some(self.since);
         Tracker::resume(busy_since, self.protection.is_some(), self.seen_busy, now)
+    }
+
+    /// The name of the source that a busy pod's reason gives.
+    pub fn source(&self) -> Option<&str> {
+        self.why.split_once(':').map(|(name, _)| name)
     }
 
     /// The state that its cost is of.

@@ -7,7 +7,7 @@ use super::damper::Damper;
 use crate::objects::keys;
 use crate::objects::pod::{Phase, Pod, Strings};
 use crate::objects::time::Moment;
-use crate::policy::{Mode, Policy};
+use crate::policy::{Mode, Policy, Source};
 use crate::ranking::cost::{self, Order};
 use crate::ranking::node_rank::NodeRank;
 use crate::status::detail::{self, Detail, Findings, Protection, ProtectionStatus};
@@ -126,6 +126,12 @@ impl Publisher {
         let kept = same.filter(|old| match &live.why {
             Activity::Unknown { reason } => *reason == old.why || (!refresh && inputs.policy.doubt().is_none()),
             Activity::Quiet => old.why != Activity::STOPPED_TEXT,
+            // A new source is a new reason. The CPU of a start-up gives way at once, and others do not flap.
+            Activity::Working { source, .. }
+                if live.state == state && old.source().is_some_and(|old| old != source.name()) =>
+            {
+                !refresh && old.source() != Some(Source::Cpu.name())
+            }
             _ => true,
         });
         if kept.is_some_and(|old| {
@@ -227,9 +233,10 @@ fn protection(inputs: &Inputs, state: State, before: Option<&Detail>, now: Momen
         State::Unknown | State::Busy => old.map_or(now.whole_seconds(), |old| old.since),
     };
     let until = (since + longest).whole_seconds();
+    let must_leave = inputs.findings.must_leave_from(pod).is_some_and(|from| now >= from);
     let status = if now >= until {
         ProtectionStatus::Spent
-    } else if inputs.disrupted && hands_over(pod, policy) {
+    } else if must_leave || (inputs.disrupted && hands_over(pod, policy)) {
         ProtectionStatus::HandedOver
     } else {
         ProtectionStatus::Held

@@ -80,6 +80,9 @@ impl Exchange {
             self.stream_gap =
                 (self.turn == Turn::Answered && last.asked.bytes > 0).then(|| answered_at.since(self.answered_at));
             self.turn = Turn::Answered;
+        } else if is_housekeeping && self.turn == Turn::ProbablyAsked {
+            // A ping is no sign of a request, and would renew one that was only inferred for as long as the channel lasts.
+            self.turn = Turn::Answered;
         }
         if more_answered > 0 {
             self.answered_at = answered_at;
@@ -135,6 +138,11 @@ mod tests {
                 "a ping during a request",
                 &[(100, 80), (101, -50), (1500, 80), (2500, 17), (2501, -17), (5500, -200)],
                 ".WWWW...",
+            ),
+            (
+                "a quick call, and then keepalives",
+                &[(100, 80), (105, 40), (106, -90), (2500, 17), (2501, -17)],
+                "WW......",
             ),
             ("a WebSocket that is pinged", &[(500, 200), (501, -130), (2500, -6), (2501, 10)], "..WWWWWW"),
         ] {

@@ -1,6 +1,6 @@
 //! What the agent has measured of one pod, and how recently.
 
-use super::{Activity, CpuWindow, Reading, Readings};
+use super::{Activity, CpuWindow, Reading, Readings, Sample};
 use crate::objects::time::Moment;
 use crate::policy::{Policy, Source};
 use crate::text::plain;
@@ -27,16 +27,6 @@ impl From<Reading> for Measurement {
     fn from(reading: Reading) -> Self {
         Self { reading, unreachable: false, awaits_stop: false }
     }
-}
-
-/// A pod's work, for a hook that has asked about it.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Observation {
-    /// There is no reading to wait for.
-    Settled(Activity),
-    /// A reading began before the hook asked, so a job may have started since.
-    Stale(Activity),
-    Fresh(Activity),
 }
 
 /// Each method that takes a reading in returns its source if the read failed.
@@ -106,11 +96,6 @@ impl Measurements {
         self.gauge_unreachable
     }
 
-    /// See `ProcessRule::awaits_stop`.
-    pub fn awaits_stop(&self) -> bool {
-        self.awaits_stop
-    }
-
     /// From now on these sources are probed, and none has answered.
     pub fn start_probes(&mut self, sources: impl IntoIterator<Item = Source>, now: Moment) {
         self.probes_started_at = now;
@@ -130,12 +115,16 @@ impl Measurements {
 
     /// `worker_down` says that one of the measured containers does not run.
     pub fn activity(&self, policy: &Policy, worker_down: bool) -> Activity {
-        match () {
-            () if self.is_held => Activity::HELD,
-            () if policy.recognised().is_some() => self.readings.clone().only_answers().activity(policy),
-            () if worker_down => self.readings.clone().without_failures().activity(policy),
-            () => self.readings.activity(policy),
+        if self.is_held {
+            return Activity::HELD;
         }
+        if policy.recognised().is_some() {
+            return self.readings.clone().only_answers().activity(policy);
+        }
+        if worker_down {
+            return self.readings.clone().without_those_of_a_dead_worker(self.gauge_unreachable).activity(policy);
+        }
+        self.readings.activity(policy)
     }
 
     pub fn are_probed_since(&self, since: Moment) -> bool {
@@ -240,31 +229,30 @@ impl Measurements {
         self.record(Source::Gauge, reading)
     }
 
-    /// For a hook that asked at `since`.
-    pub fn observe(&self, policy: &Policy, worker_down: bool, since: Moment) -> Observation {
-        if self.is_held {
-            return Observation::Settled(Activity::HELD);
+    /// For a container whose hook has exited.
+    pub fn sample(&self, policy: &Policy, worker_down: bool, now: Moment) -> Sample {
+        self.sample_of(self.readings.clone(), policy, worker_down, now)
+    }
+
+    /// For a hook, which counts the holds itself. It is `Unknown` where only a read from inside can show that there is no work.
+    pub fn sample_for_hook(&self, policy: &Policy, worker_down: bool, now: Moment) -> Sample {
+        let sample = self.sample_of(self.readings.without_holds(), policy, worker_down, now);
+        // The observer and the sidecar report only changes, so the age of what they said is not known.
+        let is_read_inside = self.gauge_unreachable || policy.sources().any(|source| policy.is_read_inside(source));
+        if is_read_inside && !worker_down && !matches!(sample.activity, Activity::Working { .. }) {
+            let activity = Activity::Unknown { reason: "only the hook can tell".into() };
+            return Sample { activity, count: None, ..sample };
         }
-        let mut readings = self.readings.without_holds();
-        if self.gauge_unreachable {
-            readings.set(Source::Gauge, Reading::Failed("it cannot be reached from the node".into()));
+        sample
+    }
+
+    fn sample_of(&self, mut readings: Readings, policy: &Policy, worker_down: bool, now: Moment) -> Sample {
+        if worker_down {
+            readings = readings.without_those_of_a_dead_worker(self.gauge_unreachable);
         }
-        let activity = match if worker_down { readings.without_failures() } else { readings }.activity_in_drain(policy)
-        {
-            working @ Activity::Working { .. } => working,
-            // The observer's word may be older than the question.
-            _ if !worker_down && policy.sources().any(|source| policy.is_read_inside(source)) => {
-                return Observation::Settled(Activity::Unknown { reason: "only the hook can tell".into() });
-            }
-            activity => activity,
-        };
-        let cpu_is_fresh = policy.cpu.is_none() || self.cpu_read_at > since;
-        if policy.cpu.is_none() && self.probed.is_empty() {
-            Observation::Settled(activity)
-        } else if cpu_is_fresh && self.are_probed_since(since) {
-            Observation::Fresh(activity)
-        } else {
-            Observation::Stale(activity)
-        }
+        let reads = self.probed.iter().map(|(_, read_at)| read_at.unwrap_or_default());
+        let taken_at = reads.chain(policy.cpu.map(|_| self.cpu_read_at)).min().unwrap_or(now);
+        let sample = readings.sample(policy, self.awaits_stop, taken_at);
+        if self.is_held { Sample { activity: Activity::HELD, ..sample } } else { sample }
     }
 }

@@ -15,6 +15,6 @@ mod verdict;
 
 pub use cpu::CpuWindow;
 pub use floor::Floor;
-pub use measurements::{Measurement, Measurements, Observation};
-pub use readings::{Activity, Reading, Readings};
+pub use measurements::{Measurement, Measurements};
+pub use readings::{Activity, Coverage, Reading, Readings, Sample};
 pub use verdict::{QuietClock, State, Tracker, Verdict, WARM_UP};

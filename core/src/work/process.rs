@@ -12,6 +12,8 @@ pub struct Process {
     pub group: u32,
     /// Clock ticks from boot to its start. With `pid`, it tells a process from a later one of the same number.
     pub start_ticks: u64,
+    /// Clock ticks of CPU that it has used, with the children that it has waited for.
+    pub cpu_ticks: u64,
     /// The kernel's `comm`: 15 bytes at most.
     pub name: String,
     /// The arguments joined by spaces, or the title that the process set.
@@ -47,7 +49,7 @@ fn runs_hook_program(process: &Process) -> bool {
 }
 
 /// The PIDs of `roots` and of everything below them.
-pub(crate) fn with_descendants<'a>(all: &[Process], roots: impl IntoIterator<Item = &'a Process>) -> BTreeSet<u32> {
+pub fn with_descendants<'a>(all: &[Process], roots: impl IntoIterator<Item = &'a Process>) -> BTreeSet<u32> {
     let mut unvisited: Vec<u32> = roots.into_iter().map(|root| root.pid).collect();
     let mut found: BTreeSet<u32> = unvisited.iter().copied().collect();
     while let Some(parent) = unvisited.pop() {

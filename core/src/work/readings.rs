@@ -1,7 +1,8 @@
 //! What the sources show at one moment.
 
 use crate::objects::quantity::Millicores;
-use crate::policy::{DrainUntil, Policy, Source};
+use crate::objects::time::Moment;
+use crate::policy::{Policy, Source};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::collections::BTreeMap;
 use std::fmt;
@@ -69,6 +70,39 @@ pub enum Activity {
     Measuring,
 }
 
+/// What a drain goes by.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Sample {
+    pub activity: Activity,
+    /// The jobs in flight, by the counts alone. None if no count gives an answer.
+    pub count: Option<f64>,
+    /// See `ProcessRule::awaits_stop`.
+    pub awaits_stop: bool,
+    /// When the oldest of its reads began. A job may have started since.
+    #[serde(skip)]
+    pub taken_at: Moment,
+}
+
+/// How well a pod's work can be seen, the weakest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Coverage {
+    CpuOnly,
+    Hinted,
+    Counted,
+}
+
+impl Coverage {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::CpuOnly => "cpu-only",
+            Self::Hinted => "hinted",
+            Self::Counted => "counted",
+        }
+    }
+}
+
 impl Activity {
     /// Of a pod whose `busy-until` has not passed.
     pub const HELD: Self = Self::Working { source: Source::BusyUntil, amount: 1.0 };
@@ -101,11 +135,15 @@ impl Readings {
         self.0.iter().filter(|(source, _)| *source != Source::Holds).cloned().collect()
     }
 
-    /// For a pod in which a measured container is down. A source that fails is that worker's, and it has no work.
-    pub fn without_failures(mut self) -> Self {
-        self.0.retain(|(source, reading)| {
-            matches!(source, Source::Cpu | Source::Holds) || !matches!(reading, Reading::Failed(_))
-        });
+    /// A source that has gone with its container says nothing of the containers that still run. A gauge that was reached
+    /// and did not answer in time has not gone.
+    pub fn without_those_of_a_dead_worker(mut self, gauge_is_unreachable: bool) -> Self {
+        let has_gone = |source| match source {
+            Source::Cpu | Source::Holds => false,
+            Source::Gauge => gauge_is_unreachable,
+            _ => true,
+        };
+        self.0.retain(|(source, reading)| !(matches!(reading, Reading::Failed(_)) && has_gone(*source)));
         self
     }
 
@@ -126,10 +164,35 @@ impl Readings {
         counts().map(failure).collect::<Option<Vec<_>>>()?.pop().filter(|_| !policy.alternatives.is_empty())
     }
 
-    /// The same, for a drain. It ends a wait for a worker's exit only on the word of a count.
-    pub fn activity_in_drain(self, policy: &Policy) -> Activity {
-        let by_cpu = policy.recognised().is_some() && policy.drain_until == DrainUntil::Idle;
-        if by_cpu { self.without_failures() } else { self }.activity(policy)
+    /// For a drain, which waits for every first answer. A recognised pod is judged by CPU where its counts fail.
+    pub fn sample(mut self, policy: &Policy, awaits_stop: bool, taken_at: Moment) -> Sample {
+        let count = self.count(policy);
+        if policy.recognised().is_some() {
+            self = self.without_those_of_a_dead_worker(true);
+        }
+        Sample { activity: self.activity(policy), count, awaits_stop, taken_at }
+    }
+
+    /// The jobs in flight, by the counts alone. A zero takes the word of every count that the pod relies on.
+    pub fn count(&self, policy: &Policy) -> Option<f64> {
+        let is_count = |source: Source| source != Source::Cpu && !policy.is_hint(source);
+        let counts: Self = self.0.iter().filter(|(source, _)| is_count(*source)).cloned().collect();
+        match counts.activity(policy) {
+            Activity::Working { .. } | Activity::Quiet => counts.in_flight().or(policy.holds.then_some(0.0)),
+            _ => None,
+        }
+    }
+
+    /// A preset's count that fails covers nothing. One that the owner set makes the pod `unknown` instead.
+    pub fn coverage(&self, policy: &Policy) -> Coverage {
+        let of_source = |(source, reading): (Source, &Reading)| match reading {
+            Reading::Failed(_) if policy.alternatives.contains(&source) => Coverage::CpuOnly,
+            _ if !policy.is_hint(source) => Coverage::Counted,
+            _ if source == Source::Cpu => Coverage::CpuOnly,
+            _ => Coverage::Hinted,
+        };
+        let of_task = policy.busy_until_exit.then_some(Coverage::Counted);
+        self.iter().map(of_source).chain(of_task).max().unwrap_or(Coverage::CpuOnly)
     }
 
     /// The largest work count. Sources may count the same job, so they are not added.

@@ -66,11 +66,6 @@ impl QuietClock {
         });
     }
 
-    /// Takes in work that another observer saw.
-    pub fn note_work(&mut self, at: Moment) {
-        self.last_work = self.last_work.max(at);
-    }
-
     /// Whether the last activity was quiet, and has been for `idle-after`.
     pub fn is_idle(&self, policy: &Policy, now: Moment) -> bool {
         self.quiet && now.since(self.last_work) >= policy.idle_after

@@ -130,7 +130,8 @@ async fn route(service: &HoldService, caller: &Caller, method: &Method, uri: &Ur
         Method::GET if name.is_empty() => {
             let holds = service.count().map_err(Refusal::Volume)?.total();
             let draining = service.gate_is_closed().map_err(Refusal::Volume)?;
-            Ok(json!({ "holds": holds, "draining": draining, "protected": service.is_protected(Duration::ZERO).await }))
+            let protected = service.is_protected(Duration::ZERO).await;
+            Ok(json!({ "holds": holds, "draining": draining, "protected": protected, "deadline": service.deadline() }))
         }
         _ => Err(usage(StatusCode::METHOD_NOT_ALLOWED)),
     }

@@ -53,6 +53,7 @@ pub struct HoldService {
     pub pod_deleted: Cell<bool>,
     /// When the agent last told of a new life of the measured containers.
     pub restart_seen_at: Cell<Option<Moment>>,
+    pub agents_deadline: Cell<Option<Moment>>,
 }
 
 impl HoldService {
@@ -65,6 +66,7 @@ impl HoldService {
             protection: watch::Sender::default(),
             pod_deleted: Cell::new(false),
             restart_seen_at: Cell::new(None),
+            agents_deadline: Cell::new(None),
         }
     }
 
@@ -108,6 +110,11 @@ impl HoldService {
             }
         }
         holds.count(Expiry::Suspended)
+    }
+
+    /// When the pod's own shutdown begins at the latest. The agent knows it before a hook runs, and a hook without the agent.
+    pub fn deadline(&self) -> Option<Moment> {
+        self.agents_deadline.get().into_iter().chain(self.volume.states().deadline()).min()
     }
 
     pub fn killed(&self) -> u64 {

@@ -64,6 +64,9 @@ async fn send_reports(
             }
             let reply: ReportReply = answer.unwrap_or_default();
             note_life(service, &mut life, &reply);
+            if delivered.is_some() {
+                service.agents_deadline.set(reply.deadline);
+            }
             wants_gauge.send_if_modified(|wanted| std::mem::replace(wanted, reply.wants_gauge) != reply.wants_gauge);
             // Protection that was seen with no hold is on its way out.
             let holding = delivered.as_ref().is_some_and(|(report, _)| report.holds > 0);

@@ -3,18 +3,20 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use idlefirst_core::drain::completion::{Intake, Sample};
 use idlefirst_core::drain::deadline::{Deadline, drain_timeout};
+use idlefirst_core::drain::plan::Choice;
 use idlefirst_core::drain::stop_target::recognise;
 use idlefirst_core::objects::injection::HookSpec;
 use idlefirst_core::objects::time::Moment;
-use idlefirst_core::policy::{DrainUntil, Policy, Shape};
-use idlefirst_core::protocol::wire::{Deletion, StopTrouble};
-use idlefirst_core::work::Activity;
+use idlefirst_core::policy::{Policy, Shape};
+use idlefirst_core::protocol::step::{Intake, Progress, Step};
+use idlefirst_core::protocol::wire::{Deletion, DrainReply, StopTrouble};
+use idlefirst_core::work::{Activity, Sample};
 use idlefirst_sources::holds::Volume;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::state_file::StateFile;
+use crate::agent::CALL_TIMEOUT;
 use crate::clock::Clock;
 use crate::pod::PodInfo;
 use crate::settings::Settings;
@@ -22,20 +24,20 @@ use crate::{container, log};
 
 /// How often the hook looks at what nothing announces. Its CPU time counts as the app's, so it looks gently.
 pub const TICK: Duration = Duration::from_millis(100);
-/// The pace of samples while the next one could end the drain, and otherwise.
-const EAGER_PACE: Duration = Duration::from_millis(250);
-const RESTING_PACE: Duration = Duration::from_secs(1);
+/// The least time between two samples, or two calls that have nothing new to say.
+pub const PACE: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Contact {
     Untried,
-    Answering,
+    /// The last reply, and the progress that it was an answer to.
+    Answered(Box<(DrainReply, Progress)>),
     Away,
 }
 
 pub struct Drain<'a> {
     pub settings: &'a Settings,
     pub spec: &'a HookSpec,
+    pub token: Option<u64>,
     pub pod: PodInfo,
     /// None if the pod is no longer managed.
     pub policy: Option<Policy>,
@@ -44,33 +46,35 @@ pub struct Drain<'a> {
     clock: Clock,
     first_pid: Option<u32>,
 
-    pub contact: Cell<Contact>,
+    pub contact: RefCell<Contact>,
+    /// When the agent last answered, or this hook was first ready to ask.
+    pub heard_at: Cell<Moment>,
+    /// These three outlast the agent that told them.
     pub deletion: Cell<Deletion>,
-    /// The chart's cap on the drain timeout, once the agent has told it.
     pub cap: Cell<Option<Duration>>,
-    pub agent_sample: RefCell<Option<Sample>>,
+    pub kubelet_is_lost: Cell<bool>,
+    /// None until the hook has looked at its container.
+    pub progress: watch::Sender<Option<Progress>>,
     pub own_sample: RefCell<Option<Sample>>,
-    pub holds: Cell<Option<usize>>,
-    /// Before the stop has worked. After that the state tells.
-    pub intake: Cell<Intake>,
+    pub choice: RefCell<Choice>,
+    /// Until the stop has worked. After that the state file tells.
+    pub intake: watch::Sender<Intake>,
     pub stop_trouble: RefCell<Option<StopTrouble>>,
-    /// How long the hook stayed on for a stopped worker, out of its own grace.
-    pub stayed: Cell<Duration>,
-    /// Wakes the wait for the work.
+    /// Since when the hook has only been staying through the app's own grace.
+    pub grace_began: Cell<Option<Moment>>,
+    /// Wakes the taker of steps.
     pub news: Notify,
-    eager: Cell<bool>,
-    hurry: Notify,
 }
 
 impl<'a> Drain<'a> {
-    pub fn begin(settings: &'a Settings, spec: &'a HookSpec) -> Self {
+    pub fn begin(settings: &'a Settings, spec: &'a HookSpec, token: Option<u64>) -> Self {
         let (clock, volume, first) = (Clock::start(), settings.volume(), container::first_process());
         let life = first.as_ref().map_or(0, |first| first.start_ticks);
         let state_file = StateFile::open(volume.states(), spec, life, clock.now());
         let pod = PodInfo::read(&settings.pod_info_dir);
         let shape = Shape::of_hook(spec);
         let policy = match pod.policy(&shape, None) {
-            Some(policy) if policy.recognises && spec.measured.first() == Some(&spec.container) => {
+            Some(policy) if policy.recognises && spec.leads() => {
                 pod.policy(&shape, recognise(&container::app_processes()))
             }
             policy => policy,
@@ -78,24 +82,25 @@ impl<'a> Drain<'a> {
         Self {
             settings,
             spec,
+            token,
             pod,
             policy,
             volume,
             state_file,
             clock,
             first_pid: first.map(|first| first.pid),
-            contact: Cell::new(Contact::Untried),
+            contact: RefCell::new(Contact::Untried),
+            heard_at: Cell::new(clock.now()),
             deletion: Cell::default(),
             cap: Cell::default(),
-            agent_sample: RefCell::default(),
+            kubelet_is_lost: Cell::default(),
+            progress: watch::Sender::default(),
             own_sample: RefCell::default(),
-            holds: Cell::default(),
-            intake: Cell::new(Intake::Open),
+            choice: RefCell::default(),
+            intake: watch::Sender::default(),
             stop_trouble: RefCell::default(),
-            stayed: Cell::default(),
+            grace_began: Cell::default(),
             news: Notify::new(),
-            eager: Cell::default(),
-            hurry: Notify::new(),
         }
     }
 
@@ -108,63 +113,50 @@ impl<'a> Drain<'a> {
         self.now().since(self.state_file.get().started_at.0)
     }
 
-    pub fn deletion(&self) -> Deletion {
-        self.deletion.get()
-    }
-
     pub fn deadline(&self) -> Deadline {
         let timeout = drain_timeout(self.policy.as_ref(), Some(self.spec.drain_timeout), self.cap.get());
-        Deadline::of(timeout, self.spec.own_grace, self.deletion())
+        Deadline::of(timeout, self.spec.own_grace, self.deletion.get())
     }
 
     pub fn log(&self, message: &str) {
         log::to_container(self.first_pid, message);
     }
 
-    /// The container whose hook runs the stop action.
-    pub fn leader(&self) -> &str {
-        self.spec.measured.first().unwrap_or(&self.spec.container)
-    }
-
-    pub fn leads(&self) -> bool {
-        self.leader() == self.spec.container
-    }
-
-    /// Whether a worker that was told to finish and leave is still there.
-    pub fn stopped_worker_lives(&self) -> bool {
-        if self.policy.as_ref().is_none_or(|policy| policy.drain_until != DrainUntil::Exit) {
-            return false;
-        }
-        if self.leads() {
-            // With no process to watch, the worker's exit ends the container, and this hook with it.
-            return self.state_file.get().stop.is_some_and(|stop| !container::have_gone(&stop));
-        }
-        let states = self.volume.states();
-        states.hook_lives(self.leader())
-            && states.read(self.leader()).is_some_and(|state| state.stop.is_some() && !state.clear)
-    }
-
-    /// The agent's latest sample, if it tells busy from idle. `Stopped` does not: this container runs.
-    pub fn agent_verdict(&self) -> Option<Sample> {
-        self.agent_sample.borrow().clone().filter(|sample| {
-            sample.is_current(self.now()) && matches!(sample.activity, Activity::Working { .. } | Activity::Quiet)
-        })
-    }
-
-    pub fn set_eager(&self, eager: bool) {
-        if !self.eager.replace(eager) && eager {
-            self.hurry();
+    fn reply(&self) -> Option<(DrainReply, Progress)> {
+        match &*self.contact.borrow() {
+            Contact::Answered(answer) => Some(*answer.clone()),
+            Contact::Untried | Contact::Away => None,
         }
     }
 
-    /// Cuts short every `pace` under way.
-    pub fn hurry(&self) {
-        self.hurry.notify_waiters();
+    /// Whether an agent gives the steps, or may be about to.
+    pub fn agent_decides(&self) -> bool {
+        let gives_steps = match &*self.contact.borrow() {
+            Contact::Untried => true,
+            Contact::Answered(answer) => answer.0.step.is_some(),
+            Contact::Away => false,
+        };
+        gives_steps && self.now().since(self.heard_at.get()) < CALL_TIMEOUT
     }
 
-    /// Waits until the next sample is due.
-    pub async fn pace(&self, last_asked_at: Moment) {
-        let pace = if self.eager.get() { EAGER_PACE } else { RESTING_PACE };
-        let _ = tokio::time::timeout((last_asked_at + pace).since(self.now()), self.hurry.notified()).await;
+    /// None until the agent has answered to this very progress. A hold may have begun since an earlier answer.
+    pub fn agents_step(&self, progress: &Progress) -> Option<Step> {
+        self.reply().filter(|(_, asked)| asked == progress)?.0.step
+    }
+
+    pub fn has_to_measure(&self) -> bool {
+        !self.agent_decides()
+            || self.reply().is_some_and(|(reply, _)| matches!(reply.activity, Activity::Unknown { .. }))
+    }
+
+    /// What the hook goes by when it decides. An agent that gives no steps can still see work in other containers.
+    pub fn sample(&self) -> Sample {
+        let sample = self.own_sample.borrow().clone().unwrap_or_default();
+        let is_holds_only = self.policy.as_ref().is_some_and(super::measure::has_only_holds);
+        match self.reply().map(|(reply, _)| reply.activity) {
+            Some(activity @ Activity::Working { .. }) => Sample { activity, ..sample },
+            _ if is_holds_only => Sample { taken_at: self.now(), ..sample },
+            _ => sample,
+        }
     }
 }

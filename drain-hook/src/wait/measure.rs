@@ -3,49 +3,63 @@
 use std::path::Path;
 use std::time::Duration;
 
-use idlefirst_core::drain::completion::{Sample, needs_samples};
+use idlefirst_core::drain::machine::INTAKE_PATIENCE;
 use idlefirst_core::policy::{Policy, Source};
+use idlefirst_core::protocol::wire::HEARTBEAT;
 use idlefirst_core::work::{Activity, CpuWindow, Reading, Readings};
 use idlefirst_sources::cgroup::{Cgroup, CgroupError};
 use idlefirst_sources::cpu::CpuUse;
+use tokio::time::sleep;
 
-use super::drain::{Contact, Drain};
+use super::drain::{Drain, PACE, TICK};
 use crate::clock;
 use crate::container::{self, proc_root};
 
-const COMMAND_EVERY: Duration = Duration::from_secs(1);
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 
-pub async fn measure(drain: &Drain<'_>, policy: &Policy) {
-    let (probes, target) = (idlefirst_sources::probes(policy), container::target(drain.settings, drain.leads(), true));
+pub fn has_only_holds(policy: &Policy) -> bool {
+    policy.sources().all(|source| source == Source::Holds)
+}
+
+pub async fn measure(drain: &Drain<'_>) {
+    let Some(policy) = drain.policy.as_ref().filter(|_| drain.spec.is_measured()) else { return };
+    let (probes, target) =
+        (idlefirst_sources::probes(policy), container::target(drain.settings, drain.spec.leads(), true));
     let (mut window, mut cgroup) = (CpuWindow::default(), None);
-    while needs_samples(policy) {
-        let (asked_at, mut readings) = (drain.now(), Readings::pending(policy).without_holds());
+    loop {
+        let (taken_at, mut readings) = (drain.now(), Readings::pending(policy).without_holds());
         // CPU is read all along, so that its window is full when the agent goes.
         if policy.cpu.is_some() {
             let used = cpu_used(&mut cgroup).map_err(Reading::failed);
-            readings.set(Source::Cpu, window.read(used, policy, asked_at));
+            readings.set(Source::Cpu, window.read(used, policy, taken_at));
         }
-        if drain.contact.get() != Contact::Untried && drain.agent_verdict().is_none() {
-            let mut awaits_stop = false;
-            for (source, probe) in &probes {
-                let measurement = probe.clone().read(target.clone()).on_this_thread().await;
-                awaits_stop |= measurement.awaits_stop;
-                readings.set(*source, measurement.reading);
-            }
-            let activity =
-                if policy.is_held(clock::wall_time()) { Activity::HELD } else { readings.activity_in_drain(policy) };
-            let sample = Sample { asked_at, answered_at: drain.now(), activity, awaits_stop, last_work: None };
-            drain.own_sample.replace(Some(sample));
-            drain.news.notify_one();
-        } else {
+        if !drain.has_to_measure() && !has_only_holds(policy) {
             drain.own_sample.take();
+            sleep(TICK).await;
+            continue;
         }
-        drain.pace(asked_at).await;
-        // A command is too costly to run four times a second.
-        if policy.exec.is_some() {
-            tokio::time::sleep((asked_at + COMMAND_EVERY).since(drain.now())).await;
+        let (mut awaits_stop, mut gauge_is_unreachable) = (false, false);
+        for (source, probe) in &probes {
+            let measurement = probe.clone().read(target.clone()).on_this_thread().await;
+            awaits_stop |= measurement.awaits_stop;
+            gauge_is_unreachable |= measurement.unreachable;
+            readings.set(*source, measurement.reading);
         }
+        let has_hook = |name: &String| *name == drain.spec.container || drain.volume.states().hook_lives(name);
+        let awaits_peer = drain.progress.borrow().as_ref().is_none_or(|progress| progress.awaited.is_some());
+        if !awaits_peer && !drain.spec.measured.iter().all(has_hook) {
+            readings = readings.without_those_of_a_dead_worker(gauge_is_unreachable);
+        }
+        let mut sample = readings.sample(policy, awaits_stop, taken_at);
+        if policy.is_held(clock::wall_time()) {
+            sample.activity = Activity::HELD;
+        }
+        // A command is too costly to run four times a second, and so is any source through a job of hours.
+        let is_long_job = matches!(sample.activity, Activity::Working { .. }) && drain.elapsed() > INTAKE_PATIENCE;
+        let pace = if policy.exec.is_some() || is_long_job { HEARTBEAT } else { PACE };
+        drain.own_sample.replace(Some(sample));
+        drain.news.notify_one();
+        sleep((taken_at + pace).since(drain.now())).await;
     }
 }
 

@@ -1,47 +1,53 @@
-//! `drain-hook wait`: the preStop hook. Its exit releases the container, so no fault makes it exit early.
+//! `drain-hook wait`: the preStop hook. It asks for the next step, takes it, and asks again.
+//!
+//! Its exit makes the kubelet signal the container, so no fault makes it exit early.
 
 mod drain;
+mod look;
 mod measure;
 mod poll;
 mod state_file;
 mod stop;
-mod work;
 
+use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use idlefirst_core::drain::hook_state::Stamp;
+use idlefirst_core::drain::machine::{self, Facts, Hook};
 use idlefirst_core::objects::injection::HookSpec;
-use idlefirst_core::objects::time::{format_duration, millis};
-use idlefirst_core::policy::{Policy, PreStopOrder};
-use idlefirst_core::protocol::wire::{Call, Deletion, Outcome, Release};
+use idlefirst_core::objects::time::{Moment, format_duration, millis};
+use idlefirst_core::protocol::step::{Intake, Progress, Step, Wait};
+use idlefirst_core::protocol::wire::{Call, HEARTBEAT, Outcome, Release};
+use idlefirst_core::work::Activity;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use tokio::task::LocalSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use crate::agent::{Agent, AgentError};
+use crate::agent::Agent;
 use crate::settings::Settings;
-use crate::{actions, container, log, released, sidecar};
+use crate::{actions, container, log, sidecar};
 use drain::{Drain, TICK};
-use work::Ending;
+use look::Look;
 
-const RESTART_AFTER: Duration = Duration::from_millis(200);
-/// A worker that is being stopped may still ask for the holds of jobs that it has fetched, and wait for those jobs.
-const GATE_AFTER_STOP: Duration = Duration::from_secs(2);
-const RELEASE_TRIES: u32 = 3;
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
-const RELEASE_RETRY: Duration = Duration::from_millis(25);
+/// The hook's flags, as JSON, once it has taken them off its command line.
+pub const FLAGS_ENV: &str = "IDLEFIRST_HOOK";
+const LOG_GAP: Duration = Duration::from_secs(10);
 
-pub fn wait(settings: &Settings, spec: &HookSpec) {
-    // An app's own preStop or stop command may signal by pattern, and our command line holds its words.
+pub fn wait(settings: &Settings, arguments: &[String]) {
+    let (token, flags) = hide_flags(arguments);
+    let spec = &HookSpec::from_flags(&flags);
+    // An app's own preStop or stop command may signal every process that it finds.
     for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2] {
         let _ = signal_hook::flag::register(signal, Arc::default());
     }
     let (started, mut logged) = (Instant::now(), false);
     loop {
-        let fault = match catch_unwind(AssertUnwindSafe(|| attempt(settings, spec))) {
+        let fault = match catch_unwind(AssertUnwindSafe(|| attempt(settings, spec, token))) {
             Ok(Ok(())) => return,
             Ok(Err(error)) => error.to_string(),
             Err(_) => "it panicked".into(),
@@ -53,100 +59,106 @@ pub fn wait(settings: &Settings, spec: &HookSpec) {
         if started.elapsed() >= spec.drain_timeout {
             return;
         }
-        std::thread::sleep(RESTART_AFTER);
+        std::thread::sleep(TICK);
     }
 }
 
-fn attempt(settings: &Settings, spec: &HookSpec) -> io::Result<()> {
+/// Starts this program again with only a random number on its command line, and gives that number and the flags.
+///
+/// An app's `pgrep -f` would otherwise find the container's name and its own preStop there. The number tells the agent
+/// that a call comes from this hook: the agent can read it, and other pods cannot.
+fn hide_flags(arguments: &[String]) -> (Option<u64>, Vec<String>) {
+    if let [token] = arguments
+        && let Ok(token) = token.parse()
+        && let Some(flags) = std::env::var(FLAGS_ENV).ok().and_then(|json| serde_json::from_str(&json).ok())
+    {
+        return (Some(token), flags);
+    }
+    if let Ok(program) = std::env::current_exe() {
+        let (token, flags) = (RandomState::new().hash_one(()), serde_json::json!(arguments).to_string());
+        // This returns only if it fails. The hook then goes on as it is.
+        let _ = Command::new(program).args(["wait", &token.to_string()]).env(FLAGS_ENV, flags).exec();
+    }
+    (None, arguments.to_vec())
+}
+
+fn attempt(settings: &Settings, spec: &HookSpec, token: Option<u64>) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let drain = Drain::begin(settings, spec);
-    LocalSet::new().block_on(&runtime, async {
-        let ending = tokio::select! {
-            biased;
-            ending = steps(&drain) => ending,
-            () = poll::poll_agent(&drain) => unreachable!(),
-            () = keep_state_alive(&drain) => unreachable!(),
-        };
-        // Only now that the poll has ended: to an earlier release's agent, a later call would withdraw the release.
-        if let Err(error) = released::leave(&release(&drain, &ending).await) {
-            drain.log(&format!("cannot leave word for the agent: {error}"));
+    let drain = &Drain::begin(settings, spec, token);
+    let serve_holds = async {
+        if spec.is_measured() && drain.policy.as_ref().is_some_and(|policy| policy.holds) {
+            sidecar::serve_for_sidecar(settings).await;
         }
+    };
+    LocalSet::new().block_on(&runtime, async {
+        let (outcome, held_by) = tokio::select! {
+            biased;
+            ending = take_steps(drain) => ending,
+            _ = async {
+                tokio::join!(poll::poll_agent(drain), measure::measure(drain), stop::stop_intake(drain), serve_holds, keep_state_alive(drain))
+            } => unreachable!("the state is kept alive for ever"),
+        };
+        begin_shutdown(drain, outcome, held_by).await;
     });
     Ok(())
 }
 
-async fn steps(drain: &Drain<'_>) -> Ending {
-    let ending = match &drain.policy {
-        Some(policy) if drain.spec.is_measured() => drain_work(drain, policy).await,
-        Some(policy) => {
-            wait_for_endpoints(drain, policy).await;
-            work::wait_for_peers(drain).await
-        }
-        None => {
-            drain.log("the pod is no longer managed, so there is no drain");
-            Ending { outcome: Outcome::Followed, held_by: None }
-        }
-    };
-    if !matches!(ending.outcome, Outcome::Exited | Outcome::Idle) && drain.stopped_worker_lives() {
-        // Reported before the stay too: by its end, the kubelet may have killed this hook.
-        release(drain, &ending).await;
-        stay_through_own_grace(drain).await;
-    }
-    run_own_pre_stop(drain).await;
-    ending
-}
-
-async fn drain_work(drain: &Drain<'_>, policy: &Policy) -> Ending {
-    drain.log(&format!("draining, for {} at most", format_duration(drain.deadline().after)));
-    if let Some(error) = policy.errors.first() {
-        drain.log(&error.to_string());
-    }
-    let in_order = async {
-        wait_for_endpoints(drain, policy).await;
-        if drain.spec.pre_stop.as_ref().is_some_and(|own| policy.pre_stop_order(own) == PreStopOrder::Before) {
-            run_own_pre_stop(drain).await;
-        }
-        let wait = async {
-            close_gate(drain, policy).await;
-            work::wait_for_work(drain, policy).await
+/// Until the pod's own shutdown is to begin. Gives the outcome, and what was still there if a deadline ended the wait.
+async fn take_steps(drain: &Drain<'_>) -> (Outcome, Option<String>) {
+    let (mut look, mut machine) = (Look::begin(drain).await, machine::Drain::new(drain.now()));
+    let mut logged = (String::new(), Moment::default());
+    loop {
+        let progress = look.progress(drain);
+        drain.progress.send_if_modified(|known| known.replace(progress.clone()).as_ref() != Some(&progress));
+        let step = if drain.agent_decides() {
+            drain.agents_step(&progress)
+        } else {
+            Some(own_step(drain, &mut machine, &progress))
         };
-        tokio::select! {
-            biased;
-            () = forever(stop::stop_intake(drain, policy)) => unreachable!(),
-            ending = wait => ending,
+        match step {
+            Some(Step::Begin { outcome, held_by }) => return (outcome, held_by),
+            Some(Step::PreStop) => run_own_pre_stop(drain).await,
+            Some(Step::CloseGate) => close_gate(drain),
+            Some(Step::Stop) => drain.intake.send_modify(|intake| *intake = Intake::Stopping),
+            Some(Step::Wait(ref reason)) => note_wait(drain, reason, &mut logged),
+            Some(Step::Kill) | None => {}
         }
-    };
-    let holds = async {
-        if policy.holds {
-            sidecar::serve_for_sidecar(drain.settings).await;
+        if matches!(step, Some(Step::Wait(_) | Step::Kill) | None) {
+            // While holds are left it looks more often, so that it exits within 100 ms of the last one.
+            let _ = timeout(if progress.holds > Some(0) { TICK / 3 } else { TICK }, drain.news.notified()).await;
         }
-    };
-    tokio::select! {
-        biased;
-        ending = in_order => ending,
-        () = forever(async { tokio::join!(measure::measure(drain, policy), holds).0 }) => unreachable!(),
     }
 }
 
-async fn close_gate(drain: &Drain<'_>, policy: &Policy) {
-    if policy.holds && policy.stop.is_some() && drain.state_file.get().gate_closed_at.is_none() {
-        sleep(GATE_AFTER_STOP.min(drain.deadline().after.saturating_sub(drain.elapsed()))).await;
+fn own_step(drain: &Drain<'_>, machine: &mut machine::Drain, progress: &Progress) -> Step {
+    let facts = Facts {
+        policy: drain.policy.as_ref(),
+        since: drain.state_file.get().started_at.0,
+        deadline: drain.deadline(),
+        deletion: drain.deletion.get(),
+        sample: &drain.sample(),
+        hook: Hook::Runs { spec: drain.spec, progress, has_agent: false },
+    };
+    machine.step(&facts, drain.now())
+}
+
+fn note_wait(drain: &Drain<'_>, reason: &Wait, logged: &mut (String, Moment)) {
+    drain.state_file.change(|state| state.clear = drain.spec.is_measured() && matches!(reason, Wait::Container(_)));
+    if *reason == Wait::OwnGrace && drain.grace_began.get().is_none() {
+        drain.grace_began.set(Some(drain.now()));
+        drain.log(&format!("leaving the stopped worker its own grace of {}", format_duration(drain.spec.own_grace)));
     }
+    let is_news = matches!(reason, Wait::Work(_) | Wait::Quiet | Wait::StoppedTitle | Wait::WorkerExit)
+        && *reason != Wait::Work(Activity::Measuring);
+    if is_news && drain.now().since(logged.1) >= LOG_GAP && reason.to_string() != logged.0 {
+        *logged = (reason.to_string(), drain.now());
+        drain.log(&format!("waiting: {reason}"));
+    }
+}
+
+fn close_gate(drain: &Drain<'_>) {
     let now = Stamp(drain.now());
     drain.state_file.change(|state| state.gate_closed_at = state.gate_closed_at.or(Some(now)));
-}
-
-async fn forever(first: impl Future<Output = ()>) {
-    first.await;
-    std::future::pending().await
-}
-
-async fn wait_for_endpoints(drain: &Drain<'_>, policy: &Policy) {
-    // A pod that is not deleted stays in its endpoints.
-    while drain.elapsed() < policy.endpoint_wait.min(drain.deadline().after) && drain.deletion() != Deletion::NotDeleted
-    {
-        sleep(TICK).await;
-    }
 }
 
 async fn run_own_pre_stop(drain: &Drain<'_>) {
@@ -162,53 +174,50 @@ async fn run_own_pre_stop(drain: &Drain<'_>) {
     }
 }
 
-/// The kubelet's TERM would be the worker's second, which cuts its jobs.
-async fn stay_through_own_grace(drain: &Drain<'_>) {
-    let until = drain.now() + drain.spec.own_grace;
-    drain.log(&format!("leaving the stopped worker its own grace of {}", format_duration(drain.spec.own_grace)));
-    while drain.now() < until && drain.stopped_worker_lives() {
-        sleep(TICK).await;
+async fn begin_shutdown(drain: &Drain<'_>, outcome: Outcome, held_by: Option<String>) {
+    let stayed = drain.grace_began.get().map(|at| drain.now().since(at)).unwrap_or_default();
+    if drain.spec.is_measured() {
+        close_gate(drain);
     }
-    drain.stayed.set(drain.spec.own_grace.saturating_sub(until.since(drain.now())));
-}
-
-async fn release(drain: &Drain<'_>, ending: &Ending) -> Release {
+    run_own_pre_stop(drain).await;
+    if outcome == Outcome::Signalled {
+        stop::note_kubelets_signal(drain);
+    }
     let (now, elapsed) = (Stamp(drain.now()), drain.elapsed());
-    drain.state_file.change(|state| (state.released_at, state.outcome) = (Some(now), Some(ending.outcome)));
-    drain.log(&format!("after {}, {ending}", format_duration(elapsed)));
-    let mut release = Release {
+    drain.state_file.change(|state| (state.released_at, state.outcome) = (Some(now), Some(outcome)));
+    let held = held_by.as_ref().map(|held_by| format!(" ({held_by})")).unwrap_or_default();
+    drain.log(&format!("after {}, {}{held}", format_duration(elapsed), outcome.describe()));
+    let release = Release {
         uid: drain.pod.uid.clone(),
         container: drain.spec.container.clone(),
+        token: drain.token,
         elapsed_ms: millis(elapsed),
-        outcome: ending.outcome,
-        held_by: ending.held_by.clone(),
+        outcome,
+        held_by,
         stop_trouble: drain.stop_trouble.borrow().clone(),
-        grace_used_ms: drain.state_file.get().pre_stop_ms + millis(drain.stayed.get()),
+        grace_used_ms: drain.state_file.get().pre_stop_ms + millis(stayed),
         holds_killed: Some(drain.volume.holds().killed()),
         repeat: false,
     };
-    let mut agent = Agent::new(drain.settings, &drain.pod, Call::Release);
-    for _ in 0..RELEASE_TRIES {
-        match agent.tell(&release, RELEASE_TIMEOUT).await {
-            // What the hook leaves behind goes on trying.
-            Err(AgentError::Http(_)) => sleep(RELEASE_RETRY).await,
-            answer => {
-                release.repeat = answer.is_ok();
-                break;
-            }
-        }
+    // An agent that does not hear this sees that the hook has gone, and only knows less about why.
+    let _ = Agent::new(drain.settings, &drain.pod, Call::Release).tell(&release, HEARTBEAT).await;
+    if drain.kubelet_is_lost.get() {
+        stop::signal_for_kubelet(drain);
     }
-    release
 }
 
 async fn keep_state_alive(drain: &Drain<'_>) {
     let mut logged = false;
     loop {
         let now = drain.now();
-        drain.state_file.change(|state| state.renew(now, drain.spec.own_grace));
+        let deadline = Some(Stamp(drain.state_file.get().started_at.0 + drain.deadline().after));
+        drain.state_file.change(|state| {
+            state.renew(now, drain.spec.own_grace);
+            state.deadline = deadline;
+        });
         if !drain.state_file.is_saved() && !std::mem::replace(&mut logged, true) {
             drain.log("cannot write to the shared volume; draining without it");
         }
-        sleep(Duration::from_secs(1)).await;
+        sleep(HEARTBEAT).await;
     }
 }

@@ -1,74 +1,74 @@
-//! The long poll of the agent, which lasts as long as the hook.
+//! Asks the agent for the next step, for as long as the hook waits.
 
 use std::time::Duration;
 
-use idlefirst_core::drain::completion::Sample;
-use idlefirst_core::objects::time::{Moment, millis};
+use idlefirst_core::objects::time::millis;
+use idlefirst_core::protocol::step::Progress;
 use idlefirst_core::protocol::wire::{Call, Deletion, DrainReply, DrainRequest};
-use idlefirst_core::work::Activity;
+use tokio::time::timeout;
 
-use super::drain::{Contact, Drain};
+use super::drain::{Contact, Drain, PACE};
 use crate::agent::Agent;
 
 pub async fn poll_agent(drain: &Drain<'_>) {
-    let mut agent = Agent::new(drain.settings, &drain.pod, Call::Drain);
+    let (mut agent, mut changes) = (Agent::new(drain.settings, &drain.pod, Call::Drain), drain.progress.subscribe());
     loop {
-        let (asked_at, state) = (drain.now(), drain.state_file.get());
-        let request = DrainRequest {
-            uid: drain.pod.uid.clone(),
-            container: drain.spec.container.clone(),
-            elapsed_ms: millis(drain.elapsed()),
-            deletion: drain.deletion(),
-            holds: drain.holds.get().map(|holds| holds as u32),
-            stop_trouble: drain.stop_trouble.borrow().clone(),
-            stopped_after_ms: state.stop.map(|stop| millis(stop.at.0.since(state.started_at.0))),
+        let Some(progress) = changes.borrow_and_update().clone() else {
+            let _ = changes.changed().await;
+            continue;
         };
-        let had_verdict = drain.agent_verdict().is_some();
-        let before = match agent.ask(&request).await {
-            Ok(reply) => {
-                take_in(drain, reply, asked_at);
-                let before = drain.contact.replace(Contact::Answering);
-                if before == Contact::Away && drain.spec.is_measured() {
-                    drain.log("the agent answers again");
-                }
-                before
-            }
-            Err(error) => {
-                drain.agent_sample.take();
-                let before = drain.contact.replace(Contact::Away);
-                if before != Contact::Away && drain.spec.is_measured() {
-                    drain.log(&format!("measuring from inside, since the agent cannot be reached: {error}"));
-                }
-                before
-            }
+        let (asked_at, request) = (drain.now(), request(drain, &progress));
+        // The agent holds a call until it has a step, and that answer would be to what is no longer so.
+        let answer = tokio::select! {
+            answer = agent.ask::<DrainReply>(&request) => answer,
+            _ = changes.changed() => continue,
         };
+        let was_away = matches!(*drain.contact.borrow(), Contact::Away);
+        match &answer {
+            Ok(_) if was_away && drain.spec.is_measured() => drain.log("the agent answers again"),
+            Err(error) if !was_away && drain.spec.is_measured() => {
+                drain.log(&format!("measuring from inside, since the agent cannot be reached: {error}"));
+            }
+            _ => {}
+        }
+        let answer = answer.inspect(|reply| take_in(drain, reply));
+        drain.contact.replace(answer.map_or(Contact::Away, |reply| Contact::Answered(Box::new((reply, progress)))));
         drain.news.notify_one();
-        if (had_verdict || before == Contact::Untried) && drain.agent_verdict().is_none() {
-            drain.hurry();
-        }
-        // An answer that a new deletion cut short has no reading in it.
-        if drain.deletion() == request.deletion {
-            drain.pace(asked_at).await;
-        }
+        let _ = timeout((asked_at + PACE).since(drain.now()), changes.changed()).await;
     }
 }
 
-fn take_in(drain: &Drain<'_>, reply: DrainReply, asked_at: Moment) {
+fn request(drain: &Drain<'_>, progress: &Progress) -> DrainRequest {
+    let (state, sample) = (drain.state_file.get(), drain.own_sample.borrow().clone());
+    DrainRequest {
+        uid: drain.pod.uid.clone(),
+        container: drain.spec.container.clone(),
+        token: drain.token,
+        elapsed_ms: millis(drain.elapsed()),
+        deletion: drain.deletion.get(),
+        holds: progress.holds.filter(|_| drain.policy.as_ref().is_some_and(|policy| policy.holds)),
+        stop_trouble: drain.stop_trouble.borrow().clone(),
+        stopped_after_ms: state.stop.map(|stop| millis(stop.at.0.since(state.started_at.0))),
+        progress: Some(progress.clone()),
+        sample: sample.map(|sample| {
+            let age = millis(drain.now().since(sample.taken_at));
+            (sample, age)
+        }),
+    }
+}
+
+fn take_in(drain: &Drain<'_>, reply: &DrainReply) {
     // A deletion is never undone, and an agent that has lost the API server knows no more than we do.
-    let was_deleted = drain.state_file.get().deleted;
     match reply.deletion {
         Deletion::Unknown => {}
-        Deletion::NotDeleted if was_deleted => {}
+        Deletion::NotDeleted if drain.state_file.get().deleted => {}
         deletion => drain.deletion.set(deletion),
     }
+    drain.heard_at.set(drain.now());
     drain.cap.set(reply.max_drain_timeout_seconds.map(Duration::from_secs).or(drain.cap.get()));
+    drain.kubelet_is_lost.set(reply.kubelet_is_lost);
     drain.state_file.change(|state| {
-        state.deleted |= matches!(drain.deletion(), Deletion::Deleted { .. } | Deletion::Forced);
+        state.deleted |= matches!(drain.deletion.get(), Deletion::Deleted { .. } | Deletion::Forced);
         state.seen_busy |= reply.seen_busy;
     });
-    if reply.activity != Activity::Measuring {
-        let (activity, awaits_stop, answered_at) = (reply.activity, reply.awaits_stop, drain.now());
-        let last_work = reply.quiet_ms.map(|quiet| answered_at - Duration::from_millis(quiet));
-        drain.agent_sample.replace(Some(Sample { asked_at, answered_at, activity, awaits_stop, last_work }));
-    }
 }

@@ -4,58 +4,71 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
-use idlefirst_core::drain::completion::Intake;
 use idlefirst_core::drain::hook_state::{Stamp, StopDone, StopTarget};
+use idlefirst_core::drain::plan::kubelets_signal;
 use idlefirst_core::drain::stop_target::{self, Target};
-use idlefirst_core::policy::{Policy, Signal, Stop};
-use idlefirst_core::protocol::wire::{Deletion, StopTrouble, StopTroubleKind};
+use idlefirst_core::policy::{Preset, Signal, Stop};
+use idlefirst_core::protocol::step::{Approach, Intake};
+use idlefirst_core::protocol::wire::{StopTrouble, StopTroubleKind};
 use idlefirst_core::work::process::Process;
 use rustix::io::Errno;
 use rustix::process::{self, Pid, kill_process};
 use tokio::time::sleep;
 
-use super::drain::{Contact, Drain, TICK};
+use super::drain::{Drain, PACE};
 use crate::{actions, container};
 
-const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
-const LOOK_FOR_NEW_WORKERS: Duration = Duration::from_millis(500);
-/// How long a stop file waits for word that the pod is deleted.
-const DELETION_WAIT: Duration = Duration::from_secs(3);
 
-pub async fn stop_intake(drain: &Drain<'_>, policy: &Policy) {
-    let Some(stop) = policy.stop.as_ref().filter(|_| drain.leads()) else { return };
-    drain.intake.set(Intake::Stopping);
-    if matches!(stop, Stop::File(_)) {
-        wait_for_deletion(drain).await;
+/// Waits for the step `Stop`, and carries it out.
+pub async fn stop_intake(drain: &Drain<'_>) {
+    // A hook that runs again goes on looking for new workers.
+    if drain.state_file.get().stop.is_none() {
+        let _ = drain.intake.subscribe().wait_for(|intake| *intake == Intake::Stopping).await;
+        wait_for_start(drain).await;
     }
-    let mut retry = FIRST_RETRY;
-    while let Err(trouble) = attempt(drain, policy, stop).await {
+    let mut retry = PACE;
+    while let Err(trouble) = attempt(drain).await {
         if drain.stop_trouble.replace(Some(trouble.clone())).as_ref() != Some(&trouble) {
             drain.log(&format!("the stop has not worked, and will be tried again: {}", trouble.reason));
-            drain.hurry();
         }
-        drain.intake.set(Intake::Retrying);
+        drain.intake.send_replace(Intake::Failed);
         drain.news.notify_one();
         sleep(retry).await;
         retry = (retry * 2).min(LONGEST_RETRY);
     }
     drain.stop_trouble.take();
     drain.news.notify_one();
-    if let Stop::Signal(signal) = stop {
-        stop_new_workers(drain, policy, *signal).await;
+    let (stop, preset) = (drain.choice.borrow().stop.clone(), drain.choice.borrow().preset);
+    if let Some(Stop::Signal(signal)) = stop.filter(|_| drain.state_file.get().plan.approach != Approach::AtOnce) {
+        stop_new_workers(drain, preset, signal).await;
     }
 }
 
+/// An app that is still starting may take a stop and then forget it.
+async fn wait_for_start(drain: &Drain<'_>) {
+    let Some(probe) = &drain.spec.startup_probe else { return };
+    while container::age() < Duration::from_secs(probe.passed_after_seconds)
+        && !actions::has_started(drain.settings, probe).await
+    {
+        if drain.intake.send_replace(Intake::Starting) != Intake::Starting {
+            drain.log("the stop waits for the app to pass its startup probe");
+        }
+        sleep(PACE * 2).await;
+    }
+    // The stop is no longer overdue once it is under way.
+    drain.intake.send_replace(Intake::Stopping);
+}
+
 /// A supervisor replaces a worker that has left, while the others may have hours to go.
-async fn stop_new_workers(drain: &Drain<'_>, policy: &Policy, signal: Signal) {
-    let workers = || match stop_target::target(container::processes().ok()?, signal.number, policy.preset) {
+async fn stop_new_workers(drain: &Drain<'_>, preset: Option<&Preset>, signal: Signal) {
+    let workers = || match stop_target::target(container::processes().ok()?, signal.number, preset) {
         Target::Handles(workers) => Some(workers),
         Target::Unhandled(_) | Target::Missing => None,
     };
     let Some(first) = workers().filter(|workers| workers.iter().all(|worker| worker.pid != 1)) else { return };
     loop {
-        sleep(LOOK_FOR_NEW_WORKERS).await;
+        sleep(PACE * 2).await;
         let _turn = drain.state_file.take_turn().await;
         let Some(stop) = drain.state_file.get().stop else { return };
         // By its name and its parent, so that no job which has lost its worker is taken for one.
@@ -76,25 +89,22 @@ async fn stop_new_workers(drain: &Drain<'_>, policy: &Policy, signal: Signal) {
     }
 }
 
-/// A stop file may outlive the container, and would then stop every later life of a pod that is not deleted.
-async fn wait_for_deletion(drain: &Drain<'_>) {
-    let until = drain.now() + DELETION_WAIT;
-    while drain.deletion() == Deletion::Unknown && drain.contact.get() != Contact::Away && drain.now() < until {
-        sleep(TICK / 10).await;
+async fn attempt(drain: &Drain<'_>) -> Result<(), StopTrouble> {
+    let choice = drain.choice.borrow().clone();
+    // With no agent to follow the container, the hook begins the pod's own shutdown itself, and stays.
+    if choice.plan.approach == Approach::AtOnce {
+        super::run_own_pre_stop(drain).await;
     }
-    while drain.deletion() == Deletion::NotDeleted {
-        drain.intake.set(Intake::Open);
-        sleep(TICK).await;
-    }
-}
-
-async fn attempt(drain: &Drain<'_>, policy: &Policy, stop: &Stop) -> Result<(), StopTrouble> {
     let _turn = drain.state_file.take_turn().await;
     if drain.state_file.get().stop.is_some() {
         return Ok(());
     }
+    let stop = &choice.stop.ok_or_else(|| failed("the container shows no worker".into()))?;
     let done = match stop {
-        Stop::Signal(signal) => return send_signal(drain, policy, *signal),
+        Stop::Signal(signal) if choice.plan.approach == Approach::AtOnce => {
+            return send_signal(drain, container::first_process().as_slice(), *signal);
+        }
+        Stop::Signal(signal) => return send_signal(drain, &workers(choice.preset, *signal)?, *signal),
         Stop::Http(http) => actions::http_stop(drain.settings, http).await,
         Stop::Exec(command) => actions::exec_stop(command).await,
         Stop::File(path) if Path::new(path).exists() => Ok(()),
@@ -106,18 +116,37 @@ async fn attempt(drain: &Drain<'_>, policy: &Policy, stop: &Stop) -> Result<(), 
     Ok(())
 }
 
-fn send_signal(drain: &Drain<'_>, policy: &Policy, signal: Signal) -> Result<(), StopTrouble> {
+fn workers(preset: Option<&Preset>, signal: Signal) -> Result<Vec<Process>, StopTrouble> {
     let processes = container::processes().map_err(|error| failed(format!("{signal}: {error}")))?;
-    let workers = match stop_target::target(processes, signal.number, policy.preset) {
-        Target::Handles(workers) => workers,
+    match stop_target::target(processes, signal.number, preset) {
+        Target::Handles(workers) => Ok(workers),
         Target::Unhandled(process) => {
             let reason = format!("process {} neither catches nor blocks {signal}, so it was not sent", process.pid);
-            return Err(StopTrouble { kind: StopTroubleKind::Unhandled, reason });
+            Err(StopTrouble { kind: StopTroubleKind::Unhandled, reason })
         }
-        Target::Missing => return Err(failed(format!("{signal}: the container shows no worker"))),
-    };
+        Target::Missing => Err(failed(format!("{signal}: the container shows no worker"))),
+    }
+}
+
+/// The kubelet's signal is the worker's stop. A hook that runs again must stay, or the kubelet would send a second.
+pub fn note_kubelets_signal(drain: &Drain<'_>) {
+    if drain.spec.leads() && drain.state_file.get().stop.is_none() {
+        note(drain, container::first_process().as_slice());
+        drain.state_file.change(|state| state.plan.approach = Approach::AtOnce);
+    }
+}
+
+/// Sends the first process the signal that a kubelet which has lost the pod never will.
+pub fn signal_for_kubelet(drain: &Drain<'_>) {
+    if let Some((first, signal)) = container::first_process().zip(kubelets_signal(drain.spec)) {
+        drain.log("the kubelet has lost track of the pod, so the hook sends the signal");
+        let _ = signal_worker(drain, &first, signal);
+    }
+}
+
+fn send_signal(drain: &Drain<'_>, workers: &[Process], signal: Signal) -> Result<(), StopTrouble> {
     // Noted first. If the hook dies in between, no signal is far better than a second one, which cuts jobs.
-    note(drain, &workers);
+    note(drain, workers);
     let (sent, refused): (Vec<_>, Vec<_>) =
         workers.iter().partition(|worker| signal_worker(drain, worker, signal).is_ok());
     match refused.first() {

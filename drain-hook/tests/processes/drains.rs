@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use idlefirst_core::objects::injection::{HookSpec, PreStop};
 use idlefirst_core::policy::Source;
+use idlefirst_core::protocol::step::{Step, Wait};
 use idlefirst_core::protocol::wire::{Deletion, DrainReply, DrainRequest, Outcome, Release};
 use idlefirst_core::work::Activity;
 
@@ -77,15 +78,39 @@ fn it_measures_for_itself_when_the_agent_is_frozen_starting_or_cannot_tell() {
 }
 
 #[test]
-fn beside_an_app_that_cannot_hear_term_it_stays_until_an_agent_has_its_release() {
-    let agent = Server::frozen();
-    agent.answer(503, "not synced");
-    let pod = Pod::new(&[HOLDS]).with_agent(&agent);
+fn with_no_agent_it_leaves_no_process_for_the_app_to_wait_for() {
+    let pod = Pod::new(&[HOLDS]);
     let container = pod.container(IDLE);
-    let hook = container.hook(&app());
-    until("it has tried beyond its usual three times", || agent.received::<Release>("release").len() > 3);
-    agent.answer(200, "{}");
-    assert_eq!(pod.outcome(hook, "app"), Outcome::Idle);
+    assert_eq!(pod.outcome(container.hook(&app()), "app"), Outcome::Idle);
+    assert!(container.exec().args(["sh", "-c", "! grep -q drain-hook /proc/[0-9]*/comm"]).status().unwrap().success());
+}
+
+#[test]
+fn an_own_pre_stop_that_looks_for_the_containers_name_does_not_find_the_hook() {
+    let pod = Pod::new(&[HOLDS]);
+    let container = pod.container(IDLE);
+    let spec = with_pre_stop(
+        spec("transcoder", &["transcoder"]),
+        "grep -l '[t]ranscode' /proc/[0-9]*/cmdline >found; env >>found",
+    );
+    assert_eq!(pod.outcome(container.hook(&spec), "transcoder"), Outcome::Idle);
+    assert!(pod.read("found").contains("PATH=") && !pod.read("found").contains("cmdline"), "{}", pod.read("found"));
+}
+
+#[test]
+fn the_hook_takes_the_agents_steps_and_its_own_if_it_does_not_know_them() {
+    let told = |step| DrainReply { step: Some(step), ..reply(Activity::Quiet) };
+    let agent = Server::saying(told(Step::Wait(Wait::Work(BUSY))));
+    let pod = Pod::new(&[JOBS]).with_agent(&agent);
+    let container = pod.container(IDLE);
+    let mut hook = container.hook(&app());
+    pod.assert_waits(&mut hook, "app", "waiting: process: 2");
+    agent.say(told(Step::Begin { outcome: Outcome::Deadline, held_by: None }));
+    assert_eq!(pod.outcome(hook, "app"), Outcome::Deadline);
+    assert!(agent.received::<DrainRequest>("drain").iter().all(|call| call.token.is_some() && call.progress.is_some()));
+
+    agent.say(serde_json::json!({"step": {"somethingNew": 1}}));
+    assert_eq!(pod.outcome(container.hook(&app()), "app"), Outcome::Idle);
 }
 
 #[test]

@@ -212,7 +212,7 @@ fn the_gate_opens_in_the_next_life_unless_the_pod_is_deleted() {
         until_reported(&agent, 0);
         let spec =
             idlefirst_core::objects::injection::HookSpec { own_grace: std::time::Duration::from_secs(600), ..app() };
-        assert_eq!(pod.outcome(first.hook(&spec), "app"), Outcome::Idle);
+        assert_eq!(pod.outcome(first.hook(&spec), "app"), if reopens { Outcome::NotDeleted } else { Outcome::Idle });
         let run = [PROGRAM, "run", "true"];
         assert_eq!(first.exec().args(run).status().unwrap().code(), Some(75));
         assert_eq!(pod.http("PUT /v1/holds/a").0, 409);

@@ -88,13 +88,12 @@ fn after_giving_way_the_hooks_spare_a_stopped_worker_the_second_term() {
     let mut hook = container.hook(&brief(app()));
     until("the signal is noted", || !pod.read("signals").is_empty());
     let mut follower = proxy.hook(&brief(spec("proxy", &["app"])));
-    until("both report", || agent.received::<Release>("release").len() == 2);
-    pod.assert_waits(&mut hook, "app", "stopped waiting at the drain timeout (the stopped worker has not exited)");
+    until("both stay", || pod.read("log").matches("leaving the stopped worker its own grace").count() == 2);
+    pod.assert_waits(&mut hook, "app", "");
     assert!(follower.runs());
     pod.touch("go");
-    assert_eq!((pod.outcome(hook, "app"), pod.outcome(follower, "proxy")), (Outcome::TimedOut, Outcome::Followed));
-    // To the agent a hook that still calls is still draining, so its last word must be a release.
-    assert_eq!(agent.received::<Release>("release").len(), 4);
+    assert_eq!((pod.outcome(hook, "app"), pod.outcome(follower, "proxy")), (Outcome::Exited, Outcome::Followed));
+    assert_eq!(pod.read("signals"), "TERM\n");
 }
 
 #[test]
@@ -136,11 +135,12 @@ fn a_stop_file_is_made_only_once_the_pod_is_deleted() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("stop");
     let pod = Pod::new(&[("stop", &format!("file:{}", file.display())), HOLDS, AT_ONCE]).with_agent(&agent);
-    let (container, job) = (pod.container(IDLE), pod.job().unwrap());
-    let mut hook = container.hook(&app());
-    pod.assert_waits(&mut hook, "app", "waiting: holds: 1");
+    let container = pod.container(IDLE);
+    let job = pod.job().unwrap();
+    assert_eq!(pod.outcome(container.hook(&app()), "app"), Outcome::NotDeleted);
     assert!(!file.exists());
     agent.say(DrainReply { deletion: Deletion::Deleted { grace_seconds: 9999 }, ..DrainReply::default() });
+    let hook = container.hook(&app());
     until("the file is made", || file.exists());
     job.finish();
     assert_eq!(pod.outcome(hook, "app"), Outcome::Idle);

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use idlefirst_core::drain::hook_state::HookState;
+use idlefirst_core::objects::time::Moment;
 
 use super::locks::{announce, is_locked, open_for_all};
 
@@ -81,6 +82,16 @@ impl HookStates {
             }
         }
         Ok(false)
+    }
+
+    /// The earliest deadline that the hooks of a drain under way have noted.
+    pub fn deadline(&self) -> Option<Moment> {
+        let deadline = |entry: fs::DirEntry| {
+            let container = entry.file_name().to_str()?.strip_suffix(".json")?.to_owned();
+            let state = self.read(&container).filter(|state| state.deleted || self.hook_lives(&container))?;
+            Some(state.deadline?.0)
+        };
+        fs::read_dir(&self.dir).ok()?.flatten().filter_map(deadline).min()
     }
 
     fn path(&self, container: &str, extension: &str) -> PathBuf {

@@ -23,6 +23,7 @@ fn a_process_is_read_whatever_its_name_and_arguments_hold() {
             parent: 1,
             group: 0,
             start_ticks: 4242,
+            cpu_ticks: processes[0].cpu_ticks,
             name,
             command,
             catches: 1 << 14,
@@ -86,6 +87,6 @@ fn a_hooks_child_is_not_taken_for_a_hook_that_has_just_started() {
     }
     let stat = std::fs::read_to_string(proc.root().join("8/stat")).unwrap();
     proc.write("8/stat", stat.replace(") S 1 ", ") S 7 ").replace("4242", "9999"));
-    let trace = |pids| idlefirst_sources::survey::hook_trace(proc.root(), pids).unwrap().unwrap();
+    let trace = |pids| idlefirst_sources::survey::hooks(proc.root(), pids).unwrap();
     assert_eq!(trace(&[7, 8]), trace(&[7]));
 }

@@ -94,6 +94,9 @@ fn an_injected_pod_keeps_its_qos_class_and_passes_pod_security_a_quota_and_a_lim
     eventually("the range refuses a tiny request", || t.admit(&pod(tiny.clone()).stock().template()).is_err());
     eventually("the controller knows the range", || t.admit(&pod(burstable.clone()).template()));
     assert_eq!(class(json!({})), "Guaranteed", "the range's defaults");
+    let mut pod_level = pod(burstable.clone()).template();
+    pod_level["spec"]["resources"] = json!({"limits": {"cpu": "1", "memory": "1Gi"}});
+    assert!(t.admit(&pod_level).unwrap().has_hook(), "pod-level resources under a container maximum");
     // Small as they are, our limits must let the containers run.
     let running = pod(burstable).uninjected().pod();
     t.start_job(&running, Job::sleep());

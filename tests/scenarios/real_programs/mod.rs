@@ -2,6 +2,7 @@
 
 mod programs;
 mod rollouts;
+mod shutdown;
 mod table;
 
 use std::io::{Read, Write};

@@ -27,6 +27,10 @@ enum Instead {
     Sleep { millis: u64 },
     /// Run a worker with these arguments, as a supervisor does
     Supervise {
+        #[arg(long, default_value = "/worker")]
+        title: String,
+        #[arg(long)]
+        once: bool,
         #[arg(last = true)]
         arguments: Vec<String>,
     },
@@ -44,7 +48,7 @@ async fn main() -> Result<()> {
         Some(Instead::Note { text }) => worker.note(&text).await,
         Some(Instead::Spin { millis }) => job::spin(Duration::from_millis(millis)),
         Some(Instead::Sleep { millis }) => std::thread::sleep(Duration::from_millis(millis)),
-        Some(Instead::Supervise { arguments }) => supervisor::supervise(&arguments).await?,
+        Some(Instead::Supervise { arguments, title, once }) => supervisor::supervise(&arguments, &title, once).await?,
         Some(Instead::Ledger) => {
             axum::serve(
                 FilteredListener::open(WORKER_PORT, Outsiders::Served).await?,

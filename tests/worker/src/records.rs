@@ -46,6 +46,8 @@ pub enum Command {
     Push(Option<String>, Vec<Job>),
     Endless(Option<Job>),
     End(String),
+    /// Drops the jobs that are queued for this worker.
+    Forget(String),
     /// Empties the queue and ends every job that has no length.
     WindDown,
 }
@@ -66,6 +68,7 @@ impl Records {
             Command::Push(worker, jobs) => self.queue.extend(jobs.into_iter().map(|job| (worker.clone(), job))),
             Command::Endless(job) => self.endless = job,
             Command::End(worker) => self.ask_to_end(|run| run.worker == worker),
+            Command::Forget(worker) => self.queue.retain(|(only, _)| only.as_ref() != Some(&worker)),
             Command::WindDown => {
                 self.endless = None;
                 self.queue.clear();

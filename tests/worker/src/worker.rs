@@ -20,6 +20,7 @@ use crate::listener::{FilteredListener, Outsiders};
 use crate::{WORKER_PORT, routes};
 
 const SIDECAR: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 9478);
+const SAME_SIGNAL: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(100);
 /// With its ledger gone the test is over, and a worker that ignores TERM must not stay behind.
 const LEDGER_PATIENCE: Duration = Duration::from_secs(10);
@@ -48,16 +49,30 @@ pub struct Options {
     /// Stop intake once this file exists
     #[arg(long)]
     stop_file: Option<PathBuf>,
+    /// Finish the jobs and exit on INT, whatever it does on TERM
+    #[arg(long)]
+    finish_on_int: bool,
+    /// After its last job, take this long to clean up, and note `cleaned up`
+    #[arg(long)]
+    clean_up_ms: Option<u64>,
+    /// Pause this long after each job
+    #[arg(long, default_value_t = 0)]
+    pause_ms: u64,
+    /// For this long, fail the health check and forget any signal
+    #[arg(long, default_value_t = 0)]
+    boot_ms: u64,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum OnTerm {
     Die,
     Ignore,
-    /// Stop intake, finish and exit; a second TERM cuts the jobs
+    /// Stop intake, finish and exit; a second TERM cuts the jobs, unless it comes at once, as with RQ
     Finish,
     /// Drop the jobs at once, and exit with 0 a little later, as Temporal's SDKs do
     Cancel,
+    /// Take a moment to save the jobs' state, note `saved`, and exit without finishing them
+    Save,
 }
 
 #[derive(Default)]
@@ -66,6 +81,7 @@ pub struct Status {
     pub stopped: bool,
     pub sick: bool,
     cancelled: bool,
+    finishing_since: Option<Instant>,
 }
 
 pub struct Worker {
@@ -89,15 +105,20 @@ impl Worker {
     }
 
     pub async fn serve(self: Arc<Self>) -> Result<()> {
+        let booted = Instant::now() + Duration::from_millis(self.options.boot_ms);
         for (kind, name) in NOTED {
             let (worker, mut received) = (self.clone(), signal(SignalKind::from_raw(kind.as_raw()))?);
             tokio::spawn(async move {
-                let mut count = 0;
                 while received.recv().await.is_some() {
-                    count += 1;
-                    tokio::spawn(worker.clone().on_signal(kind, name, count));
+                    if booted <= Instant::now() {
+                        tokio::spawn(worker.clone().on_signal(kind, name));
+                    }
                 }
             });
+        }
+        if self.options.boot_ms > 0 {
+            self.note("booting").await;
+            tokio::time::sleep_until(booted.into()).await;
         }
         let listener = FilteredListener::open(self.options.port, self.options.outsiders).await?;
         self.note("up").await;
@@ -108,23 +129,40 @@ impl Worker {
         Ok(axum::serve(listener, routes::router(self)).await?)
     }
 
-    async fn on_signal(self: Arc<Self>, kind: Signal, name: &str, count: u32) {
-        let finishes = kind == Signal::TERM && matches!(self.options.on_term, OnTerm::Finish) && count == 1;
-        let noted = format!("signal {name}");
-        let cancels = kind == Signal::TERM && matches!(self.options.on_term, OnTerm::Cancel);
-        if finishes || cancels || kind == Signal::TSTP {
-            self.status.send_modify(|status| (status.stopped, status.cancelled) = (true, cancels));
+    async fn on_signal(self: Arc<Self>, kind: Signal, name: &str) {
+        let finishing_for = self.status.borrow().finishing_since.map(|since| since.elapsed());
+        let reaction = match (kind, self.options.on_term) {
+            (Signal::INT, _) if self.options.finish_on_int => OnTerm::Finish,
+            (Signal::TERM, OnTerm::Finish) if finishing_for.is_some_and(|time| time > SAME_SIGNAL) => OnTerm::Die,
+            (Signal::TERM, OnTerm::Finish) if finishing_for.is_some() => OnTerm::Ignore,
+            (Signal::TERM, reaction) => reaction,
+            _ => OnTerm::Ignore,
+        };
+        self.status.send_modify(|status| {
+            status.stopped |= kind == Signal::TSTP || !matches!(reaction, OnTerm::Ignore | OnTerm::Die);
+            status.cancelled |= matches!(reaction, OnTerm::Cancel);
+            if matches!(reaction, OnTerm::Finish) {
+                status.finishing_since.get_or_insert_with(Instant::now);
+            }
+        });
+        self.note(&format!("signal {name}")).await;
+        match reaction {
+            OnTerm::Ignore => return,
+            OnTerm::Die => exit(143),
+            OnTerm::Cancel => sleep(Duration::from_secs(2)).await,
+            OnTerm::Save => {
+                sleep(SAME_SIGNAL / 2).await;
+                self.note("saved").await;
+            }
+            OnTerm::Finish => {
+                let _ = self.status.subscribe().wait_for(|status| status.running == 0).await;
+                if let Some(millis) = self.options.clean_up_ms {
+                    sleep(Duration::from_millis(millis)).await;
+                    self.note("cleaned up").await;
+                }
+            }
         }
-        self.note(&noted).await;
-        if finishes {
-            let _ = self.status.subscribe().wait_for(|status| status.running == 0).await;
-            exit(0);
-        } else if cancels {
-            sleep(Duration::from_secs(2)).await;
-            exit(0);
-        } else if kind == Signal::TERM && !matches!(self.options.on_term, OnTerm::Ignore) {
-            exit(143);
-        }
+        exit(0);
     }
 
     async fn notice_the_end_of_the_test(self: Arc<Self>) {
@@ -149,6 +187,9 @@ impl Worker {
             }
             if !open {
                 return self.note("intake stopped").await;
+            }
+            if self.options.pause_ms > 0 {
+                sleep(Duration::from_millis(self.options.pause_ms)).await;
             }
         }
     }

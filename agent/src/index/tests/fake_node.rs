@@ -3,11 +3,11 @@
 use crate::Config;
 use crate::index::{Context, Effect, Entry, Index, NextWrite, PodRef, PodWrite, Probing};
 use clap::Parser;
-use idlefirst_core::drain::grace::{Action, Survey};
-use idlefirst_core::drain::hook_trace::{HookTrace, Stage};
+use idlefirst_core::drain::containers::{Action, HookProcess, Survey};
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
+use idlefirst_core::protocol::step::Progress;
 use idlefirst_core::protocol::wire::{DrainReply, DrainRequest, Outcome, PodStatus, Release};
 use idlefirst_core::status::ownership::{Ownership, ownership};
 use idlefirst_core::status::pacing::WriteResult;
@@ -273,15 +273,19 @@ impl FakeNode {
                 let found = Cgroups::new(self.cgroups.path()).find_running(&container_id);
                 self.index.with(&uid, self.now, |entry, context| entry.note_cgroup(&container_id, found, context));
             }
-            Effect::Survey { uid, .. } => {
-                let trace = |started| HookTrace {
+            Effect::Survey { uid, asked_at } => {
+                let hook = |started| HookProcess {
+                    token: None,
                     container: "app".into(),
-                    stage: Stage::Waiting { age: self.now.since(started) },
+                    age: self.now.since(started),
+                    waits: true,
                 };
-                let containers =
-                    self.processes.get(&uid).map(|hook| (container_id(&uid), hook.map(trace))).into_iter().collect();
-                let survey = Survey { containers, runtime_age: None };
-                self.index.with(&uid, self.now, |entry, context| entry.note_survey(Some(survey), context));
+                let hooks = |started: &Option<Moment>| (container_id(&uid), Vec::from_iter(started.map(hook)));
+                let survey = Survey {
+                    containers: self.processes.get(&uid).map(hooks).into_iter().collect(),
+                    ..Survey::default()
+                };
+                self.index.with(&uid, self.now, |entry, context| entry.note_survey(Some(survey), asked_at, context));
             }
             Effect::Probe(probing) => self.probes.push(probing),
             Effect::LiveRead(PodRef { uid, .. }) => {
@@ -296,7 +300,7 @@ impl FakeNode {
                 let labelled = self.store(&pod.name, patch);
                 self.index.apply(labelled, self.now);
             }
-            Effect::Write | Effect::Resize | Effect::Recognise { .. } => {}
+            Effect::Write | Effect::Resize | Effect::Recognise { .. } | Effect::FollowNodeEvents(_) => {}
         }
     }
 
@@ -339,7 +343,7 @@ impl FakeNode {
     }
 
     pub fn status(&mut self, name: &str) -> PodStatus {
-        self.with(name, |entry, _| entry.status()).expect("the pod is managed")
+        self.with(name, |entry, context| entry.status(context)).expect("the pod is managed")
     }
 
     pub fn events(&self, name: &str) -> Vec<&'static str> {
@@ -353,18 +357,24 @@ impl FakeNode {
         page.lines().find_map(|line| line.strip_prefix(&format!("idlefirst_{series} "))?.parse().ok()).expect(&page)
     }
 
-    /// The hook's call, and the answer that it would get at the heartbeat.
+    /// The call of a hook that takes its own steps, and the answer that it would get at the heartbeat.
     pub fn hook_calls(&mut self, name: &str, elapsed_ms: u64) -> DrainReply {
-        let started = self.now - Duration::from_millis(elapsed_ms);
+        self.call(name, elapsed_ms, None)
+    }
+
+    pub fn call(&mut self, name: &str, elapsed_ms: u64, progress: Option<Progress>) -> DrainReply {
+        let (id, now, started) = (container_id(name), self.now, self.now - Duration::from_millis(elapsed_ms));
         self.processes.entry(name.into()).and_modify(|hook| *hook = hook.or(Some(started)));
-        let request = DrainRequest { container: "app".into(), elapsed_ms, ..DrainRequest::default() };
-        self.with(name, |entry, context| entry.note_drain_call(&request, context));
-        self.with(name, |entry, context| entry.drain_reply(&request, true, context)).expect("a heartbeat is answered")
+        let request = DrainRequest { container: "app".into(), elapsed_ms, progress, ..DrainRequest::default() };
+        self.with(name, Entry::ask_for_survey);
+        self.with(name, |entry, context| entry.note_drain_call(&id, &request, context));
+        self.with(name, |entry, context| entry.drain_reply(&id, &request, now, true, context))
+            .expect("a heartbeat is answered")
     }
 
     pub fn hook_releases(&mut self, name: &str, elapsed_ms: u64, outcome: Outcome) {
         self.processes.entry(name.into()).and_modify(|hook| *hook = None);
         let release = Release { container: "app".into(), elapsed_ms, outcome, ..Release::default() };
-        self.with(name, |entry, context| entry.note_release(&release, context));
+        self.with(name, |entry, context| entry.note_release(&container_id(name), &release, context));
     }
 }

@@ -1,10 +1,10 @@
 //! When an app that runs past its own grace after a drain is killed.
 
 use super::fake_node::{FakeNode, GAUGE, OWN_GRACE, hooked};
-use idlefirst_core::drain::grace::TERM_ALLOWANCE;
+use idlefirst_core::drain::machine::ALLOWANCE;
 use idlefirst_core::protocol::wire::Outcome;
 
-const KILL_AFTER: u64 = OWN_GRACE + TERM_ALLOWANCE.as_secs();
+const KILL_AFTER: u64 = OWN_GRACE + ALLOWANCE.as_secs();
 
 fn drain(mut node: FakeNode, outcome: Outcome) -> FakeNode {
     node.delete("p");
@@ -52,14 +52,26 @@ fn nothing_is_killed_after_the_hook_has_run_again() {
 }
 
 #[test]
-fn work_that_outlasts_its_drain_is_named_and_killed_only_once_it_is_over() {
-    let mut node = drain(FakeNode::with_worker(&[], 1.0), Outcome::Deadline);
+fn a_worker_that_finishes_its_jobs_is_killed_only_once_they_are_over_and_its_own_grace_too() {
+    let mut node = drain(FakeNode::with_worker(&[], 1.0), Outcome::Signalled);
     node.run(600);
-    assert!(node.kills.is_empty() && node.status("p").lingers.unwrap().contains("still has work"));
-    assert_eq!(node.events("p"), ["Draining", "DrainCutShort", "GraceNotEnforced"]);
+    assert!(node.kills.is_empty() && node.status("p").drain.unwrap().released.is_empty());
+    assert_eq!(node.events("p"), ["Draining"]);
     node.set_count("p", 0.0);
-    node.run(1);
+    node.run(KILL_AFTER - 1);
+    assert!(node.kills.is_empty());
+    node.run(2);
     assert_eq!(node.kills.len(), 1);
+}
+
+#[test]
+fn work_that_outlasts_the_charts_cap_has_its_own_grace_and_is_named() {
+    let mut node = drain(FakeNode::with_worker(&["--max-drain-timeout=1m"], 1.0), Outcome::Signalled);
+    node.run(60 + KILL_AFTER - 1);
+    assert!(node.kills.is_empty());
+    node.run(2);
+    node.finish("p", 137);
+    assert_eq!((node.kills.len(), node.events("p")), (1, vec!["Draining", "DrainTimedOut", "WorkCut"]));
 }
 
 #[test]

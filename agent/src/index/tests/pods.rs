@@ -72,7 +72,7 @@ fn a_pod_without_the_label_is_known_but_never_measured_or_written() {
     node.add(pod);
     node.set_count("p", 1.0);
     node.run(5);
-    assert!(node.with("p", |entry, _| entry.status()).is_none());
+    assert!(node.with("p", |entry, context| entry.status(context)).is_none());
     assert_eq!((names(&node), node.writes.len()), (vec!["p"], 0));
 }
 

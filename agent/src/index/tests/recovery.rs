@@ -32,7 +32,7 @@ fn a_dry_run_watches_such_a_pod_for_as_long_as_the_namespace_has_the_label() {
     let mut node = in_labelled_namespace(&["--dry-run=true"]);
     assert_eq!((node.status("p").reason.as_str(), node.writes.len()), ("gauge: 1", 0));
     node.index.set_namespace("jobs", None, node.now);
-    assert!(node.with("p", |entry, _| entry.status()).is_none());
+    assert!(node.with("p", |entry, context| entry.status(context)).is_none());
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn versions_that_go_down_after_a_restore_of_etcd_are_followed() {
     node.run(20);
     node.rewind_versions();
     node.patch("p", json!({"metadata": {"labels": {keys::MODE: "off"}}}));
-    assert!(node.with("p", |entry, _| entry.status()).is_none());
+    assert!(node.with("p", |entry, context| entry.status(context)).is_none());
 }
 
 #[test]

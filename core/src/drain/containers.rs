@@ -1,0 +1,443 @@
+//! The agent's view of a pod whose containers are being stopped. It runs the state machine for each of them.
+//!
+//! Injection lengthened the pod's grace period by hours, and the kubelet would give all of that to a container that
+//! ignores its signal. So the agent kills such a container. All of this follows from the pod and its processes, so a new
+//! agent comes to the same answer.
+
+use super::deadline::Deadline;
+use super::machine::{ALLOWANCE, Drain, Facts, Hook, LEAST_GRACE, Shutdown};
+use super::peers::RESTART_PATIENCE;
+use crate::objects::injection::HookSpec;
+use crate::objects::pod::Pod;
+use crate::objects::time::Moment;
+use crate::policy::{DrainUntil, Policy};
+use crate::protocol::step::{Approach, Progress, Step, Wait};
+use crate::protocol::wire::{Deletion, Outcome};
+use crate::work::{Activity, Sample};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+#[cfg(test)]
+mod tests;
+
+/// A stored time has lost its milliseconds, and the age of a process is no more exact.
+const SLACK: Duration = Duration::from_secs(1);
+
+/// One look at a pod's processes.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// By ID, each container that has a process, with its hooks. The sandbox is among them.
+    pub containers: BTreeMap<String, Vec<HookProcess>>,
+    /// How long each has been running. Zero for one that has gone, and None for one that was never found.
+    pub runtime_age: Option<Duration>,
+    pub kubelet_age: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HookProcess {
+    /// See `DrainRequest::token`.
+    pub token: Option<u64>,
+    /// Only a hook with no token names its container.
+    pub container: String,
+    pub age: Duration,
+    /// False for the process that a hook of 0.2 leaves behind.
+    pub waits: bool,
+}
+
+impl HookProcess {
+    /// Of a process of `drain-hook` that started `age` ago.
+    pub fn of(command: &str, age: Duration) -> Option<Self> {
+        let mut words = command.split(' ').skip(1);
+        let verb = words.next().filter(|verb| matches!(*verb, "wait" | "released"))?;
+        let first = words.next().unwrap_or_default();
+        let container = first.strip_prefix("--container=").unwrap_or_default().into();
+        Some(Self { token: first.parse().ok(), container, age, waits: verb == "wait" })
+    }
+}
+
+/// What the agent knows of the pod as a whole.
+#[derive(Clone, Copy)]
+pub struct PodFacts<'a> {
+    pub pod: &'a Pod,
+    pub policy: Option<&'a Policy>,
+    /// When the drain began.
+    pub since: Moment,
+    /// Since when the kubelet has been ending the whole pod, and not just one container.
+    pub ending_since: Option<Moment>,
+    pub deadline: Deadline,
+    pub deletion: Deletion,
+    pub sample: &'a Sample,
+    /// When the pod last had work, and whether that was not seen to end.
+    pub last_work: Moment,
+    pub is_unfinished: bool,
+    pub node_is_ready: bool,
+    pub agent_started: Moment,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// The IDs of the containers.
+    Kill(Vec<String>),
+    /// Nothing runs, but the kubelet has lost the pod, and would not say so until the whole grace period had passed.
+    DeletePod,
+}
+
+/// Why a pod is still there after its own grace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// The node shows none of its processes.
+    Unseen,
+    /// The kubelet has lost a pod that nobody was ending.
+    Lost,
+    TurnedOff,
+    Failed(String),
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Release {
+    at: Moment,
+    grace_used: Duration,
+    outcome: Outcome,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Container {
+    name: String,
+    /// A survey has shown it. Under a runtime such as Kata none does.
+    found: bool,
+    ended: Option<Moment>,
+    hooks: Vec<HookProcess>,
+    /// When its latest hook started, and when that was last seen or heard.
+    hook_ran: Option<(Moment, Moment)>,
+    approach: Approach,
+    release: Option<Release>,
+    drain: Option<Drain>,
+    step: Option<Step>,
+}
+
+impl Container {
+    fn hook_runs(&self) -> bool {
+        let is_there = if self.found { self.hooks.iter().any(|hook| hook.waits) } else { self.hook_ran.is_some() };
+        is_there && self.release.is_none() && self.ended.is_none()
+    }
+
+    fn step(&mut self, hook: Hook, sample: &Sample, facts: &PodFacts, now: Moment) -> Step {
+        let PodFacts { policy, since, deadline, deletion, last_work, .. } = *facts;
+        let drain = self.drain.get_or_insert_with(|| Drain::new(last_work));
+        self.step.insert(drain.step(&Facts { policy, since, deadline, deletion, sample, hook }, now)).clone()
+    }
+
+    /// Whether its worker is finishing jobs with no hook beside it. Measured containers see for themselves those that show.
+    fn is_finishing(&self, for_measured: bool, now: Moment) -> bool {
+        let is_signalled = self.release.is_some_and(|release| release.outcome == Outcome::Signalled);
+        match &self.step {
+            _ if self.ended.is_some() => false,
+            Some(Step::Begin { outcome, .. }) => *outcome == Outcome::Signalled,
+            _ if self.hook_runs() => false,
+            Some(Step::Wait(Wait::WorkerExit)) => true,
+            _ if for_measured => false,
+            Some(Step::Wait(Wait::Work(_))) => true,
+            _ => is_signalled && self.drain.as_ref().is_some_and(|drain| drain.has_just_worked(now)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Containers {
+    all: BTreeMap<String, Container>,
+    /// For `Detail::released`.
+    stored: BTreeMap<String, Moment>,
+    runtime_started: Option<Moment>,
+    kubelet_started: Option<Moment>,
+    acted_at: Moment,
+}
+
+impl Containers {
+    pub fn resume(stored: BTreeMap<String, Moment>) -> Self {
+        Self { stored, ..Self::default() }
+    }
+
+    /// Takes up the pod's status, which the kubelet leaves stale for as long as it is stopping a container.
+    pub fn follow(&mut self, pod: &Pod, now: Moment) {
+        for (name, id) in pod.running() {
+            let stored = self.stored.get(id);
+            let release =
+                stored.map(|at| Release { at: *at + SLACK, grace_used: Duration::ZERO, outcome: Outcome::Idle });
+            self.all.entry(id.into()).or_insert_with(|| Container { release, ..Container::default() }).name =
+                name.into();
+        }
+        let is_listed = |id: &str| pod.running().any(|(_, own)| own == id);
+        for (id, container) in &mut self.all {
+            // One that the status has never listed, as after a failed postStart, is known by its hook alone.
+            if !is_listed(id) && (!container.found || container.hook_ran.is_none() || pod.is_finished()) {
+                container.ended.get_or_insert(now);
+            }
+        }
+        if !pod.is_deleted() {
+            self.all.retain(|id, container| container.ended.is_none() || is_listed(id));
+            self.stored.retain(|id, _| self.all.contains_key(id));
+        }
+    }
+
+    pub fn note_survey(&mut self, survey: &Survey, now: Moment) {
+        for (id, hook) in survey.containers.iter().filter_map(|(id, hooks)| Some((id, hooks.first()?))) {
+            self.all
+                .entry(id.clone())
+                .or_insert_with(|| Container { name: hook.container.clone(), ..Container::default() });
+        }
+        let sees_any = self.all.iter().any(|(id, own)| own.found || survey.containers.contains_key(id));
+        for (id, container) in &mut self.all {
+            container.hooks = survey.containers.get(id).cloned().unwrap_or_default();
+            if survey.containers.contains_key(id) {
+                container.found = true;
+            } else if sees_any {
+                container.ended.get_or_insert(now);
+            }
+            if let Some(age) = container.hooks.iter().filter(|hook| hook.waits).map(|hook| hook.age).min() {
+                container.hook_ran = Some((now - age, now));
+                // After a restart of the kubelet the hook runs again.
+                container.release.take_if(|release| now - age > release.at + SLACK);
+            }
+            // Most apps leave at once, and then a release is not worth a write.
+            match container.release.filter(|release| release.outcome != Outcome::Signalled) {
+                Some(release) if container.ended.is_none() && now.since(release.at) >= SLACK => {
+                    self.stored.entry(id.clone()).or_insert((release.at - release.grace_used).whole_seconds());
+                }
+                Some(_) => {}
+                None => drop(self.stored.remove(id)),
+            }
+        }
+        self.runtime_started = survey.runtime_age.map(|age| now - age);
+        self.kubelet_started = survey.kubelet_age.map(|age| now - age);
+    }
+
+    /// The ID of the container in which the last survey showed this hook.
+    pub fn with_hook(&self, name: &str, token: Option<u64>) -> Option<String> {
+        let is_it = |hook: &HookProcess| hook.token == token && (token.is_some() || hook.container == name);
+        let may_be = |own: &Container| own.name == name || own.name.is_empty();
+        self.alive().find(|(_, own)| may_be(own) && own.hooks.iter().any(is_it)).map(|(id, _)| id.clone())
+    }
+
+    /// The ID of the container of this name, if the node does not show its processes.
+    pub fn unseen(&self, name: &str) -> Option<String> {
+        self.alive().find(|(_, own)| own.name == name && !own.found).map(|(id, _)| id.clone())
+    }
+
+    pub fn note_call(&mut self, id: &str, name: &str, now: Moment) {
+        if let Some(container) = self.all.get_mut(id) {
+            container.name = name.into();
+            container.hook_ran = Some((container.hook_ran.map_or(now, |(started, _)| started), now));
+        }
+    }
+
+    pub fn note_release(&mut self, id: &str, outcome: Outcome, grace_used: Duration, now: Moment) {
+        if let Some(container) = self.all.get_mut(id) {
+            container.release = Some(Release { at: now, grace_used, outcome });
+        }
+    }
+
+    /// The next step of a hook. `facts.sample` is the one for a hook.
+    pub fn step_hook(&mut self, id: &str, progress: &Progress, facts: &PodFacts, now: Moment) -> Option<Step> {
+        let spec = facts.pod.hook_of(&self.all.get(id)?.name)?;
+        let runs = |name: &String| self.alive().any(|(_, own)| own.name == *name);
+        let finishing = self.alive().find(|(other, own)| {
+            *other != id && spec.measured.contains(&own.name) && own.is_finishing(spec.is_measured(), now)
+        });
+        // The hook sends the signal in a lost pod, so it keeps the kubelet's order too.
+        let ahead = self.ahead_of(&spec.container, facts.pod).find(|own| own.ended.is_none() && self.is_lost(facts));
+        let by_agent = finishing.map(|(_, own)| own).or(ahead).map(|own| own.name.clone());
+        let progress = &Progress { awaited: progress.awaited.clone().filter(runs).or(by_agent), ..progress.clone() };
+        let container = self.all.get_mut(id)?;
+        container.approach = progress.plan.approach;
+        Some(container.step(Hook::Runs { spec, progress, has_agent: true }, facts.sample, facts, now))
+    }
+
+    /// Steps each container that has no hook running. An action that has no effect is asked for again.
+    pub fn step(&mut self, facts: &PodFacts, now: Moment) -> Result<Option<Action>, Obstacle> {
+        let facts = &PodFacts { ending_since: facts.ending_since.or_else(|| self.lost_after_a_probe(facts)), ..*facts };
+        let no_work = Sample { activity: Activity::Quiet, ..Sample::default() };
+        let shutdowns: Vec<_> = self.all.values().map(|container| self.shutdown(container, facts)).collect();
+        for (container, shutdown) in self.all.values_mut().zip(shutdowns) {
+            // In a pod that is ending, the containers beside the work serve it.
+            let shares_work = facts.ending_since.is_some() || is_measured(facts.pod, &container.name);
+            match shutdown {
+                Some(shutdown) => {
+                    _ = container.step(
+                        Hook::Gone(shutdown),
+                        if shares_work { facts.sample } else { &no_work },
+                        facts,
+                        now,
+                    )
+                }
+                None if container.hook_runs() => {}
+                None => container.step = None,
+            }
+        }
+        // A native sidecar gets its signal only once those ahead of it have gone.
+        let has_had_its_turn = |own: &Container| {
+            let mut ahead = self.ahead_of(&own.name, facts.pod).filter(|_| facts.ending_since.is_some());
+            ahead.all(|other| other.ended.is_some_and(|at| now.since(at) >= LEAST_GRACE + SLACK))
+        };
+        let overdue: Vec<_> =
+            self.alive().filter(|(_, own)| own.step == Some(Step::Kill) && has_had_its_turn(own)).collect();
+        if overdue.iter().any(|(_, own)| !own.found) {
+            return Err(Obstacle::Unseen);
+        }
+        let action = match overdue.into_iter().map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            ids if ids.is_empty() => self.is_left_over(facts, now)?.then_some(Action::DeletePod),
+            ids => Some(Action::Kill(ids)),
+        };
+        if action.is_none() || now.since(self.acted_at) < LEAST_GRACE {
+            return Ok(None);
+        }
+        self.acted_at = now;
+        Ok(action)
+    }
+
+    /// None unless the kubelet has sent the container its signal, or should have.
+    fn shutdown(&self, container: &Container, facts: &PodFacts) -> Option<Shutdown> {
+        let (pod, name) = (facts.pod, container.name.as_str());
+        if container.ended.is_some() || container.hook_runs() {
+            return None;
+        }
+        let spec = pod.long_lived().find(|spec| spec.name == name);
+        let is_probed = facts.ending_since.is_none() && pod.running().any(|(own, _)| own == name);
+        let probe_grace = spec.filter(|_| is_probed).and_then(|spec| spec.own_probe_grace());
+        let grace = probe_grace.unwrap_or(pod.hook()?.own_grace);
+        let leads = pod.hook_of(name).is_some_and(HookSpec::leads);
+        if let Some(Release { at, grace_used, outcome }) = container.release {
+            let finishes = outcome == Outcome::NotDeleted && container.approach == Approach::AtOnce;
+            let awaits_exit = leads && (outcome == Outcome::Signalled || finishes);
+            return Some(Shutdown { began: at, grace: grace.saturating_sub(grace_used), awaits_exit });
+        }
+        let began = if container.hook_ran.is_none() && spec.is_none_or(|spec| spec.hook.is_none()) {
+            // It has no hook of its own, so it stays as long as the app's containers that have one.
+            let mut apps =
+                self.all.values().filter(|own| pod.hook_of(&own.name).is_some() && !is_sidecar(pod, &own.name));
+            let began = |own: &Container| own.ended.or_else(|| Some(self.shutdown(own, facts)?.began));
+            apps.try_fold(facts.ending_since?, |last, own| Some(last.max(began(own)?)))?
+        } else {
+            self.signalled_unheard(container, facts)?
+        };
+        let may_be_finishing = facts.policy.is_some_and(|policy| policy.drain_until == DrainUntil::Exit)
+            || container.approach.ends_the_worker()
+            || (facts.is_unfinished && matches!(facts.sample.activity, Activity::Unknown { .. }));
+        Some(Shutdown { began, grace, awaits_exit: leads && may_be_finishing })
+    }
+
+    /// When the signal came to a container whose hook was killed, could not start, or could not reach this agent.
+    fn signalled_unheard(&self, container: &Container, facts: &PodFacts) -> Option<Moment> {
+        let runs_since = |daemon: Option<Moment>, at: Moment| daemon.is_some_and(|started| started < at);
+        let last_sign = match container.hook_ran {
+            // The kubelet signals a container however its hook ends.
+            Some((started, seen))
+                if runs_since(self.kubelet_started, started) && runs_since(self.runtime_started, started) =>
+            {
+                return Some(seen);
+            }
+            Some((_, seen)) if self.is_lost(facts) => return facts.ending_since.and(Some(seen)),
+            Some((_, seen)) => facts.ending_since?.max(seen),
+            None => facts.ending_since?,
+        };
+        if !facts.node_is_ready {
+            return None;
+        }
+        // A hook that came and went before this agent started has left no sign. Any other may be yet to run.
+        let was_missed = container.hook_ran.is_none() && last_sign < facts.agent_started;
+        Some(if was_missed || self.is_lost(facts) {
+            last_sign.max(facts.agent_started)
+        } else {
+            last_sign + RESTART_PATIENCE
+        })
+    }
+
+    /// Whether the runtime has restarted while a pod with a native sidecar was being stopped. The kubelet then sends no
+    /// signal, runs no hook again, and waits out the whole grace period.
+    pub fn is_lost(&self, facts: &PodFacts) -> bool {
+        let last_hook = self.all.values().filter_map(|own| Some(own.hook_ran?.0)).max();
+        let stop_began = last_hook.or_else(|| Some(facts.ending_since? + SLACK));
+        has_sidecar(facts.pod) && stop_began.is_some_and(|at| self.runtime_started > Some(at))
+    }
+
+    /// A failed probe of the last container ends a pod that never restarts. Gives when, if the kubelet then lost the pod.
+    fn lost_after_a_probe(&self, facts: &PodFacts) -> Option<Moment> {
+        let apps = || self.all.values().filter(|own| !is_sidecar(facts.pod, &own.name));
+        let is_ending = facts.pod.never_restarts() && apps().all(|own| own.ended.is_some() || own.hook_ran.is_some());
+        apps().filter_map(|own| Some(own.hook_ran?.0)).max().filter(|_| is_ending && self.is_lost(facts))
+    }
+
+    /// Whether nothing runs, and the kubelet is not going to say so.
+    fn is_left_over(&self, facts: &PodFacts, now: Moment) -> Result<bool, Obstacle> {
+        let last_end = self.all.values().try_fold(Moment::default(), |last, own| Some(last.max(own.ended?)));
+        let Some(empty_for) = last_end.filter(|_| !facts.pod.is_finished()).map(|at| now.since(at)) else {
+            return Ok(false);
+        };
+        // The runtime can also fail the call to stop a worker that exits under its hook, with the same effect.
+        let left_under_hook = |own: &Container| own.release.is_none() && is_measured(facts.pod, &own.name);
+        let may_be_lost = facts.pod.is_deleted()
+            && facts.node_is_ready
+            && has_sidecar(facts.pod)
+            && self.all.values().any(left_under_hook);
+        if facts.ending_since.is_none() && self.is_lost(facts) && empty_for >= RESTART_PATIENCE {
+            return Err(Obstacle::Lost);
+        }
+        Ok(facts.ending_since.is_some() && (self.is_lost(facts) || may_be_lost) && empty_for >= LEAST_GRACE + ALLOWANCE)
+    }
+
+    /// The containers that the kubelet stops before this one: for a native sidecar, the app and the later sidecars.
+    fn ahead_of<'a>(&'a self, name: &'a str, pod: &'a Pod) -> impl Iterator<Item = &'a Container> {
+        let place = |name: &str| pod.spec.init_containers.iter().position(|init| init.name == name);
+        let goes_first = move |other: &&Container| !is_sidecar(pod, &other.name) || place(&other.name) > place(name);
+        self.all.values().filter(move |other| is_sidecar(pod, name) && goes_first(other))
+    }
+
+    fn alive(&self) -> impl Iterator<Item = (&String, &Container)> {
+        self.all.iter().filter(|(_, container)| container.ended.is_none())
+    }
+
+    pub fn stored(&self) -> &BTreeMap<String, Moment> {
+        &self.stored
+    }
+
+    /// The IDs of those that have ended.
+    pub fn ended(&self) -> impl Iterator<Item = &str> {
+        self.all.iter().filter(|(_, container)| container.ended.is_some()).map(|(id, _)| id.as_str())
+    }
+
+    /// The names of those whose hooks have exited, and that wait for no work.
+    pub fn released(&self) -> Vec<String> {
+        let waits_for_work = |own: &Container| matches!(own.step, Some(Step::Wait(Wait::Work(_) | Wait::WorkerExit)));
+        self.all
+            .values()
+            .filter(|own| own.release.is_some() && !waits_for_work(own))
+            .map(|own| own.name.clone())
+            .collect()
+    }
+
+    /// The machine of a running container, and its last step.
+    pub fn drain_of(&self, name: &str) -> Option<(&Drain, &Step)> {
+        self.alive().find(|(_, own)| own.name == name).and_then(|(_, own)| own.drain.as_ref().zip(own.step.as_ref()))
+    }
+
+    /// Whether the kubelet is known to be stopping any container.
+    pub fn is_stopping_any(&self) -> bool {
+        self.alive().any(|(_, own)| own.hook_runs() || own.release.is_some() || own.step.is_some())
+    }
+
+    /// Whether a hook has run in any container. A restart of the runtime may have killed it.
+    pub fn has_begun_to_stop_any(&self) -> bool {
+        self.all.values().any(|container| container.hook_ran.is_some())
+    }
+}
+
+fn is_measured(pod: &Pod, name: &str) -> bool {
+    pod.hook_of(name).is_some_and(HookSpec::is_measured)
+}
+
+fn is_sidecar(pod: &Pod, name: &str) -> bool {
+    pod.spec.init_containers.iter().any(|init| init.name == name && init.is_native_sidecar())
+}
+
+fn has_sidecar(pod: &Pod) -> bool {
+    pod.spec.init_containers.iter().any(|init| init.is_native_sidecar())
+}

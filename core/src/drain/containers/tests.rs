@@ -1,0 +1,285 @@
+use super::*;
+use crate::policy::Source;
+use crate::testing::{at, policy};
+use serde_json::{Value, json};
+
+const OWN_GRACE: u64 = 10;
+const KILL_AFTER: u64 = OWN_GRACE + ALLOWANCE.as_secs();
+const WORKING: Activity = Activity::Working { source: Source::Gauge, amount: 1.0 };
+
+/// A container's ID is its name. Each is `app`, which is measured, `proxy`, `init`, `debug`, or a native sidecar.
+struct Scene {
+    pod: Pod,
+    containers: Containers,
+    /// Each container that has processes, with when its hook started and when it exited.
+    alive: BTreeMap<String, (Option<u64>, Option<u64>)>,
+    hears_releases: bool,
+    ending_since: Option<Moment>,
+    activity: Activity,
+    node_is_ready: bool,
+    runtime_started: u64,
+    kubelet_started: u64,
+    agent_started: u64,
+    now: u64,
+}
+
+fn scene(names: &[&str]) -> Scene {
+    let spec = |name: &&str| {
+        let flags = [format!("--container={name}"), "--measured=app".into(), format!("--own-grace={OWN_GRACE}s")];
+        let lifecycle = json!({"preStop": {"exec": {"command": HookSpec::from_flags(&flags).to_command()}}});
+        match *name {
+            "init" => json!({ "name": name }),
+            "app" | "proxy" => json!({"name": name, "lifecycle": lifecycle}),
+            _ => json!({"name": name, "lifecycle": lifecycle, "restartPolicy": "Always"}),
+        }
+    };
+    let inits: Vec<_> = names.iter().filter(|name| !["app", "proxy", "debug"].contains(name)).map(spec).collect();
+    let running = |is_ephemeral: bool| {
+        let status = |name| json!({"name": name, "containerID": format!("x://{name}"), "state": {"running": {}}});
+        names.iter().filter(|name| (**name == "debug") == is_ephemeral).map(status).collect::<Value>()
+    };
+    let pod = json!({
+        "spec": {"containers": [spec(&"app"), spec(&"proxy")], "initContainers": inits},
+        "status": {"phase": "Running", "containerStatuses": running(false), "ephemeralContainerStatuses": running(true)},
+    });
+    let mut scene = Scene {
+        pod: serde_json::from_value(pod).unwrap(),
+        containers: Containers::default(),
+        alive: names.iter().chain(&["sandbox"]).map(|name| (name.to_string(), (None, None))).collect(),
+        hears_releases: true,
+        ending_since: None,
+        activity: Activity::Quiet,
+        node_is_ready: true,
+        runtime_started: 0,
+        kubelet_started: 0,
+        agent_started: 0,
+        now: 99,
+    };
+    scene.containers.follow(&scene.pod, at(100));
+    scene
+}
+
+impl Scene {
+    fn deleted(mut self) -> Self {
+        self.pod.metadata.deletion_timestamp = Some(at(14_500));
+        Self { ending_since: Some(at(100)), ..self }
+    }
+
+    fn hook(mut self, name: &str, started: u64, exited: Option<u64>) -> Self {
+        self.alive.insert(name.into(), (Some(started), exited));
+        self
+    }
+
+    fn with_facts<T>(&mut self, act: impl FnOnce(&mut Containers, &PodFacts, Moment) -> T) -> T {
+        let count = match self.activity {
+            Activity::Unknown { .. } => None,
+            ref activity => Some(f64::from(*activity == WORKING)),
+        };
+        let facts = PodFacts {
+            pod: &self.pod,
+            policy: Some(&policy("job", &[("gauge", ":9090/jobs")])),
+            since: at(100),
+            ending_since: self.ending_since,
+            deadline: Deadline { after: Duration::from_secs(14_400), outcome: Outcome::TimedOut },
+            deletion: Deletion::Deleted { grace_seconds: 14_410 },
+            sample: &Sample { activity: self.activity.clone(), count, awaits_stop: false, taken_at: at(self.now) },
+            last_work: Moment::default(),
+            is_unfinished: self.activity != Activity::Quiet,
+            node_is_ready: self.node_is_ready,
+            agent_started: at(self.agent_started),
+        };
+        act(&mut self.containers, &facts, at(self.now))
+    }
+
+    fn tick(&mut self) -> Result<Option<Action>, Obstacle> {
+        self.now += 1;
+        let (now, ago) = (self.now, |second: u64| Duration::from_secs(self.now.saturating_sub(second)));
+        let hooks = |(name, (started, exited)): (&String, &(Option<u64>, Option<u64>))| {
+            let started = started.filter(|started| *started <= now && exited.is_none_or(|exited| now < exited));
+            let hook = started.map(|started| HookProcess {
+                token: None,
+                container: name.clone(),
+                age: ago(started),
+                waits: true,
+            });
+            (name.clone(), Vec::from_iter(hook))
+        };
+        let age = |started: u64| Some(ago(if started <= now { started } else { 0 }));
+        let containers = self.alive.iter().map(hooks).collect();
+        let survey =
+            Survey { containers, runtime_age: age(self.runtime_started), kubelet_age: age(self.kubelet_started) };
+        for (name, _) in self.alive.iter().filter(|(_, (_, exited))| self.hears_releases && *exited == Some(now)) {
+            self.containers.note_release(name, Outcome::Idle, Duration::ZERO, at(now));
+        }
+        self.containers.note_survey(&survey, at(now));
+        self.with_facts(Containers::step)
+    }
+
+    /// The next thing that is due, and when. Whatever is killed ends.
+    fn next(&mut self) -> Option<(u64, Result<Action, Obstacle>)> {
+        let due = (self.now..1000).find_map(|_| self.tick().transpose())?;
+        if let Ok(Action::Kill(ids)) = &due {
+            self.alive.retain(|name, _| !ids.contains(name));
+        }
+        Some((self.now, due))
+    }
+
+    fn step_of(&mut self, name: &str) -> Step {
+        let progress = Progress { gate_closed: true, ..Progress::default() };
+        self.with_facts(|containers, facts, now| containers.step_hook(name, &progress, facts, now)).unwrap()
+    }
+}
+
+fn kill(second: u64, name: &str) -> Option<(u64, Result<Action, Obstacle>)> {
+    Some((second, Ok(Action::Kill(vec![name.into()]))))
+}
+
+#[test]
+fn the_grace_counts_from_the_hooks_exit_with_a_deletion_or_without() {
+    assert_eq!(scene(&["app"]).deleted().hook("app", 100, Some(300)).next(), kill(300 + KILL_AFTER, "app"));
+    assert_eq!(scene(&["app"]).hook("app", 100, Some(130)).next(), kill(130 + KILL_AFTER, "app"));
+    assert_eq!(scene(&["app", "mesh"]).hook("mesh", 100, Some(102)).next(), kill(102 + KILL_AFTER, "mesh"));
+    assert_eq!(
+        scene(&[]).hook("app", 100, Some(101)).next(),
+        kill(101 + KILL_AFTER, "app"),
+        "the status does not list it"
+    );
+}
+
+#[test]
+fn init_and_ephemeral_containers_keep_their_own_grace() {
+    assert_eq!(scene(&["init"]).deleted().next(), kill(100 + KILL_AFTER, "init"));
+    let mut debugged = scene(&["app", "debug"]).deleted();
+    debugged.alive.remove("app");
+    assert_eq!(debugged.next(), kill(100 + KILL_AFTER, "debug"));
+}
+
+#[test]
+fn nothing_is_due_in_a_pod_that_runs_or_whose_hook_waits() {
+    assert_eq!(scene(&["app", "init", "mesh"]).next(), None);
+    assert_eq!(scene(&["app", "debug"]).deleted().hook("app", 100, None).next(), None);
+}
+
+#[test]
+fn a_hook_that_runs_again_withdraws_the_release() {
+    let mut again = scene(&["app"]).deleted();
+    again.containers.note_release("app", Outcome::Idle, Duration::ZERO, at(100));
+    assert_eq!(again.hook("app", 105, Some(200)).next(), kill(200 + KILL_AFTER, "app"));
+}
+
+#[test]
+fn work_is_not_killed_nor_what_serves_it_in_a_pod_that_ends() {
+    let busy = |scene: Scene| Scene { activity: WORKING, ..scene };
+    assert_eq!(busy(scene(&["app"])).hook("app", 100, Some(101)).next(), None);
+    assert_eq!(busy(scene(&["proxy"])).deleted().hook("proxy", 100, Some(101)).next(), None);
+    assert_eq!(busy(scene(&["app", "proxy"])).hook("proxy", 100, Some(101)).next(), kill(101 + KILL_AFTER, "proxy"));
+}
+
+#[test]
+fn a_hook_that_was_not_heard_to_leave_is_awaited_only_if_it_may_run_yet() {
+    let unheard = || Scene { hears_releases: false, ..scene(&["app"]).deleted() };
+    assert_eq!(unheard().hook("app", 100, Some(201)).next(), kill(200 + KILL_AFTER, "app"));
+    assert_eq!(Scene { agent_started: 500, now: 500, ..unheard() }.next(), kill(500 + KILL_AFTER, "app"));
+    assert_eq!(
+        Scene { kubelet_started: 201, ..unheard() }.hook("app", 100, Some(201)).next(),
+        kill(260 + KILL_AFTER, "app")
+    );
+    assert_eq!(unheard().next(), kill(160 + KILL_AFTER, "app"));
+    assert_eq!(Scene { node_is_ready: false, ..unheard() }.next(), None);
+    assert_eq!(Scene { activity: Activity::Unknown { reason: String::new() }, ..unheard() }.next(), None);
+}
+
+#[test]
+fn sidecars_go_after_the_app_and_in_reverse_order() {
+    let names = ["app", "first", "second"];
+    let mut all = names.into_iter().fold(scene(&names).deleted(), |scene, name| scene.hook(name, 100, Some(101)));
+    assert_eq!([all.next(), all.next(), all.next()], [kill(114, "app"), kill(118, "second"), kill(122, "first")]);
+}
+
+#[test]
+fn a_container_that_the_node_does_not_show_is_named() {
+    let mut hidden = scene(&["app"]).deleted();
+    hidden.alive.remove("app");
+    hidden.containers.note_release("app", Outcome::Idle, Duration::ZERO, at(100));
+    assert_eq!(hidden.next(), Some((100 + KILL_AFTER, Err(Obstacle::Unseen))));
+}
+
+#[test]
+fn a_proxy_waits_for_a_worker_that_finishes_its_jobs_after_its_hook_has_gone() {
+    let mut scene = Scene { activity: WORKING, ..scene(&["app", "proxy"]).deleted().hook("proxy", 100, None) };
+    scene.containers.note_release("app", Outcome::Signalled, Duration::ZERO, at(100));
+    assert_eq!((scene.next(), scene.step_of("proxy")), (None, Step::Wait(Wait::Container("app".into()))));
+    scene.alive.remove("app");
+    assert_eq!(
+        (scene.tick(), scene.step_of("proxy")),
+        (Ok(None), Step::Begin { outcome: Outcome::Followed, held_by: None })
+    );
+}
+
+#[test]
+fn in_a_pod_that_the_kubelet_has_lost_a_sidecars_hook_waits_its_turn_and_the_pod_is_then_deleted() {
+    let draining = || scene(&["app", "mesh"]).deleted().hook("app", 100, Some(200)).hook("mesh", 100, None);
+    let (mut lost, mut followed) = (Scene { runtime_started: 150, ..draining() }, draining());
+    for scene in [&mut lost, &mut followed] {
+        while scene.now < 201 {
+            assert_eq!(scene.tick(), Ok(None));
+        }
+    }
+    assert_eq!(lost.step_of("mesh"), Step::Wait(Wait::Container("app".into())));
+    assert!(matches!(followed.step_of("mesh"), Step::Begin { .. }));
+    [&mut lost, &mut followed].into_iter().for_each(|scene| scene.alive.retain(|name, _| name == "sandbox"));
+    assert_eq!([lost.next(), followed.next()], [Some((207, Ok(Action::DeletePod))), None]);
+}
+
+#[test]
+fn a_lost_pod_that_nobody_deleted_is_deleted_only_if_the_kubelet_was_ending_it() {
+    let last_step = |mut scene: Scene, restart_policy: &str| {
+        (scene.pod.spec.restart_policy, scene.runtime_started) = (Some(restart_policy.into()), 110);
+        std::iter::from_fn(|| scene.next()).map(|(_, step)| step).take(3).last()
+    };
+    let stopped = || scene(&["app", "mesh"]).hook("app", 100, Some(120)).hook("mesh", 100, Some(120));
+    let deleted = Some(Ok(Action::DeletePod));
+    assert_eq!(last_step(stopped(), "Never"), deleted, "a failed probe");
+    assert_eq!(last_step(Scene { ending_since: Some(at(100)), ..stopped() }, "Always"), deleted, "a deadline");
+    let traceless = Scene { ending_since: Some(at(100)), now: 110, ..scene(&["app", "mesh"]) };
+    assert_eq!(last_step(traceless, "Never"), deleted, "a deadline whose hooks never started");
+    let mut heard = Scene { now: 110, ..scene(&["app", "mesh"]) };
+    heard.containers.note_call("app", "app", at(100));
+    assert_eq!(last_step(heard, "Never"), deleted, "a hook that was heard, and killed before it was seen");
+    assert_eq!(last_step(stopped(), "Always"), Some(Err(Obstacle::Lost)));
+}
+
+#[test]
+fn a_new_agent_goes_on_from_the_stored_release() {
+    let mut first = scene(&["app"]).deleted().hook("app", 99, Some(100));
+    first.next();
+    let stored = Containers::resume(first.containers.stored().clone());
+    let mut second = Scene { containers: stored, agent_started: 105, now: 105, ..scene(&["app"]).deleted() };
+    second.containers.follow(&second.pod, at(105));
+    assert_eq!(second.next(), kill(101 + KILL_AFTER, "app"));
+}
+
+#[test]
+fn a_kubelet_that_is_late_after_a_worker_left_under_its_hook_has_lost_the_pod_too() {
+    let mut lost = scene(&["app", "mesh"]).deleted().hook("mesh", 100, Some(101));
+    lost.alive.remove("app");
+    assert_eq!([lost.next(), lost.next()], [kill(101 + KILL_AFTER, "mesh"), Some((120, Ok(Action::DeletePod)))]);
+}
+
+#[test]
+fn a_caller_is_known_by_what_its_command_line_shows() {
+    let hook = |command| Vec::from_iter(HookProcess::of(command, Duration::ZERO));
+    let mut scene = scene(&["app", "proxy"]);
+    let containers =
+        [("app".into(), hook("drain-hook wait 42")), ("proxy".into(), hook("drain-hook wait --container=proxy"))];
+    scene.containers.note_survey(&Survey { containers: containers.into(), ..Survey::default() }, at(100));
+    for (name, token, is_known) in [
+        ("app", Some(42), true),
+        ("app", Some(7), false),
+        ("app", None, false),
+        ("proxy", Some(42), false),
+        ("proxy", None, true),
+    ] {
+        assert_eq!(scene.containers.with_hook(name, token).is_some(), is_known, "{name} {token:?}");
+    }
+}

@@ -1,0 +1,345 @@
+//! The state machine that ends one container. `docs/drain.md` has its table.
+//!
+//! It decides when the pod's own shutdown begins, and how long that may take. The agent runs it, and the hook runs it
+//! while no agent answers. Its state follows from the facts, so nothing is handed over when one takes the other's place.
+
+use super::deadline::Deadline;
+use super::turnover::Turnover;
+use crate::objects::injection::HookSpec;
+use crate::objects::time::Moment;
+use crate::policy::{Mode, Policy, PreStopOrder, Source};
+use crate::protocol::step::{Approach, Intake, Progress, Step, Wait};
+use crate::protocol::wire::{Deletion, Outcome};
+use crate::work::{Activity, Sample, WARM_UP};
+use std::time::Duration;
+
+#[cfg(test)]
+mod tests;
+
+/// What the kubelet itself always leaves between TERM and KILL.
+pub const LEAST_GRACE: Duration = Duration::from_secs(2);
+/// How long a signal, or news of a deletion, may take on a busy node. A stopped worker may start a fetched job for as long.
+pub const ALLOWANCE: Duration = Duration::from_secs(3);
+/// A shorter pause after a job is likely to be a worker's fetching the next one.
+const BETWEEN_JOBS: Duration = Duration::from_secs(1);
+/// A wait that nothing can shorten is reported after this long.
+pub const INTAKE_PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    /// None if the pod is no longer managed.
+    pub policy: Option<&'a Policy>,
+    /// When the first hook started.
+    pub since: Moment,
+    pub deadline: Deadline,
+    pub deletion: Deletion,
+    pub sample: &'a Sample,
+    pub hook: Hook<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Hook<'a> {
+    /// `has_agent` says that an agent will follow the container once the hook has gone.
+    Runs { spec: &'a HookSpec, progress: &'a Progress, has_agent: bool },
+    /// It has exited, or the container has none.
+    Gone(Shutdown),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shutdown {
+    /// When the kubelet sent its signal.
+    pub began: Moment,
+    /// The app's own grace, less what its preStop took.
+    pub grace: Duration,
+    /// The worker is finishing its jobs, and will exit after them.
+    pub awaits_exit: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum State {
+    /// Nothing has been done to the worker.
+    #[default]
+    Waiting,
+    /// The hook has stopped the worker's intake.
+    Stopped,
+    /// The pod's own shutdown has begun.
+    ShuttingDown,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Drain {
+    state: State,
+    /// When the wait in this state began.
+    entered: Moment,
+    stepped_at: Moment,
+    /// A sample that was taken before this may have missed a job.
+    samples_from: Moment,
+    /// The last time that work was seen or could not be ruled out, for `idle-after`.
+    last_work: Moment,
+    /// The last time that a count showed a job, or that a worker was finishing jobs which nothing counts.
+    last_job: Moment,
+    turnover: Turnover,
+    counted_at: Moment,
+    /// When the deadline ended the wait, and what was still there.
+    gave_up: Option<(Moment, Wait)>,
+}
+
+fn begin(outcome: Outcome) -> Step {
+    Step::Begin { outcome, held_by: None }
+}
+
+impl Drain {
+    /// `last_job` is when the pod last had one, or the present if that is not known.
+    pub fn new(last_job: Moment) -> Self {
+        Self { last_job, ..Self::default() }
+    }
+
+    pub fn step(&mut self, facts: &Facts, now: Moment) -> Step {
+        self.observe(facts, now);
+        let (spec, progress, has_agent) = match facts.hook {
+            Hook::Gone(shutdown) => return self.shut_down(facts, shutdown, now),
+            Hook::Runs { spec, progress, has_agent } => (spec, progress, has_agent),
+        };
+        let Some(policy) = facts.policy else { return begin(Outcome::Followed) };
+        // The kubelet's TERM would be this worker's second, and many workers cut their jobs on that.
+        let is_finishing = progress.intake == Intake::Stopped && progress.plan.approach.ends_the_worker();
+        if facts.deletion == Deletion::NotDeleted && !is_finishing {
+            return begin(Outcome::NotDeleted);
+        }
+        if facts.deletion == Deletion::Unknown && has_agent && now.since(facts.since) < ALLOWANCE {
+            return Step::Wait(Wait::Deletion);
+        }
+        let step = self.drain(facts, policy, spec, progress, has_agent, now);
+        if now.since(facts.since) < facts.deadline.after || matches!(step, Step::Begin { .. }) {
+            return step;
+        }
+        let reason = if let Step::Wait(reason) = step { reason } else { Wait::Work(facts.sample.activity.clone()) };
+        let (gave_up_at, held_by) = self.gave_up.get_or_insert((now, reason));
+        if is_finishing && now.since(*gave_up_at) < spec.own_grace {
+            return Step::Wait(Wait::OwnGrace);
+        }
+        if !spec.is_measured() {
+            return begin(Outcome::Followed);
+        }
+        Step::Begin { outcome: facts.deadline.outcome, held_by: Some(held_by.to_string()) }
+    }
+
+    /// What was still there when the deadline ended the wait.
+    pub fn held_by(&self) -> Option<&Wait> {
+        self.gave_up.as_ref().map(|(_, reason)| reason)
+    }
+
+    /// Whether a job ended so lately that the worker may still be reporting it.
+    pub fn has_just_worked(&self, now: Moment) -> bool {
+        now.since(self.last_job) < BETWEEN_JOBS
+    }
+
+    /// Whether a job has been seen to begin in this state, so that another may follow any reading of zero.
+    pub fn takes_jobs(&self) -> bool {
+        self.turnover.begun > 0.0
+    }
+
+    /// Whether jobs go on beginning although the worker was told to stop.
+    pub fn ignores_stop(&self) -> bool {
+        self.state != State::Waiting && self.turnover.begun > 1.0
+    }
+
+    fn observe(&mut self, facts: &Facts, now: Moment) {
+        let state = match facts.hook {
+            Hook::Gone(_) => State::ShuttingDown,
+            Hook::Runs { progress: Progress { intake: Intake::Stopped | Intake::Exited, .. }, .. } => State::Stopped,
+            Hook::Runs { .. } => State::Waiting,
+        };
+        if state != self.state {
+            self.turnover = Turnover::default();
+        }
+        // Nobody has watched through a gap between two steps, so it does not count as quiet.
+        if state != self.state || now.since(self.stepped_at) > ALLOWANCE {
+            self.restart_wait(now);
+        }
+        self.state = state;
+        self.stepped_at = now;
+        let is_settled = state == State::Waiting || now.since(self.entered) >= ALLOWANCE;
+        if let Some(count) = facts.sample.count
+            && is_settled
+            && facts.sample.taken_at > self.counted_at
+        {
+            self.counted_at = facts.sample.taken_at;
+            self.turnover.observe(count);
+        }
+    }
+
+    fn restart_wait(&mut self, now: Moment) {
+        self.entered = now;
+        self.samples_from = now;
+        self.last_work = now;
+    }
+
+    /// The next step of a hook, if there were no deadline.
+    fn drain(
+        &mut self,
+        facts: &Facts,
+        policy: &Policy,
+        spec: &HookSpec,
+        progress: &Progress,
+        has_agent: bool,
+        now: Moment,
+    ) -> Step {
+        let after_peers = |outcome| match &progress.awaited {
+            Some(container) => Step::Wait(Wait::Container(container.clone())),
+            None => begin(outcome),
+        };
+        if now.since(facts.since) < policy.endpoint_wait {
+            self.restart_wait(now);
+            return Step::Wait(Wait::Endpoints);
+        }
+        if !spec.is_measured() {
+            return after_peers(Outcome::Followed);
+        }
+        let runs_first = spec.pre_stop.as_ref().is_some_and(|own| policy.pre_stop_order(own) == PreStopOrder::Before);
+        if runs_first && !progress.pre_stop_done {
+            self.restart_wait(now);
+            return Step::PreStop;
+        }
+        let approach = progress.plan.approach;
+        // A worker that is being stopped may still ask for the holds of jobs that it has fetched.
+        let gate_waits = policy.holds && policy.stop.is_some() && now.since(self.entered) < LEAST_GRACE;
+        if !progress.gate_closed && !gate_waits {
+            return Step::CloseGate;
+        }
+        if spec.leads() && approach.stops_intake() && progress.intake == Intake::Open {
+            return match work_beside_worker(facts, policy, progress) {
+                Some(work) if approach.ends_the_worker() => Step::Wait(Wait::Work(work)),
+                _ if approach == Approach::AtOnce && has_agent => begin(Outcome::Signalled),
+                _ => Step::Stop,
+            };
+        }
+        if !progress.gate_closed || progress.intake == Intake::Stopping {
+            return Step::Wait(Wait::Stop);
+        }
+        self.wait_for_work(facts, policy, spec, progress, now).map_or_else(Step::Wait, after_peers)
+    }
+
+    fn wait_for_work(
+        &mut self,
+        facts: &Facts,
+        policy: &Policy,
+        spec: &HookSpec,
+        progress: &Progress,
+        now: Moment,
+    ) -> Result<Outcome, Wait> {
+        let (sample, approach, is_stopped) = (facts.sample, progress.plan.approach, self.state == State::Stopped);
+        if progress.holds > Some(0) {
+            self.samples_from = now;
+        }
+        let activity = self.activity(sample, policy, progress, now);
+        match activity {
+            // An average stays high for a window after the work, and that window counts as quiet.
+            Activity::Working { source: Source::Cpu, .. } => {
+                self.last_work = self.last_work.max(now - policy.cpu_window())
+            }
+            Activity::Working { .. } | Activity::Unknown { .. } if is_stopped => self.last_work = now,
+            Activity::Working { .. } => self.last_job = now,
+            _ => {}
+        }
+        if let Activity::Working { source, .. } = activity {
+            let is_workers = !matches!(source, Source::Holds | Source::BusyUntil) && policy.mode == Mode::Job;
+            let is_least_work = is_workers && approach == Approach::LeastWork && self.turnover.is_at_least_work();
+            return if is_least_work { Ok(Outcome::Signalled) } else { Err(Wait::Work(activity)) };
+        }
+        if progress.intake == Intake::Exited && activity != Activity::Measuring {
+            return Ok(Outcome::Exited);
+        }
+        let quiet_for = sample.taken_at.since(self.last_work);
+        if is_stopped && approach.ends_the_worker() {
+            // Only a count tells a worker that waits on its last job from one that has hung. A signal that the hook sent
+            // in the kubelet's place began the pod's own shutdown, which has its own grace.
+            let patience = if approach == Approach::AtOnce { spec.own_grace } else { policy.idle_after };
+            let is_over =
+                activity == Activity::Quiet && sample.count == Some(0.0) && quiet_for >= patience.max(ALLOWANCE);
+            return if is_over { Ok(Outcome::Idle) } else { Err(Wait::WorkerExit) };
+        }
+        let waited = now.since(self.entered);
+        // A stop that has not worked yet gets this long to work.
+        let stop_patience = match progress.intake {
+            Intake::Starting => policy.idle_after.max(spec.own_grace),
+            Intake::Failed => policy.idle_after,
+            _ => Duration::ZERO,
+        };
+        // If jobs are known to follow each other at once, a short pause is the only boundary that there will be.
+        let may_fetch_next = policy.mode == Mode::Job && !policy.holds && !is_stopped && !self.takes_jobs();
+        match activity {
+            _ if waited < stop_patience => Err(Wait::Stop),
+            Activity::Unknown { .. } if progress.ran_before => Ok(Outcome::Idle),
+            Activity::Unknown { .. } if !progress.seen_busy && waited >= policy.idle_after + ALLOWANCE => {
+                Ok(Outcome::NeverKnown)
+            }
+            Activity::Unknown { .. } | Activity::Measuring => Err(Wait::Work(activity)),
+            _ if is_stopped && sample.awaits_stop => Err(Wait::StoppedTitle),
+            _ if (is_stopped || policy.cpu.is_some()) && quiet_for < policy.idle_after => Err(Wait::Quiet),
+            _ if may_fetch_next && sample.taken_at.since(self.last_job) < BETWEEN_JOBS => Err(Wait::Quiet),
+            _ => Ok(Outcome::Idle),
+        }
+    }
+
+    /// The work that a hook has to wait for.
+    fn activity(&self, sample: &Sample, policy: &Policy, progress: &Progress, now: Moment) -> Activity {
+        let unknown = |reason: &str| Activity::Unknown { reason: reason.into() };
+        if let Some(holds @ 1..) = progress.holds {
+            return Activity::Working { source: Source::Holds, amount: holds.into() };
+        }
+        let hints_are_void =
+            progress.intake == Intake::Exited || (self.state == State::Stopped && sample.count == Some(0.0));
+        let is_void = |source| hints_are_void && policy.is_hint(source) && !progress.others_are_busy;
+        match &sample.activity {
+            Activity::Working { source, .. } if !is_void(*source) => sample.activity.clone(),
+            Activity::Unknown { .. } => sample.activity.clone(),
+            _ if progress.holds.is_none() && policy.holds => unknown("holds: the shared volume cannot be read"),
+            activity if *activity != Activity::Measuring && sample.taken_at >= self.samples_from => Activity::Quiet,
+            _ if now.since(self.samples_from) >= WARM_UP => unknown("a source has given no reading"),
+            _ => Activity::Measuring,
+        }
+    }
+
+    /// The app has its own grace, and longer while it has work.
+    fn shut_down(&mut self, facts: &Facts, shutdown: Shutdown, now: Moment) -> Step {
+        let Sample { activity, count, .. } = facts.sample;
+        let is_hint = |source| facts.policy.is_some_and(|policy| policy.is_hint(source));
+        let is_finishing_unseen = shutdown.awaits_exit && count.is_none();
+        let reason = match *activity {
+            // A pod that runs to completion never shows an end of its work.
+            Activity::Working { source: Source::Job, .. } => None,
+            Activity::Working { source, .. } if is_hint(source) && *count == Some(0.0) => None,
+            Activity::Working { .. } | Activity::Measuring => Some(Wait::Work(activity.clone())),
+            _ => is_finishing_unseen.then_some(Wait::WorkerExit),
+        };
+        if let Some(reason) = reason.filter(|_| self.gave_up.is_none()) {
+            if is_finishing_unseen || *count > Some(0.0) {
+                self.last_job = now;
+            }
+            if now.since(facts.since) < facts.deadline.after {
+                return Step::Wait(reason);
+            }
+            self.gave_up = Some((now, reason));
+        }
+        // A worker that finishes its last job has yet to clean up. One that takes new jobs is deaf, and has had its time.
+        let from = if self.takes_jobs() { shutdown.began } else { shutdown.began.max(self.last_job) };
+        if now < from + shutdown.grace.max(LEAST_GRACE) + ALLOWANCE {
+            return Step::Wait(Wait::OwnGrace);
+        }
+        Step::Kill
+    }
+}
+
+/// Work that is not the worker's. The worker's exit may end the container, and would cut it.
+fn work_beside_worker(facts: &Facts, policy: &Policy, progress: &Progress) -> Option<Activity> {
+    match (progress.holds, &facts.sample.activity) {
+        (_, held) if *held == Activity::HELD => Some(Activity::HELD),
+        (Some(holds @ 1..), _) if !policy.holds => {
+            Some(Activity::Working { source: Source::Holds, amount: holds.into() })
+        }
+        _ => {
+            progress.others_are_busy.then(|| Activity::Unknown { reason: "a process beside the worker is busy".into() })
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! What became of a pod's work when the pod ended. Each managed pod gets one result, and only evidence makes it `clean`.
+
+use super::machine::{ALLOWANCE, LEAST_GRACE};
+use crate::objects::time::Moment;
+use crate::policy::{Policy, Source};
+use crate::protocol::wire::Outcome;
+use crate::work::{Activity, Coverage};
+use std::time::Duration;
+
+#[cfg(test)]
+mod tests;
+
+/// Work that vanishes this soon after a signal may have been cancelled, and a worker that leaves this soon has died of it.
+const AT_ONCE: Duration = LEAST_GRACE;
+/// A dying worker shows no work for about this long.
+const GLIMPSE: Duration = Duration::from_millis(500);
+/// The exit codes of a program that leaves on INT, QUIT or TERM. Some finish their work first.
+const LEFT_ON_SIGNAL: [i32; 3] = [130, 131, 143];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Clean,
+    Cut(Cause),
+    Unverified(Doubt),
+}
+
+/// What ended a worker with work in flight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    NoHook,
+    /// A deadline ended the wait.
+    Bound(Outcome),
+    OwnPreStop,
+    /// It was asked to finish its jobs and leave, and did not finish them.
+    Stop,
+    HoldKilled,
+    Died,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    Unknown,
+    /// Nothing counts the pod's jobs, so one that only waits would not have shown.
+    Uncounted,
+    /// The worker left after a signal, and its work was last seen in flight.
+    LeftUnseen,
+    EndedAtSignal,
+    /// The worker was ended in a short pause between two jobs, and may have begun the next.
+    BetweenJobs,
+    /// An open connection may be an idle one, and a call may be a poll.
+    Connections,
+    /// The average was still high, though the last second was not.
+    CpuPaused,
+}
+
+/// One reading of the pod.
+#[derive(Clone, Copy)]
+pub struct Sight<'a> {
+    pub activity: &'a Activity,
+    /// A count says that there is no job.
+    pub counts_zero: bool,
+    /// The last second alone was above the threshold.
+    pub cpu_is_busy_now: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Seen {
+    Doubt(Doubt),
+    NoWork,
+    Work(Work),
+    Ended(Work, Moment),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Work {
+    source: Source,
+    amount: f64,
+    /// Why it was not plainly work.
+    doubt: Option<Doubt>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Evidence {
+    seen: Seen,
+    /// When the sources last told anything.
+    seen_at: Moment,
+    /// No measured container runs.
+    is_stopped: bool,
+    /// When the kubelet began to stop the workers.
+    began: Option<Moment>,
+    /// Each thing that can have ended a worker, in order.
+    signals: Vec<(Moment, Cause)>,
+    /// Until when an exit with 0 shows that the worker has finished its jobs.
+    finishes_by: Option<Moment>,
+    /// When a hook found no work left.
+    cleared: Option<Moment>,
+    /// When a worker left with work in flight, and the container that ended with it.
+    departure: Option<(Moment, Option<String>)>,
+    holds_killed: Option<u64>,
+    hold_killed_at: Option<Moment>,
+}
+
+impl Default for Evidence {
+    fn default() -> Self {
+        Self {
+            seen: Seen::Doubt(Doubt::Unknown),
+            seen_at: Moment::default(),
+            is_stopped: false,
+            began: None,
+            signals: Vec::new(),
+            finishes_by: None,
+            cleared: None,
+            departure: None,
+            holds_killed: None,
+            hold_killed_at: None,
+        }
+    }
+}
+
+impl Evidence {
+    /// The kubelet has begun to stop the workers. What died earlier is no part of that.
+    pub fn begin(&mut self, now: Moment) {
+        if self.began.is_none() && self.departure.take_if(|(at, _)| now.since(*at) > AT_ONCE).is_some() {
+            self.seen = if self.is_stopped { Seen::NoWork } else { Seen::Doubt(Doubt::Unknown) };
+        }
+        self.began.get_or_insert(now);
+    }
+
+    /// The workers run on, in a new life or after a stop that came to nothing.
+    pub fn start_over(&mut self) {
+        *self = Self { holds_killed: self.holds_killed, ..Self::default() };
+    }
+
+    pub fn note_signal(&mut self, cause: Cause, at: Moment) {
+        if self.signals.iter().all(|(_, known)| *known != cause) {
+            self.signals.push((at, cause));
+        }
+    }
+
+    /// The worker has been asked to finish and leave. See `Plan::finishes_within`.
+    pub fn note_stop(&mut self, finishes_within: Option<u64>, at: Moment) {
+        self.note_signal(Cause::Stop, at);
+        self.finishes_by = self.finishes_by.or(finishes_within.map(|seconds| at + Duration::from_secs(seconds)));
+    }
+
+    /// Whether anything has told the worker to end, or is about to.
+    pub fn is_signalled(&self, now: Moment) -> bool {
+        self.cleared.is_some() || self.signals.iter().any(|(at, _)| *at <= now)
+    }
+
+    /// Whether the last thing that the worker was told is to finish its jobs.
+    pub fn is_finishing(&self) -> bool {
+        self.signals.last().is_some_and(|(_, cause)| *cause == Cause::Stop)
+    }
+
+    pub fn observe(&mut self, sight: Sight, policy: &Policy, now: Moment) {
+        let is_signalled = self.is_signalled(now);
+        self.is_stopped = *sight.activity == Activity::Stopped;
+        // A reading from before the hook's own can still be on its way.
+        if self.cleared.is_some_and(|at| now.since(at) < GLIMPSE) {
+            return;
+        }
+        let work = match *sight.activity {
+            // Shutting down takes CPU too, and a hint never outweighs a count.
+            Activity::Working { source, .. } if is_signalled && policy.is_hint(source) && sight.counts_zero => None,
+            Activity::Working { source: Source::Cpu, .. } if is_signalled && !matches!(self.seen, Seen::Work(_)) => {
+                return;
+            }
+            Activity::Working { source, amount } => {
+                let doubt = match source {
+                    Source::Cpu if !sight.cpu_is_busy_now => Some(Doubt::CpuPaused),
+                    Source::Connections | Source::Calls => Some(Doubt::Connections),
+                    _ => None,
+                };
+                Some(Work { source, amount, doubt })
+            }
+            _ => None,
+        };
+        if let (Some(work), Seen::Work(before)) = (work, self.seen) {
+            // Work that outlives a container was not that container's.
+            let is_all_there =
+                work.doubt != Some(Doubt::CpuPaused) && (work.source == Source::Cpu || work.amount >= before.amount);
+            self.departure.take_if(|(at, _)| is_all_there && now.since(*at) > AT_ONCE);
+        }
+        if self.departure.is_some() {
+            return;
+        }
+        let was_hinted = matches!(self.seen, Seen::Work(work) if policy.is_hint(work.source));
+        self.seen = match (work, sight.activity, self.seen) {
+            (Some(work), ..) => Seen::Work(work),
+            (_, Activity::Stopped, Seen::Doubt(_)) if self.began.is_none() => Seen::NoWork,
+            (_, Activity::Stopped | Activity::Measuring, _) => return,
+            (_, _, Seen::Work(work)) if sight.counts_zero => Seen::Ended(work, now),
+            (_, _, Seen::Doubt(_)) if sight.counts_zero => Seen::NoWork,
+            (_, _, seen) if sight.counts_zero => seen,
+            (_, Activity::Quiet, _) if was_hinted => Seen::Doubt(Doubt::Unknown),
+            // A source that fails for a moment, or after a signal, may only have gone with its worker.
+            _ if is_signalled || now.since(self.seen_at) < ALLOWANCE => return,
+            _ => Seen::Doubt(Doubt::Unknown),
+        };
+        self.seen_at = now;
+    }
+
+    /// A measured container has ended, or with `None` the worker in one has.
+    pub fn note_departure(&mut self, container: Option<&str>, now: Moment) {
+        match self.seen {
+            // A hold is given back on purpose, and a kill is counted apart.
+            Seen::Ended(work, at)
+                if now.since(at) < GLIMPSE && work.source != Source::Holds && self.cleared.is_none() =>
+            {
+                self.seen = Seen::Work(work);
+            }
+            Seen::Ended(..) | Seen::NoWork => return,
+            Seen::Work(_) | Seen::Doubt(_) => {}
+        }
+        self.departure.get_or_insert_with(|| (now, container.map(String::from)));
+    }
+
+    /// A hook has found no work left, by a reading that is newer than the agent's.
+    pub fn note_idle(&mut self, coverage: Coverage, now: Moment) {
+        self.cleared.get_or_insert(now);
+        self.seen = match self.seen {
+            seen if self.departure.is_some() => seen,
+            _ if coverage != Coverage::Counted => Seen::Doubt(Doubt::Uncounted),
+            Seen::Work(work) => Seen::Ended(work, now),
+            Seen::Doubt(Doubt::Unknown) => Seen::NoWork,
+            seen => seen,
+        };
+    }
+
+    /// The last reading no longer holds, until another takes its place.
+    pub fn note_doubt(&mut self, doubt: Doubt) {
+        self.seen = Seen::Doubt(doubt);
+    }
+
+    /// `count` is for the pod's whole life.
+    pub fn note_holds_killed(&mut self, count: u64, now: Moment) {
+        if self.holds_killed.is_some_and(|known| count > known) {
+            self.hold_killed_at = Some(now);
+        }
+        self.holds_killed = self.holds_killed.max(Some(count));
+    }
+
+    /// Also gives the exit code that it goes by.
+    pub fn verdict(
+        &self,
+        policy: &Policy,
+        coverage: Coverage,
+        exit_code: impl Fn(&str) -> Option<i32>,
+        now: Moment,
+    ) -> (Verdict, Option<i32>) {
+        let last_signal = self.signals.last().map(|(_, cause)| *cause);
+        if self.hold_killed_at.is_some_and(|at| at + AT_ONCE >= self.began.unwrap_or(now)) {
+            let bound = last_signal.filter(|cause| matches!(cause, Cause::Bound(_) | Cause::NoHook));
+            return (Verdict::Cut(bound.unwrap_or(Cause::HoldKilled)), None);
+        }
+        let (left_at, container) = self.departure.as_ref().map_or((now, None), |(at, name)| (*at, name.as_deref()));
+        let worker = policy.containers.first().map(String::as_str);
+        let has_finished = self.finishes_by.is_some_and(|limit| left_at < limit)
+            && self.is_finishing()
+            && (container.is_none() || container == worker)
+            && worker.and_then(&exit_code) == Some(0);
+        // The news of a signal can be slow on its way here, which makes the signal seem later.
+        let is_at_signal =
+            |at: Moment| self.signals.iter().any(|(signal, _)| *signal <= at + AT_ONCE && at <= *signal + AT_ONCE);
+        let exit_code = container.and_then(exit_code);
+        let verdict = match self.seen {
+            _ if has_finished => Verdict::Clean,
+            Seen::Work(work) => self.left_in_flight(work, exit_code, left_at),
+            Seen::Doubt(Doubt::Unknown) if coverage != Coverage::Counted => Verdict::Unverified(Doubt::Uncounted),
+            Seen::Doubt(doubt) => Verdict::Unverified(doubt),
+            // A wrong setting may hide work.
+            _ if policy.doubt().is_some() => Verdict::Unverified(Doubt::Unknown),
+            Seen::Ended(work, at) if work.source != Source::Holds && Some(at) >= self.began && is_at_signal(at) => {
+                Verdict::Unverified(Doubt::EndedAtSignal)
+            }
+            Seen::Ended(..) | Seen::NoWork => Verdict::Clean,
+        };
+        (verdict, exit_code)
+    }
+
+    fn left_in_flight(&self, work: Work, exit_code: Option<i32>, at: Moment) -> Verdict {
+        let signal = self.signals.iter().rev().find(|(signal, _)| *signal <= at + AT_ONCE);
+        let took_its_time = signal.is_some_and(|(signal, _)| at.since(*signal) > AT_ONCE);
+        let left_on_signal = exit_code.is_some_and(|code| LEFT_ON_SIGNAL.contains(&code));
+        let cause = match (signal.map(|(_, cause)| *cause), exit_code) {
+            // A task's exit is the end of its work, whether that has succeeded or failed.
+            (None, Some(0..128)) if work.source == Source::Job => return Verdict::Clean,
+            (None, Some(0)) | (Some(Cause::Stop), None | Some(0)) => return Verdict::Unverified(Doubt::LeftUnseen),
+            (Some(_), Some(0)) if took_its_time => return Verdict::Unverified(Doubt::LeftUnseen),
+            (Some(Cause::Stop), _) if took_its_time && left_on_signal => return Verdict::Unverified(Doubt::LeftUnseen),
+            (Some(Cause::OwnPreStop), _) if took_its_time && !left_on_signal => Cause::Died,
+            (Some(cause), _) => cause,
+            // The hook may have seen the work end, and run the app's own preStop, between two of our readings.
+            (None, None) if self.cleared.is_some() => return Verdict::Unverified(Doubt::LeftUnseen),
+            (None, _) => Cause::Died,
+        };
+        work.doubt.map_or(Verdict::Cut(cause), Verdict::Unverified)
+    }
+}

@@ -1,0 +1,168 @@
+use super::Verdict::{Clean, Cut, Unverified};
+use super::*;
+use crate::testing::{at, policy, seeded};
+use proptest::prelude::*;
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Sees(Source, u8),
+    Fails,
+    Deleted,
+    Signal(Cause),
+    /// A known worker is asked to finish. It cuts its jobs after a minute.
+    AskedToFinish,
+    Idle,
+    WorkerExits,
+    HoldKilled,
+    Exits(Option<i32>),
+}
+use Step::{AskedToFinish, Deleted, Exits, Fails, HoldKilled, Idle, Sees, Signal, WorkerExits};
+
+type Steps<'a> = &'a [(u64, Step)];
+
+const JOB: Step = Sees(Source::Gauge, 1);
+const NONE: Step = Sees(Source::Gauge, 0);
+const KILLED: Step = Exits(Some(143));
+const NO_HOOK: Step = Signal(Cause::NoHook);
+const STOP: Step = Signal(Cause::Stop);
+const TIMED_OUT: Cause = Cause::Bound(Outcome::TimedOut);
+
+/// Each step has its second. The last reading stands in between, as in the agent. The pod is deleted at 10 s.
+fn verdict_of(coverage: Coverage, steps: Steps) -> Verdict {
+    let (mut evidence, mut activity, mut code) = (Evidence::default(), Activity::Measuring, None);
+    let policy = policy("job", &[]);
+    evidence.note_holds_killed(0, at(0));
+    for second in 0..100 {
+        let now = at(second);
+        let observe = |evidence: &mut Evidence, activity: &Activity| {
+            let has_no_job = matches!(activity, Activity::Quiet | Activity::Working { source: Source::Cpu, .. });
+            let sight =
+                Sight { activity, counts_zero: has_no_job && coverage == Coverage::Counted, cpu_is_busy_now: true };
+            evidence.observe(sight, &policy, now);
+        };
+        for (_, step) in [(10, Deleted)].iter().chain(steps).filter(|(own, _)| *own == second) {
+            match *step {
+                Sees(_, 0) => activity = Activity::Quiet,
+                Sees(source, amount) => activity = Activity::Working { source, amount: amount.into() },
+                Fails => activity = Activity::Unknown { reason: String::new() },
+                Deleted => evidence.begin(now),
+                Signal(cause) => evidence.note_signal(cause, now),
+                AskedToFinish => evidence.note_stop(Some(60), now),
+                Idle => evidence.note_idle(coverage, now),
+                WorkerExits => evidence.note_departure(None, now),
+                HoldKilled => evidence.note_holds_killed(1, now),
+                Exits(exit_code) => {
+                    evidence.note_departure(Some("app"), now);
+                    (activity, code) = (Activity::Stopped, exit_code);
+                }
+            }
+            observe(&mut evidence, &activity);
+        }
+        observe(&mut evidence, &activity);
+    }
+    evidence.verdict(&policy, coverage, |_| code, at(steps.last().unwrap().0)).0
+}
+
+fn verdict(steps: Steps) -> Verdict {
+    verdict_of(Coverage::Counted, steps)
+}
+
+#[test]
+fn each_way_of_ending_has_its_result() {
+    let (cpu, hold, open) = (Sees(Source::Cpu, 1), Sees(Source::Holds, 1), Sees(Source::Connections, 1));
+    let (left, unseen) = (Exits(Some(0)), Unverified(Doubt::LeftUnseen));
+    let cases: &[(&str, Steps, Verdict)] = &[
+        ("no work", &[(0, NONE), (10, Idle), (11, KILLED)], Clean),
+        ("no work and no hook", &[(0, NONE), (10, NO_HOOK), (10, Fails), (20, KILLED)], Clean),
+        ("waited for", &[(0, JOB), (20, NONE), (20, Idle), (20, KILLED)], Clean),
+        ("CPU to shut down", &[(0, NONE), (10, Idle), (12, cpu), (15, KILLED)], Clean),
+        ("lost by the kubelet", &[(0, JOB), (20, Exits(None)), (20, Idle)], unseen),
+        ("a task", &[(0, Sees(Source::Job, 1)), (10, Exits(Some(1)))], Clean),
+        ("a crash long before", &[(0, JOB), (5, Exits(Some(1)))], Clean),
+        ("finished after the stop", &[(0, JOB), (10, STOP), (20, NONE), (22, left)], Clean),
+        ("a hold given back", &[(0, hold), (10, STOP), (11, NONE), (11, left)], Clean),
+        ("a known worker that finishes", &[(0, JOB), (10, AskedToFinish), (40, left)], Clean),
+        ("the same with no count", &[(0, Fails), (10, AskedToFinish), (11, left)], Clean),
+        ("past its own limit", &[(0, JOB), (10, AskedToFinish), (71, left)], unseen),
+        ("after a second TERM", &[(0, JOB), (10, AskedToFinish), (20, Signal(TIMED_OUT)), (21, left)], Cut(TIMED_OUT)),
+        ("no hook", &[(0, JOB), (10, NO_HOOK), (10, Fails), (10, KILLED)], Cut(Cause::NoHook)),
+        ("a glimpse of zero", &[(0, JOB), (10, NO_HOOK), (10, NONE), (10, left)], Cut(Cause::NoHook)),
+        ("a bound", &[(0, JOB), (20, Signal(TIMED_OUT)), (20, KILLED)], Cut(TIMED_OUT)),
+        ("its own preStop", &[(0, JOB), (10, Signal(Cause::OwnPreStop)), (11, KILLED)], Cut(Cause::OwnPreStop)),
+        ("its own timeout", &[(0, JOB), (10, AskedToFinish), (40, Exits(Some(1)))], Cut(Cause::Stop)),
+        ("died of the stop", &[(0, JOB), (10, STOP), (10, KILLED)], Cut(Cause::Stop)),
+        ("out of memory", &[(0, JOB), (30, Exits(Some(137)))], Cut(Cause::Died)),
+        ("a killed hold", &[(0, hold), (20, HoldKilled), (20, NONE), (20, Idle)], Cut(Cause::HoldKilled)),
+        ("a job after the release", &[(0, NONE), (10, Idle), (12, JOB), (13, KILLED)], Cut(Cause::Died)),
+        ("left by itself in mid-job", &[(0, JOB), (40, left)], unseen),
+        ("left on our signal", &[(0, JOB), (10, STOP), (40, left)], unseen),
+        ("took its time", &[(0, JOB), (10, NO_HOOK), (20, left)], unseen),
+        ("cancelled", &[(0, JOB), (10, STOP), (11, NONE), (15, left)], Unverified(Doubt::EndedAtSignal)),
+        ("unknown", &[(0, Fails), (10, STOP), (40, Exits(Some(137)))], Unverified(Doubt::Unknown)),
+        (
+            "died while its source failed",
+            &[(0, JOB), (11, Fails), (16, Exits(Some(137))), (16, NONE), (17, Idle)],
+            Unverified(Doubt::Unknown),
+        ),
+        ("keep-alive", &[(0, open), (70, Signal(TIMED_OUT)), (70, KILLED)], Unverified(Doubt::Connections)),
+    ];
+    for (name, steps, expected) in cases {
+        assert_eq!(verdict(steps), *expected, "{name}");
+    }
+}
+
+#[test]
+fn a_hint_can_show_a_cut_but_never_that_there_was_none() {
+    let (cpu, uncounted) = (Sees(Source::Cpu, 1), Unverified(Doubt::Uncounted));
+    let cases: &[(Steps, Verdict)] = &[
+        (&[(0, NONE), (20, Idle), (20, KILLED)], uncounted),
+        (&[(0, NONE), (10, NO_HOOK), (10, KILLED)], uncounted),
+        (&[(0, cpu), (20, NONE), (30, Idle), (30, KILLED)], uncounted),
+        (&[(0, cpu), (10, NO_HOOK), (10, KILLED)], Cut(Cause::NoHook)),
+        (&[(0, NONE), (10, AskedToFinish), (30, Exits(Some(0)))], Clean),
+    ];
+    for (steps, expected) in cases {
+        assert_eq!(verdict_of(Coverage::CpuOnly, steps), *expected, "{steps:?}");
+    }
+}
+
+#[test]
+fn work_that_outlives_a_container_was_not_that_containers() {
+    let after_exit = |amount| {
+        verdict(&[
+            (0, Sees(Source::Process, 2)),
+            (11, Exits(Some(1))),
+            (11, Sees(Source::Process, amount)),
+            (30, NONE),
+            (30, Idle),
+        ])
+    };
+    assert_eq!([after_exit(2), after_exit(1)], [Clean, Cut(Cause::Died)]);
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_worker_that_is_killed_in_mid_job_is_never_clean(
+        first in prop::sample::select(vec![Deleted, NO_HOOK, Signal(Cause::OwnPreStop), STOP, AskedToFinish]),
+        source in prop::sample::select(Source::MEASURED[..7].to_vec()),
+        last in prop::sample::select(vec![JOB, Fails, Signal(TIMED_OUT), WorkerExits]),
+        (before, after) in (0..20u64, 0..20u64),
+        code in prop::option::of(128..160),
+    ) {
+        prop_assert_ne!(verdict(&[(0, Sees(source, 1)), (10, first), (10 + before, last), (10 + before + after, Exits(code))]), Clean);
+    }
+
+    #[test]
+    fn a_pod_that_nothing_counts_is_never_clean_by_its_readings(
+        steps in prop::collection::vec(
+            prop::sample::select(vec![NONE, Sees(Source::Cpu, 1), Sees(Source::Calls, 1), Fails, Idle, STOP, NO_HOOK, WorkerExits]),
+            1..12,
+        ),
+        code in prop::option::of(0..160),
+    ) {
+        let steps: Vec<_> = (0..).step_by(3).zip(steps).chain([(50, Exits(code))]).collect();
+        prop_assert_ne!(verdict_of(Coverage::Hinted, &steps), Clean);
+    }
+}

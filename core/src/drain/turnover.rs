@@ -1,0 +1,41 @@
+//! What the ups and downs of a count show of jobs that begin and end.
+
+/// So many jobs for each slot must have ended. By then those that ran at the deletion are very likely over.
+const ROUNDS: f64 = 3.0;
+
+/// A job that replaces another between two readings does not show, so both totals are too low if anything.
+#[derive(Clone, Debug, Default)]
+pub struct Turnover {
+    pub begun: f64,
+    ended: f64,
+    last: Option<f64>,
+    most: f64,
+    least: f64,
+    readings: u64,
+    readings_at_least: u64,
+}
+
+impl Turnover {
+    pub fn observe(&mut self, count: f64) {
+        let last = self.last.replace(count).unwrap_or(count);
+        self.begun += (count - last).max(0.0);
+        self.ended += (last - count).max(0.0);
+        self.most = self.most.max(count);
+        if self.readings == 0 || count < self.least {
+            self.least = count;
+            self.readings_at_least = 0;
+        }
+        self.readings += 1;
+        self.readings_at_least += u64::from(count <= self.least);
+    }
+
+    /// Whether jobs always overlap, and this is as little work as there will be. If the least does not come again, one
+    /// more job will do after each further wait. A count that mostly rests at its least is of long jobs, with short ones
+    /// beside them.
+    pub fn is_at_least_work(&self) -> bool {
+        let waits = (self.ended / (ROUNDS * self.most.max(1.0))).floor();
+        self.readings_at_least * 2 <= self.readings
+            && waits >= 1.0
+            && self.last.is_some_and(|count| count < self.least + waits)
+    }
+}

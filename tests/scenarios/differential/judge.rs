@@ -1,0 +1,145 @@
+//! Compares a labelled pod with its stock twin, by the ledger.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use idlefirst_tests::*;
+use k8s_openapi::api::core::v1::Event;
+
+use super::play::Pair;
+use super::shape::{Source, Trouble};
+
+/// What the promise allows beyond the twin's time and `idle-after`.
+const SLACK: Duration = secs(10);
+/// The notes that the steps of a pod's own shutdown leave, in its worker and in the containers beside that.
+const STEPS: [&str; 6] = ["deregistered", "signal INT", "signal TERM", "saved", "cleaned up", "trapped"];
+const WORKERS: [&str; 5] = ["", ".b", ".envoy", ".shipper", ".mesh"];
+/// So many jobs for each slot are "a few jobs' length".
+const FEW_JOBS: usize = 6;
+
+#[derive(Clone, Copy)]
+pub struct Round {
+    pub began: SystemTime,
+    pub trouble_ended: Option<SystemTime>,
+    pub node_ends: Option<SystemTime>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Judgement {
+    pub faults: Vec<String>,
+    /// Whether its result is `clean`, if its jobs were counted, none was cut, and an agent saw it end.
+    pub is_clean: Option<bool>,
+}
+
+fn since(at: SystemTime, start: SystemTime) -> Duration {
+    at.duration_since(start).unwrap_or_default()
+}
+
+/// A shortage ends each pod at a time of its own.
+fn evicted_at(t: &Test, pod: &str) -> Option<SystemTime> {
+    let about = kube::api::ListParams::default().fields(&format!("involvedObject.name={pod},reason=Evicted"));
+    let events = t.block_on(t.api::<Event>().list(&about)).unwrap();
+    events.into_iter().filter_map(|event| Some(SystemTime::from(event.first_timestamp?.0))).min()
+}
+
+pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]) -> Judgement {
+    let Pair { shape, pods: [pod, twin] } = pair;
+    let [Some(ended), Some(twin_ended)] = ended else {
+        println!("{pod}: hung, {shape:?}\n{}", t.agent_view(pod));
+        return Judgement { faults: vec![format!("{pod} or its twin hung: they ended at {ended:?}")], is_clean: None };
+    };
+    let [began, twin_began] = pair.pods.each_ref().map(|pod| evicted_at(t, pod).unwrap_or(round.began));
+    let (runs, twin_runs, records) = (t.runs(pod), t.runs(twin), t.records());
+    let cuts = |runs: &[Run]| runs.iter().filter(|run| run.finished.is_none()).count();
+    let is_cut = cuts(&runs) > 0;
+    let mut faults = Vec::new();
+    let is_lost_job =
+        |(own, twins): (&Run, &Run)| own.finished.is_none() && twins.finished.is_some() && own.started < began;
+    if (is_cut && cuts(&twin_runs) == 0)
+        || (shape.trouble != Trouble::Shortage && runs.iter().zip(&twin_runs).any(is_lost_job))
+    {
+        faults.push(format!("a job of {pod} was cut, and its twin's finished"));
+    }
+
+    let noted = |pod: &str, worker: &str, step: &str| -> Vec<SystemTime> {
+        let worker = format!("{pod}{worker}");
+        records.notes.iter().filter(|note| note.worker == worker && note.text == step).map(|note| note.at).collect()
+    };
+    for (worker, step) in WORKERS.into_iter().flat_map(|worker| STEPS.map(|step| (worker, step))) {
+        let (own, twins) = (noted(pod, worker, step), noted(twin, worker, step));
+        // An owner whose stop makes the worker leave has chosen that in place of the pod's own shutdown.
+        let is_replaced = shape.source == Source::GaugeAndTerm && matches!(worker, "" | ".b");
+        if !is_replaced && !twins.is_empty() && own.is_empty() {
+            faults.push(format!("{pod}{worker} skipped a step of its own shutdown: {step}"));
+        }
+        if step != "signal TERM" && own.len() > twins.len().max(1) {
+            faults.push(format!("{pod}{worker} took a step of its own shutdown twice: {step}"));
+        }
+        if worker.is_empty()
+            && !twins.is_empty()
+            && step == "saved"
+            && round.node_ends.is_some_and(|end| own.iter().all(|at| *at > end))
+        {
+            faults.push(format!("{pod} had not saved its state when its node ended"));
+        }
+    }
+
+    let begun = |runs: &[Run], began| runs.iter().filter(|run| run.started > began).count();
+    let (begun, twin_begun) = (begun(&runs, began), begun(&twin_runs, twin_began));
+    if shape.finishes_on_term() && begun > twin_begun + FEW_JOBS * shape.slots() {
+        faults.push(format!("{pod} began {begun} jobs after its end had begun, and its twin {twin_begun}"));
+    }
+
+    // Nothing can go while the node is in trouble, and the twin shows how long it takes to recover.
+    let work_ended = runs.iter().map(|run| run.finished.unwrap_or(run.started));
+    let cut_by_node = round.node_ends.filter(|_| is_cut).map(|end| end - shape.own_grace() - secs(3));
+    let free_from = work_ended.chain(round.trouble_ended).chain(cut_by_node).fold(began, SystemTime::max);
+    let (stayed, allowed) = (since(ended, free_from), since(twin_ended, twin_began) + shape.idle_after() + SLACK);
+    if stayed > allowed {
+        faults.push(format!("{pod} stayed {stayed:.1?} after its work, of {allowed:.1?} at most"));
+    }
+
+    // An agent that was away for a pod's whole end never learns of it.
+    let was_unseen = shape.trouble == Trouble::AgentAway && Some(ended) < round.trouble_ended;
+    let asked = Instant::now();
+    let results = eventually("the agent has had its time", || {
+        let results = t.results(t.node(), pod);
+        (!results.is_empty() || was_unseen || asked.elapsed() > SLACK * 3).then_some(results)
+    });
+    let agrees = match results[..] {
+        [] => was_unseen,
+        ["clean"] => !is_cut,
+        ["cut"] => is_cut,
+        [_] => true,
+        _ => false,
+    };
+    if !agrees {
+        faults.push(format!("the result of {pod} is {results:?}, and by the ledger a job was cut: {is_cut}"));
+    }
+    let is_clean = (shape.source != Source::Cpu && !is_cut && !was_unseen).then(|| results == ["clean"]);
+    println!(
+        "{pod}: {results:?}, cut {} (twin {}), began {begun} (twin {twin_begun}), stayed {stayed:.1?} of {allowed:.1?}, {shape:?}",
+        cuts(&runs),
+        cuts(&twin_runs)
+    );
+    if !faults.is_empty() || is_clean == Some(false) {
+        for name in [pod, twin] {
+            let notes =
+                records.notes.iter().filter(|note| note.worker.split('.').next() == Some(name) && note.text != "up");
+            let notes: Vec<_> = notes
+                .map(|note| format!("{:.1?} {} {}", since(note.at, round.began), note.worker, note.text))
+                .collect();
+            let runs: Vec<_> = t.runs(name).iter().map(|run| run.finished.map(|at| since(at, round.began))).collect();
+            println!("  {notes:?}, jobs ended {runs:.1?}");
+        }
+        println!(
+            "  {:?}",
+            t.events(pod)
+                .iter()
+                .filter(|event| !["Scheduled", "Pulled", "Created", "Started", "Killing"]
+                    .iter()
+                    .any(|usual| event.starts_with(usual)))
+                .collect::<Vec<_>>()
+        );
+    }
+    Judgement { faults, is_clean }
+}
