@@ -49,6 +49,8 @@ pub fn hook(
         cpu_basis: policy.cpu_basis,
         batch: policy.batch,
         host_network: spec["hostNetwork"] == true,
+        has_sidecar: policy.holds
+            || items(&spec["initContainers"]).iter().any(|init| init["restartPolicy"] == "Always"),
         observed: (policy.needs_observer() || policy.recognises) && pre_stop::can_run_post_starts(spec),
         pre_stop: None,
         stop_signal: None,
@@ -85,6 +87,7 @@ pub fn hook(
     }
     // First, so that the app's own init containers can take holds, and the sidecar is the last to be stopped.
     edit_list(spec, "initContainers", |list| drop(list.splice(..0, ours)));
+    resources::cover_containers(spec);
     edit_list(spec, "volumes", |list| list.extend(parts::volumes().map(reuse)));
     grace(spec, "", record, own_grace + whole_seconds(drain_timeout));
     for secret in options.pull_secrets {

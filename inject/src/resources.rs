@@ -88,6 +88,18 @@ pub(crate) fn refreshed(old: &Value, new: &Value, limit_ranges: &[Value]) -> Val
     part
 }
 
+/// The API server refuses a pod that requests less than its containers do together, and the sidecar adds to those.
+pub(crate) fn cover_containers(spec: &mut Value) {
+    for resource in [CPU, MEMORY] {
+        let sidecars = items(&spec["initContainers"]).iter().filter(|init| init["restartPolicy"] == "Always");
+        let together: f64 =
+            items(&spec["containers"]).iter().chain(sidecars).filter_map(|own| resource.request(own)).sum();
+        if resource.amount(&spec["resources"]["requests"]).is_some_and(|own| own < together) {
+            spec["resources"]["requests"][resource.name] = resource.format(together.ceil()).into();
+        }
+    }
+}
+
 impl Resource {
     fn amount(&self, resources: &Value) -> Option<f64> {
         // Rounded, so that `0.1` and `100m` are equal.

@@ -96,6 +96,7 @@ fn read_one(proc_root: &Path, pid: u32) -> Result<Option<Process>, ProcessError>
         group: stat.pgrp.cast_unsigned(),
         start_ticks: stat.starttime,
         cpu_ticks: stat.utime.saturating_add(stat.stime).saturating_add_signed(stat.cutime.saturating_add(stat.cstime)),
+        is_runnable: stat.state == 'R',
         name: stat.comm,
         command: command.trim_end_matches('\0').replace('\0', " "),
         catches: stat.sigcatch,

@@ -167,7 +167,10 @@ fn a_soft_eviction_sends_term_at_once_so_that_the_job_fits_in_its_grace() {
         eventually("it works", || t.is_working(pod));
     }
     t.while_short_of_memory(t.node(), || {
-        pods.iter().for_each(|pod| drop(t.wait_pod(pod, "is evicted", |pod| json!(pod.status)["reason"] == "Evicted")));
+        for pod in &pods {
+            t.wait_event(pod, "Evicted");
+            t.wait_pod(pod, "has ended", |pod| json!(pod.status)["phase"] != "Running");
+        }
     });
     assert_eq!(t.jobs_cut(), 0);
 }

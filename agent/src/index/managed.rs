@@ -289,7 +289,7 @@ impl Managed {
             self.findings.uncounted = uncounted;
         }
         match self.floor.threshold(&self.policy, context.now) {
-            Some(threshold) if self.findings.suggested_cpu.is_none() => {
+            Some(threshold) if self.findings.suggested_cpu.is_none() && !pod.is_deleted() => {
                 self.findings.suggested_cpu = Some(threshold.to_string());
                 context.record(pod, self.findings.never_idle().map(notices::never_idle));
             }

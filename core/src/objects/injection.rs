@@ -79,6 +79,8 @@ pub struct HookSpec {
     /// The pod is a batch Job's.
     pub batch: bool,
     pub host_network: bool,
+    /// The app has a native sidecar, or is given one.
+    pub has_sidecar: bool,
     /// The first measured container starts the observer.
     pub observed: bool,
     pub pre_stop: Option<PreStop>,
@@ -116,6 +118,7 @@ impl HookSpec {
         command.extend(self.cpu_basis.map(|basis| format!("--cpu-basis={basis}")));
         command.extend(self.batch.then(|| "--batch=true".to_owned()));
         command.extend(self.host_network.then(|| "--host-network=true".to_owned()));
+        command.extend(self.has_sidecar.then(|| "--has-sidecar=true".to_owned()));
         command.extend(self.observed.then(|| "--observed=true".to_owned()));
         command.extend(self.pre_stop.as_ref().map(|own| format!("--pre-stop={}", serde_json::json!(own))));
         command.extend(self.stop_signal.as_ref().map(|signal| format!("--stop-signal={signal}")));
@@ -144,6 +147,7 @@ impl HookSpec {
             cpu_basis: flag("--cpu-basis").and_then(Quantity::parse).map(|basis| basis.millicores()),
             batch: flag("--batch") == Some("true"),
             host_network: flag("--host-network") == Some("true"),
+            has_sidecar: flag("--has-sidecar") == Some("true"),
             observed: flag("--observed") == Some("true"),
             pre_stop: flag("--pre-stop").and_then(|json| serde_json::from_str(json).ok()),
             stop_signal: flag("--stop-signal").map(str::to_owned),
@@ -181,6 +185,7 @@ mod tests {
             cpu_basis: Some(Millicores(500)),
             batch: true,
             host_network: false,
+            has_sidecar: true,
             observed: false,
             pre_stop: Some(PreStop::Exec { command: vec!["sh".into(), "-c".into(), "a=b".into()] }),
         };

@@ -33,6 +33,8 @@ impl Floor {
             {
                 self.least_cores = Some(self.least_cores.map_or(*cores, |least| least.min(*cores)));
             }
+            // Work that is counted explains the use of CPU around it.
+            (Activity::Working { source, .. }, _) if *source != Source::Cpu => self.busy_since = None,
             _ => {}
         }
     }

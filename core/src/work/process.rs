@@ -14,6 +14,8 @@ pub struct Process {
     pub start_ticks: u64,
     /// Clock ticks of CPU that it has used, with the children that it has waited for.
     pub cpu_ticks: u64,
+    /// Its first thread runs, or waits for a core.
+    pub is_runnable: bool,
     /// The kernel's `comm`: 15 bytes at most.
     pub name: String,
     /// The arguments joined by spaces, or the title that the process set.

@@ -25,6 +25,7 @@ pub struct Look<'a> {
     others: Option<Vec<Process>>,
     others_ticks: u64,
     others_cpu: CpuWindow,
+    others_were_runnable: bool,
     others_are_busy: bool,
 }
 
@@ -38,6 +39,7 @@ impl<'a> Look<'a> {
             others: None,
             others_ticks: 0,
             others_cpu: CpuWindow::default(),
+            others_were_runnable: false,
             others_are_busy: false,
         };
         match drain.policy.as_ref() {
@@ -140,7 +142,10 @@ impl<'a> Look<'a> {
         let used =
             Duration::from_millis(ticks.saturating_sub(std::mem::replace(&mut self.others_ticks, ticks)) * TICK_MILLIS);
         let average = self.others_cpu.read(Ok(used), policy, self.looked_at);
-        self.others_are_busy = matches!(average, Reading::Count(cores) if cores > threshold.cores())
+        // On a full node a busy process gets little CPU, but it always wants more.
+        let are_runnable = all.iter().any(|own| theirs.contains(&own.pid) && own.is_runnable);
+        self.others_are_busy = (std::mem::replace(&mut self.others_were_runnable, are_runnable) && are_runnable)
+            || matches!(average, Reading::Count(cores) if cores > threshold.cores())
             || self.others_cpu.is_busy_now(threshold);
     }
 }

@@ -36,6 +36,7 @@ use look::Look;
 
 /// The hook's flags, as JSON, once it has taken them off its command line.
 pub const FLAGS_ENV: &str = "IDLEFIRST_HOOK";
+const IS_CHILD_ENV: &str = "IDLEFIRST_HOOK_IS_CHILD";
 const LOG_GAP: Duration = Duration::from_secs(10);
 
 pub fn wait(settings: &Settings, arguments: &[String]) {
@@ -44,6 +45,9 @@ pub fn wait(settings: &Settings, arguments: &[String]) {
     // An app's own preStop or stop command may signal every process that it finds.
     for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2] {
         let _ = signal_hook::flag::register(signal, Arc::default());
+    }
+    if spec.has_sidecar && token.is_some() && wait_in_child(arguments) {
+        return;
     }
     let (started, mut logged) = (Instant::now(), false);
     loop {
@@ -80,6 +84,14 @@ fn hide_flags(arguments: &[String]) -> (Option<u64>, Vec<String>) {
         let _ = Command::new(program).args(["wait", &token.to_string()]).env(FLAGS_ENV, flags).exec();
     }
     (None, arguments.to_vec())
+}
+
+/// A runtime that shuts down may kill the process that it started. In a pod with a native sidecar the kubelet then neither
+/// runs the hook again nor sends its signal, so a child does the work there. True once that child has finished.
+fn wait_in_child(arguments: &[String]) -> bool {
+    let run = |program| Command::new(program).arg("wait").args(arguments).env(IS_CHILD_ENV, "true").status();
+    std::env::var_os(IS_CHILD_ENV).is_none()
+        && std::env::current_exe().and_then(run).is_ok_and(|status| status.success())
 }
 
 fn attempt(settings: &Settings, spec: &HookSpec, token: Option<u64>) -> io::Result<()> {

@@ -98,7 +98,7 @@ fn celerys_exit_is_put_off_for_a_hold_and_for_a_job_beside_it() {
 
     let pod = t.settled("celery").remove(0);
     wait_recognised(&t, &pod, &CELERY);
-    t.exec(&pod, &["pkill", "-f", "^python3 -c"]);
+    eventually("its job is over", || t.runs(&pod).first().is_some_and(|run| run.finished.is_some()));
     assert!(t.plugin(&["hold", &pod, "--for=2h", "-n", &t.namespace], "").status.success());
     eventually("it is held", || t.agent_view(&pod)["reason"] == "held by busy-until");
     t.kubectl(&["scale", "deployment/celery", "--replicas=0"]);
