@@ -142,7 +142,7 @@ impl Entry {
             awaits_stop: sample.awaits_stop,
             max_drain_timeout_seconds: Some(self.cap(context).0.as_secs()),
             step,
-            kubelet_is_lost: self.with_facts(&sample, context, |containers, facts| containers.is_lost(facts))
+            kubelet_is_lost: self.with_facts(&sample, context, |containers, facts| containers.may_get_no_signal(&request.container, facts))
                 == Some(true),
         })
     }

@@ -243,8 +243,9 @@ impl Containers {
         let finishing = self.alive().find(|(other, own)| {
             *other != id && spec.measured.contains(&own.name) && own.is_finishing(spec.is_measured(), now)
         });
-        // The hook sends the signal in a lost pod, so it keeps the kubelet's order too.
-        let ahead = self.ahead_of(&spec.container, facts.pod).find(|own| own.ended.is_none() && self.is_lost(facts));
+        // A hook that sends the signal keeps the kubelet's order too.
+        let signals = self.may_get_no_signal(&spec.container, facts);
+        let ahead = self.ahead_of(&spec.container, facts.pod).find(|own| own.ended.is_none() && signals);
         let by_agent = finishing.map(|(_, own)| own).or(ahead).map(|own| own.name.clone());
         let progress = &Progress { awaited: progress.awaited.clone().filter(runs).or(by_agent), ..progress.clone() };
         let container = self.all.get_mut(id)?;
@@ -353,10 +354,21 @@ impl Containers {
 
     /// Whether the runtime has restarted while a pod with a native sidecar was being stopped. The kubelet then sends no
     /// signal, runs no hook again, and waits out the whole grace period.
-    pub fn is_lost(&self, facts: &PodFacts) -> bool {
+    fn is_lost(&self, facts: &PodFacts) -> bool {
         let last_hook = self.all.values().filter_map(|own| Some(own.hook_ran?.0)).max();
         let stop_began = last_hook.or_else(|| Some(facts.ending_since? + SLACK));
         has_sidecar(facts.pod) && stop_began.is_some_and(|at| self.runtime_started > Some(at))
+    }
+
+    /// Whether the kubelet may never signal this container. The runtime can fail the call to stop a worker that has just
+    /// exited under its hook, and the native sidecars then wait for that worker in vain.
+    pub fn may_get_no_signal(&self, name: &str, facts: &PodFacts) -> bool {
+        self.is_lost(facts) || (is_sidecar(facts.pod, name) && self.worker_left_under_hook(facts))
+    }
+
+    fn worker_left_under_hook(&self, facts: &PodFacts) -> bool {
+        let has_left = |own: &Container| own.ended.is_some() && own.release.is_none() && is_measured(facts.pod, &own.name);
+        facts.pod.is_deleted() && facts.node_is_ready && has_sidecar(facts.pod) && self.all.values().any(has_left)
     }
 
     /// A failed probe of the last container ends a pod that never restarts. Gives when, if the kubelet then lost the pod.
@@ -372,16 +384,10 @@ impl Containers {
         let Some(empty_for) = last_end.filter(|_| !facts.pod.is_finished()).map(|at| now.since(at)) else {
             return Ok(false);
         };
-        // The runtime can also fail the call to stop a worker that exits under its hook, with the same effect.
-        let left_under_hook = |own: &Container| own.release.is_none() && is_measured(facts.pod, &own.name);
-        let may_be_lost = facts.pod.is_deleted()
-            && facts.node_is_ready
-            && has_sidecar(facts.pod)
-            && self.all.values().any(left_under_hook);
         if facts.ending_since.is_none() && self.is_lost(facts) && empty_for >= RESTART_PATIENCE {
             return Err(Obstacle::Lost);
         }
-        Ok(facts.ending_since.is_some() && (self.is_lost(facts) || may_be_lost) && empty_for >= LEAST_GRACE + ALLOWANCE)
+        Ok(facts.ending_since.is_some() && (self.is_lost(facts) || self.worker_left_under_hook(facts)) && empty_for >= LEAST_GRACE + ALLOWANCE)
     }
 
     /// The containers that the kubelet stops before this one: for a native sidecar, the app and the later sidecars.

@@ -78,7 +78,7 @@ pub struct DrainReply {
     /// Agents before 0.3 send none. The hook then decides for itself, as it does if it does not know the step.
     #[serde(deserialize_with = "known_step")]
     pub step: Option<Step>,
-    /// The container runtime has restarted, and the kubelet will send this container no signal.
+    /// After a fault of the container runtime, the kubelet may send this container no signal.
     pub kubelet_is_lost: bool,
 }
 

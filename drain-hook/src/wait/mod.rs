@@ -215,6 +215,8 @@ async fn begin_shutdown(drain: &Drain<'_>, outcome: Outcome, held_by: Option<Str
     let _ = Agent::new(drain.settings, &drain.pod, Call::Release).tell(&release, HEARTBEAT).await;
     if drain.kubelet_is_lost.get() {
         stop::signal_for_kubelet(drain);
+        // If the kubelet has not lost the pod after all, its signal would be a second one.
+        sleep(drain.spec.own_grace).await;
     }
 }
 

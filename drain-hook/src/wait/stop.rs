@@ -139,7 +139,7 @@ pub fn note_kubelets_signal(drain: &Drain<'_>) {
 /// Sends the first process the signal that a kubelet which has lost the pod never will.
 pub fn signal_for_kubelet(drain: &Drain<'_>) {
     if let Some((first, signal)) = container::first_process().zip(kubelets_signal(drain.spec)) {
-        drain.log("the kubelet has lost track of the pod, so the hook sends the signal");
+        drain.log("the kubelet may have lost track of the pod, so the hook sends the signal");
         let _ = signal_worker(drain, &first, signal);
     }
 }

@@ -23,6 +23,7 @@ fn a_process_is_read_whatever_its_name_and_arguments_hold() {
             parent: 1,
             group: 0,
             start_ticks: 4242,
+            is_runnable: false,
             cpu_ticks: processes[0].cpu_ticks,
             name,
             command,

@@ -6,7 +6,7 @@ use idlefirst_tests::*;
 use k8s_openapi::api::core::v1::Event;
 
 use super::play::Pair;
-use super::shape::{Source, Trouble};
+use super::shape::{PreStop, Source, Trouble};
 
 /// What the promise allows beyond the twin's time and `idle-after`.
 const SLACK: Duration = secs(10);
@@ -71,7 +71,9 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
         if !is_replaced && !twins.is_empty() && own.is_empty() {
             faults.push(format!("{pod}{worker} skipped a step of its own shutdown: {step}"));
         }
-        if step != "signal TERM" && own.len() > twins.len().max(1) {
+        // A preStop that sends TERM makes the kubelet's the second, on stock too.
+        let may_repeat = step == "signal TERM" || (step == "trapped" && shape.pre_stop == PreStop::Kill);
+        if !may_repeat && own.len() > twins.len().max(1) {
             faults.push(format!("{pod}{worker} took a step of its own shutdown twice: {step}"));
         }
         if worker.is_empty()
