@@ -34,10 +34,10 @@ export CARGO_TARGET_DIR := $(CURDIR)/target
 
 CLUSTER := tests/cluster/cluster
 ROOT := target/image/root
-PROGRAMS := $(ROOT)/idlefirst-agent $(ROOT)/idlefirst-controller $(ROOT)/drain-hook
+PROGRAMS := $(ROOT)/idlefirst-agent $(ROOT)/idlefirst-reader $(ROOT)/idlefirst-controller $(ROOT)/drain-hook
 RELEASED_BUILT := $(RELEASED:%=target/released/%/built)
 BASELINES := bare-watcher fixed-webhook
-DAEMONS := -p idlefirst-agent -p idlefirst-controller
+DAEMONS := -p idlefirst-agent -p idlefirst-reader -p idlefirst-controller
 # The explicit target keeps the static flag away from procedural macros.
 STATIC_BUILD = RUSTFLAGS='-C target-feature=+crt-static' cargo build --locked --target $(TRIPLE)
 # One of the wrappers in tests/rustc.
@@ -46,7 +46,8 @@ DEV_CARGO = RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/tests/rustc/$(WRAPPER).sh cargo
 # `--examples` selects the features that `cargo test` does, so the dependencies are built once.
 DEV_BUILD = $(DEV_CARGO) build -q --locked --workspace --examples
 PACK := target/debug/pack-image
-IMAGE_FILES := $(ROOT)/idlefirst-agent+cap_kill $(ROOT)/idlefirst-controller $(ROOT)/drain-hook
+RELEASED_FILES := idlefirst-agent+cap_kill idlefirst-controller drain-hook
+IMAGE_FILES := $(addprefix $(ROOT)/,$(RELEASED_FILES) idlefirst-reader)
 # With many clusters on a few cores, Go's second thread only spins. The benchmarks leave the cluster untuned.
 SCENARIOS = GOMAXPROCS=1 GOGC=300 $(DEV_CARGO) test --locked --workspace --test scenarios --
 # These make a cgroup. With a cluster of your own, the tests do not ask for root.
@@ -86,10 +87,12 @@ hook:
 programs-release:
 	$(STATIC_BUILD) --release $(DAEMONS)
 	@$(call stage_release,release,idlefirst-agent)
+	@$(call stage_release,release,idlefirst-reader)
 	@$(call stage_release,release,idlefirst-controller)
 
 programs-dev:
-	@$(DEV_BUILD) --bin idlefirst-agent --bin idlefirst-controller
+	@$(DEV_BUILD) --bin idlefirst-agent --bin idlefirst-reader --bin idlefirst-controller
+	@$(call stage_dev,idlefirst-reader,$(ROOT))
 	@$(call stage_dev,idlefirst-agent,$(ROOT))
 	@$(call stage_dev,idlefirst-controller,$(ROOT))
 
@@ -118,7 +121,7 @@ $(RELEASED_BUILT): target/released/%/built: | $(PACK)
 	cd $(SOURCE) && CARGO_TARGET_DIR=target CARGO_BUILD_BUILD_DIR=$(CURDIR)/target $(DEV_BUILD) --config profile.dev.debug=false \
 	  --bin idlefirst-agent --bin idlefirst-controller --bin drain-hook --bin kubectl-idlefirst
 	mv $(SOURCE) $(@D)
-	$(PACK) $(@D)/idlefirst-released.tar idlefirst:released $(IMAGE_FILES:$(ROOT)/%=$(@D)/target/debug/%)
+	$(PACK) $(@D)/idlefirst-released.tar idlefirst:released $(RELEASED_FILES:%=$(@D)/target/debug/%)
 	@touch $@
 
 can-run-cluster:
@@ -159,7 +162,8 @@ lint: ## Format, clippy, import circles, shellcheck, actionlint, helm lint, ruff
 	"$$($(CLUSTER) tools python)/python" tests/layout.py
 	"$$($(CLUSTER) tools lint)/shellcheck" -x -a .ci/run $(CLUSTER) $(filter-out ./tests/cluster/%,$(call sources,-name '*.sh'))
 	PATH=$$($(CLUSTER) tools lint):$$PATH actionlint .github/workflows/*
-	helm=$$($(CLUSTER) tools)/helm; for values in deploy/chart/ci/*.yaml; do $$helm lint --quiet --strict deploy/chart -f $$values; done
+	helm=$$($(CLUSTER) tools)/helm; for values in deploy/chart/ci/*.yaml; do $$helm lint --quiet --strict deploy/chart -f $$values; done; \
+	  $$helm lint --quiet --strict deploy/chart --set-json "presets=$$(cat core/src/policy/presets.json)"
 	@for file in $(call sources,-name '*.py'); do \
 	  bin=$$($(CLUSTER) tools python); echo "ruff, mypy: $$file"; \
 	  $$bin/ruff check -q $$file; $$bin/mypy --no-error-summary --ignore-missing-imports $$file; \

@@ -4,6 +4,7 @@ use clap::{ArgAction, Parser};
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::limits::Limits;
 use idlefirst_core::objects::time::parse_duration;
+use idlefirst_core::policy::PRESETS_ENV;
 use idlefirst_k8s::process::Logging;
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -28,6 +29,12 @@ pub struct Config {
     /// Where the node's processes are listed
     #[arg(long, default_value = "/proc")]
     pub proc_root: PathBuf,
+    /// Where the node's reader listens. Without it, sockets, wait states and logs are not read
+    #[arg(long)]
+    pub reader_socket: Option<PathBuf>,
+    /// More presets, as JSON
+    #[arg(long, env = PRESETS_ENV, default_value = "{}")]
+    pub presets: String,
     /// Kill an app that runs past its own grace period after a drain
     #[arg(long, default_value_t = true, action = ArgAction::Set)]
     pub enforce_grace: bool,

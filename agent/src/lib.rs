@@ -15,6 +15,7 @@ mod tasks;
 pub use config::Config;
 
 use idlefirst_core::objects::time::Moment;
+use idlefirst_core::policy::add_presets;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shared::Agent;
 use std::convert::Infallible;
@@ -22,6 +23,10 @@ use tokio::task::JoinSet;
 
 /// Runs until SIGTERM. It leaves what it published in place, for the next agent.
 pub async fn run(config: Config) -> anyhow::Result<()> {
+    // The pods of this node must be watched whatever is wrong with a preset.
+    if let Err(error) = add_presets(&config.presets) {
+        tracing::error!(error, "a preset of the chart does not work");
+    }
     let shutdown = idlefirst_k8s::process::shutdown()?;
     let client = idlefirst_k8s::client::connect().await?;
     tokio::select! {

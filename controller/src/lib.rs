@@ -20,6 +20,7 @@ mod uninstall;
 
 use std::process::ExitCode;
 
+use idlefirst_core::policy::{PRESETS_ENV, add_presets};
 use idlefirst_k8s::process::Logging;
 
 use names::NAME;
@@ -30,6 +31,9 @@ use names::NAME;
 pub struct Program {
     #[command(flatten)]
     logging: Logging,
+    /// More presets, as JSON
+    #[arg(long, env = PRESETS_ENV, default_value = "{}")]
+    presets: String,
     #[command(subcommand)]
     command: Command,
 }
@@ -47,7 +51,11 @@ enum Command {
 impl Program {
     pub async fn run(self) -> ExitCode {
         self.logging.start();
+        let presets = add_presets(&self.presets)
+            .inspect_err(|error| tracing::error!(error, "a preset of the chart does not work"));
         let result = match self.command {
+            // This fails the install, while the controller itself goes on with the presets that work.
+            Command::Check(_) if presets.is_err() => presets.map_err(anyhow::Error::msg),
             Command::Serve(args) => serve::run(args).await,
             Command::Check(args) => check::run(args).await,
             Command::Uninstall(args) => uninstall::run(args).await,

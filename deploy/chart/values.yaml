@@ -20,6 +20,8 @@ legacyDoNotEvict: false
 autoscaledNodeLabels: []
 # Render the hook Jobs under `helm template` too, for a tool that runs Helm's hooks itself, such as Argo CD 3.4.
 renderHooks: false
+# Your own presets, by name. docs/presets.md describes their fields.
+presets: {}
 
 log:
   # json or plain
@@ -51,6 +53,20 @@ agent:
   maxUnavailable: 25%
   podAnnotations: {}
   podLabels: {}
+
+# A second container in the agent's pod. It reads pods' sockets, wait states and logs, and gives the agent only counts.
+reader:
+  # It runs as root with SYS_PTRACE, SYS_ADMIN and DAC_READ_SEARCH. Without it, most presets see only CPU, and
+  # log-start, requests and calls are unknown.
+  enabled: true
+  # The kubelet's podLogsDir.
+  podLogsDir: /var/log/pods
+  resources:
+    requests:
+      cpu: 10m
+      memory: 16Mi
+    limits:
+      memory: 128Mi
 
 # The injection webhook, the eviction guard and the sweeper. Without it, use `kubectl idlefirst inject`.
 controller:

@@ -34,7 +34,7 @@ pub enum AgentError {
     Garbled,
 }
 
-type Answer = Result<(StatusCode, Bytes), AgentError>;
+type Answer = Result<Bytes, AgentError>;
 
 /// Makes one kind of call, over one connection for as long as that lasts.
 pub struct Agent {
@@ -50,12 +50,10 @@ impl Agent {
     }
 
     pub async fn ask<Reply: DeserializeOwned>(&mut self, message: &impl Serialize) -> Result<Reply, AgentError> {
-        serde_json::from_slice(&self.tell(message, CALL_TIMEOUT).await?.1).map_err(|_| AgentError::Garbled)
-    }
-
-    pub async fn tell(&mut self, message: &impl Serialize, timeout: Duration) -> Answer {
         let json = serde_json::to_vec(message).map_err(|_| AgentError::Garbled)?;
-        tokio::time::timeout(timeout, self.post(json.into())).await.unwrap_or(Err(AgentError::TimedOut))
+        let body =
+            tokio::time::timeout(CALL_TIMEOUT, self.post(json.into())).await.unwrap_or(Err(AgentError::TimedOut))?;
+        serde_json::from_slice(&body).map_err(|_| AgentError::Garbled)
     }
 
     async fn post(&mut self, json: Bytes) -> Answer {
@@ -77,6 +75,6 @@ impl Agent {
         let body = Limited::new(response.into_body(), MAX_REPLY_BYTES).collect().await;
         let body = body.map_err(|_| AgentError::Garbled)?.to_bytes();
         self.connection = Some(connection);
-        if status.is_success() { Ok((status, body)) } else { Err(AgentError::Refused(status)) }
+        if status.is_success() { Ok(body) } else { Err(AgentError::Refused(status)) }
     }
 }

@@ -29,7 +29,7 @@ Usage: drain-hook COMMAND
 
   run [--] CMD [ARG]...  Run CMD under a hold. Exits as CMD does, or with 75 if the pod takes no more work
   wait [FLAG]...         The preStop hook: stop the intake, and wait for the work to end
-  observe [FLAG]...      The postStart hook: start the observer, which reads what the node cannot
+  observe [FLAG]...      The postStart hook: start the observer, for exec and a gauge that answers only inside
   sidecar                Serve holds on 127.0.0.1:9478, and report them to the node's agent
   install                Copy this program into the pod's shared volume
 

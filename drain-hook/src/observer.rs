@@ -1,14 +1,13 @@
-//! `drain-hook observe`, the postStart hook, and the observer that it leaves running. That reads the sources which can be
-//! read only from inside the app's container, and tells the agent.
+//! `drain-hook observe`, the postStart hook, and the observer that it leaves running. That runs the owner's `exec` command,
+//! reads a gauge that answers only inside the pod, and tells the agent.
 
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use idlefirst_core::drain::stop_target::{may_start_more, recognise};
 use idlefirst_core::objects::injection::HookSpec;
-use idlefirst_core::policy::{Policy, Preset, Shape, Source};
+use idlefirst_core::policy::{Policy, Shape, Source};
 use idlefirst_core::protocol::wire::{Call, HEARTBEAT, Observed, REPORT_EVERY, ReportReply};
 use idlefirst_core::work::{Reading, Readings};
 use tokio::sync::Notify;
@@ -22,11 +21,9 @@ use crate::{actions, container};
 pub const COMMAND: &str = "observer";
 /// Its flags go here, since an app's `pgrep -f` would find the container's name on a command line.
 const FLAGS_ENV: &str = "IDLEFIRST_OBSERVER";
-const READ_EVERY: Duration = Duration::from_millis(500);
+/// The time for the agent to hear that a command is about to run.
+const NOTICE: Duration = Duration::from_millis(100);
 const GAUGE_EVERY: Duration = Duration::from_secs(1);
-/// How long it looks for a program to recognise: in any container, and in one that runs a script.
-const LOOK_AT_LEAST: Duration = Duration::from_secs(3);
-const LOOK_AT_MOST: Duration = Duration::from_secs(600);
 
 fn runtime() -> io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()
@@ -36,7 +33,7 @@ fn runtime() -> io::Result<tokio::runtime::Runtime> {
 pub fn start(settings: &Settings, flags: &[String]) -> io::Result<()> {
     let spec = HookSpec::from_flags(flags);
     let _ = std::env::current_exe().and_then(|program| {
-        let flags = HookSpec { pre_stop: None, ..spec.clone() }.to_command().join(" ");
+        let flags = HookSpec { pre_stop: None, presets: None, ..spec.clone() }.to_command().join(" ");
         Command::new(program)
             .arg(COMMAND)
             .env(FLAGS_ENV, flags)
@@ -54,32 +51,18 @@ pub fn observe(settings: &Settings) -> io::Result<()> {
     let flags: Vec<_> = std::env::var(FLAGS_ENV).map_err(io::Error::other)?.split(' ').map(String::from).collect();
     let shape = Shape::of_hook(&HookSpec::from_flags(&flags));
     let mut pod = PodInfo::read(&settings.pod_info_dir);
-    let program =
-        if pod.policy(&shape, None).is_some_and(|policy| policy.recognises) { look_for_program() } else { None };
     runtime()?.block_on(async {
         // A gauge that the pod has set itself may be behind a mesh.
         let is_needed = |policy: &Policy| policy.needs_observer() || (policy.gauge.is_some() && !policy.recognises);
-        while let Some(policy) = pod.policy(&shape, program).filter(is_needed) {
+        while let Some(policy) = pod.policy(&shape, None).filter(is_needed) {
             let observer = Observer { settings, policy: &policy, report: RefCell::default(), relays_gauge: Cell::default(), changed: Notify::new() };
             pod = tokio::select! {
-                _ = async { tokio::join!(observer.read_inside(), observer.read_gauge(), observer.run_command(), observer.report(&pod)) } => break,
+                _ = async { tokio::join!(observer.read_gauge(), observer.run_command(), observer.report(&pod)) } => break,
                 changed = changed_settings(settings, &pod) => changed,
             };
         }
     });
     Ok(())
-}
-
-fn look_for_program() -> Option<&'static Preset> {
-    let started = Instant::now();
-    loop {
-        let (app, waited) = (container::app_processes(), started.elapsed());
-        let program = recognise(&app);
-        if program.is_some() || waited >= if may_start_more(&app) { LOOK_AT_MOST } else { LOOK_AT_LEAST } {
-            return program;
-        }
-        std::thread::sleep((waited / 10).clamp(READ_EVERY, REPORT_EVERY));
-    }
 }
 
 async fn changed_settings(settings: &Settings, known: &PodInfo) -> PodInfo {
@@ -120,21 +103,6 @@ impl Observer<'_> {
         });
     }
 
-    /// Those that take no time.
-    async fn read_inside(&self) {
-        let (mut probes, target) =
-            (idlefirst_sources::probes(self.policy), container::target(self.settings, true, false));
-        probes.retain(|(source, _)| {
-            self.policy.is_read_inside(*source) && !matches!(source, Source::Gauge | Source::Exec)
-        });
-        while !probes.is_empty() {
-            for (source, probe) in &probes {
-                self.note(*source, probe.clone().read(target.clone()).on_this_thread().await.reading);
-            }
-            sleep(READ_EVERY).await;
-        }
-    }
-
     async fn read_gauge(&self) {
         let Some(probe) = idlefirst_sources::probe(Source::Gauge, self.policy) else { return };
         loop {
@@ -158,8 +126,7 @@ impl Observer<'_> {
             let next = sleep(exec.every);
             if self.policy.cpu.is_some() {
                 self.change(|report| report.command_runs = true);
-                // For the agent to hear of it first.
-                sleep(READ_EVERY / 5).await;
+                sleep(NOTICE).await;
             }
             let read = probe.clone().read(container::target(self.settings, true, false));
             self.note(Source::Exec, read.on_this_thread().await.reading);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use idlefirst_core::objects::injection::{DEFAULT_GRACE, HookSpec, INSTALL_CONTAINER, OBSERVE, UNDELETED_DRAIN};
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::time::format_duration;
-use idlefirst_core::policy::{Policy, Setting};
+use idlefirst_core::policy::{Policy, Preset, Setting};
 use serde_json::{Value, json};
 
 use crate::grace::{GRACE, PROBES, whole_seconds};
@@ -51,7 +51,9 @@ pub fn hook(
         host_network: spec["hostNetwork"] == true,
         has_sidecar: policy.holds
             || items(&spec["initContainers"]).iter().any(|init| init["restartPolicy"] == "Always"),
-        observed: (policy.needs_observer() || policy.recognises) && pre_stop::can_run_post_starts(spec),
+        observed: policy.needs_observer() && pre_stop::can_run_post_starts(spec),
+        recognises: policy.recognises,
+        presets: Preset::added().filter(|_| policy.finds_worker || policy.preset.is_some()),
         pre_stop: None,
         stop_signal: None,
         startup_probe: None,

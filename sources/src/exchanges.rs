@@ -1,7 +1,8 @@
-//! The `requests` and `calls` sources: connections that have a request in flight, read from inside the pod.
+//! The `requests` and `calls` sources: connections that have a request in flight.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -9,9 +10,11 @@ use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::Ports;
 use idlefirst_core::work::Reading;
 use idlefirst_core::work::exchange::{Counters, Exchange};
+use idlefirst_core::work::polls::{Call, Polls};
 
 use crate::connections::{CounterFile, gateways};
-use crate::probe::{Probe, Read, Target};
+use crate::network;
+use crate::probe::{Probe, Read, Target, TargetError};
 use crate::sock_diag::{self, Socket, State};
 
 /// Younger work is a probe or a heartbeat as often as not.
@@ -36,14 +39,45 @@ struct Known {
     exchanges: BTreeMap<u64, Exchange>,
     /// A server that closes its port to stop its intake still has its clients.
     served: BTreeSet<u16>,
-    gateways: Option<Vec<IpAddr>>,
+    namespace: Option<Namespace>,
+    polls: Polls,
     /// The namespace's count of segments at the last listing, if that showed no work.
     quiet_at: Option<u64>,
 }
 
+/// The pod's network namespace. What is opened in it goes on working after the process that led to it has gone.
+#[derive(Debug)]
+struct Namespace {
+    link: OwnedFd,
+    counters: Option<CounterFile>,
+    gateways: Vec<IpAddr>,
+}
+
+impl Namespace {
+    fn open(target: &Target) -> Result<Self, String> {
+        let pid = *target
+            .network_pids()
+            .map_err(|error| error.to_string())?
+            .first()
+            .ok_or(TargetError::NoProcess.to_string())?;
+        let link = network::within(&target.proc_root, pid, sock_diag::open).map_err(cannot_list)?;
+        Ok(Self {
+            link,
+            counters: CounterFile::open(&target.proc_root, pid),
+            gateways: gateways(&target.proc_root, pid),
+        })
+    }
+}
+
+fn cannot_list(error: std::io::Error) -> String {
+    let refused = matches!(error.kind(), std::io::ErrorKind::PermissionDenied);
+    let by = if refused { ". SELinux, AppArmor or seccomp on this node refuses it" } else { "" };
+    format!("the pod's sockets cannot be listed: {error}{by}")
+}
+
 impl Probe for ExchangeProbe {
     fn read(self: Arc<Self>, target: Arc<Target>) -> Read {
-        Read::Blocking(Box::new(move || self.count(&target).into()))
+        Read::Blocking(Box::new(move || self.count(&target).unwrap_or_else(Reading::Failed).into()))
     }
 }
 
@@ -52,18 +86,19 @@ impl ExchangeProbe {
         Self { direction, ports, started: Instant::now(), known: Mutex::default() }
     }
 
-    fn count(&self, target: &Target) -> Reading {
+    fn count(&self, target: &Target) -> Result<Reading, String> {
         let known = &mut *self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        // A listing that fails halfway leaves its rest in the link, so the namespace is put back only after one that worked.
+        let namespace = known.namespace.take().map_or_else(|| Namespace::open(target), Ok)?;
         // A listing walks the whole node's sockets, and with no segment since the last one it would show the same.
-        let segments =
-            CounterFile::open(&target.proc_root, std::process::id()).and_then(|file| Some(file.read()?.segments));
+        let segments = namespace.counters.as_ref().and_then(|file| Some(file.read()?.segments));
         if segments.is_some() && segments == known.quiet_at {
-            return Reading::Count(0.0);
+            known.namespace = Some(namespace);
+            return Ok(Reading::Count(0.0));
         }
-        let sockets = match sock_diag::sockets() {
-            Ok(sockets) => sockets,
-            Err(error) => return Reading::failed(format!("the pod's sockets cannot be listed: {error}")),
-        };
+        let sockets = sock_diag::sockets(&namespace.link).map_err(cannot_list)?;
+        let probe_sources = target.probe_sources(&namespace.gateways);
+        known.namespace = Some(namespace);
         known
             .served
             .extend(sockets.iter().filter(|socket| socket.state == State::Listening).map(|socket| socket.local_port));
@@ -81,33 +116,43 @@ impl ExchangeProbe {
         };
         // A year on, so that any age can be taken from it.
         let now = Moment::from_millis(365 * 86_400_000) + self.started.elapsed();
-        let (mut before, mut work) = (std::mem::take(&mut known.exchanges), Vec::new());
+        let (mut before, mut work, mut calls) = (std::mem::take(&mut known.exchanges), Vec::new(), Vec::new());
         for socket in sockets.iter().filter(is_wanted) {
-            let (asked, answered) = if self.direction == Direction::Inbound {
-                (socket.received, socket.sent)
-            } else {
-                (socket.sent, socket.received)
+            let (asked, answered, fresh) = match self.direction {
+                Direction::Inbound => (socket.received, socket.sent, Exchange::default()),
+                Direction::Outbound => (socket.sent, socket.received, Exchange::of_call()),
             };
-            let mut exchange = before.remove(&socket.cookie).unwrap_or_default();
+            let mut exchange = before.remove(&socket.cookie).unwrap_or(fresh);
             let age = exchange.observe(Counters { asked, answered, is_sending: socket.unacknowledged > 0 }, now);
-            work.extend(
-                age.or((socket.state == State::Connecting).then_some(LEAST_AGE)).map(|age| (socket.peer.ip(), age)),
-            );
+            match age.or((socket.state == State::Connecting).then_some(LEAST_AGE)) {
+                // A stream has no age, and is no poll.
+                Some(age) if self.direction == Direction::Outbound && age != Duration::MAX => calls.push(Call {
+                    connection: socket.cookie,
+                    port: socket.peer.port(),
+                    bytes: exchange.asked_bytes,
+                    began: now - age,
+                }),
+                Some(age) => work.push((socket.peer.ip(), age)),
+                None => {}
+            }
             known.exchanges.insert(socket.cookie, exchange);
         }
         if self.direction == Direction::Inbound
             && work.is_empty()
             && !known.served.iter().any(|port| self.ports.contains(*port))
         {
-            return Reading::failed("nothing listens on those ports");
+            return Err("nothing listens on those ports".into());
         }
-        known.quiet_at = segments.filter(|_| work.is_empty());
-        work.retain(|(_, age)| target.is_drain || *age >= LEAST_AGE);
-        let gateways = known.gateways.get_or_insert_with(|| gateways(&target.proc_root, std::process::id()));
-        Reading::Count(if self.direction == Direction::Inbound {
-            target.probe_sources(gateways).clients(work)
-        } else {
-            work.len()
-        } as f64)
+        known.quiet_at = segments.filter(|_| work.is_empty() && calls.is_empty());
+        let is_old_enough = |age: Duration| target.is_drain || age >= LEAST_AGE;
+        work.retain(|(_, age)| is_old_enough(*age));
+        let count = match self.direction {
+            Direction::Inbound => probe_sources.clients(work),
+            Direction::Outbound => {
+                let calls = known.polls.work_among(calls, now);
+                work.len() + calls.iter().filter(|call| is_old_enough(now.since(call.began))).count()
+            }
+        };
+        Ok(Reading::Count(count as f64))
     }
 }

@@ -22,6 +22,8 @@ pub fn probe(source: Source, policy: &Policy) -> Option<Arc<dyn Probe>> {
         Source::Calls => Arc::new(ExchangeProbe::new(Direction::Outbound, policy.calls.clone()?)),
         Source::Exec => Arc::new(ExecProbe(policy.exec.clone()?)),
         Source::Pool => Arc::new(PoolProbe::new(policy)?),
+        // Only the node's reader can read these, and it has their code.
+        Source::Logs | Source::Unfinished => return None,
         // CPU is read in one pass for a whole node, and holds are reported by the pod.
         Source::Cpu | Source::Holds | Source::BusyUntil | Source::Job | Source::Other => return None,
     })

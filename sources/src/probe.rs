@@ -79,7 +79,7 @@ pub enum TargetError {
 }
 
 impl Target {
-    pub(crate) fn pids(&self) -> Result<Vec<u32>, TargetError> {
+    pub fn pids(&self) -> Result<Vec<u32>, TargetError> {
         match &self.containers {
             Containers::Own { .. } => Ok(proc::own_container(&self.proc_root)?),
             Containers::Measured(cgroups) => {

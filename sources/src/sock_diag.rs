@@ -1,11 +1,15 @@
-//! Asks the kernel for the TCP sockets of the caller's network namespace, with their counters. It takes no capability.
+//! Asks the kernel for the TCP sockets of a network namespace, with their counters.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use idlefirst_core::work::exchange::Flow;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, recv, send, socket_with};
+
+/// Following more would take over the share of one pod.
+const MOST_SOCKETS: usize = 20_000;
 
 // From the kernel's `netlink.h`, `inet_diag.h` and `tcp.h`.
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
@@ -45,14 +49,21 @@ pub struct Socket {
     pub unacknowledged: u32,
 }
 
-pub fn sockets() -> io::Result<Vec<Socket>> {
-    let link = socket_with(AddressFamily::NETLINK, SocketType::DGRAM, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG))?;
+/// The way to ask about the caller's network namespace.
+pub fn open() -> io::Result<OwnedFd> {
+    Ok(socket_with(AddressFamily::NETLINK, SocketType::DGRAM, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG))?)
+}
+
+pub fn sockets(link: &OwnedFd) -> io::Result<Vec<Socket>> {
     let (mut found, mut buffer) = (Vec::new(), vec![0; 32 * 1024]);
     for family in [INET, INET6] {
-        send(&link, &request(family), SendFlags::empty())?;
+        send(link, &request(family), SendFlags::empty())?;
         loop {
-            let (length, _) = recv(&link, &mut buffer[..], RecvFlags::empty())?;
+            let (length, _) = recv(link, &mut buffer[..], RecvFlags::empty())?;
             match parse(&buffer[..length], &mut found) {
+                Some(Dump::More) if found.len() > MOST_SOCKETS => {
+                    return Err(io::Error::other(format!("there are over {MOST_SOCKETS}")));
+                }
                 Some(Dump::More) => {}
                 Some(Dump::Done) => break,
                 // A kernel may have no IPv6.

@@ -1,4 +1,4 @@
-//! What the observer reads, and work that a simple look at CPU or at addresses gets wrong.
+//! What the node's reader and the observer read, and work that a simple look at CPU or at addresses gets wrong.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -91,7 +91,7 @@ fn a_command_gives_the_count_and_a_bad_one_fails_its_own_source_alone() {
 #[test]
 fn a_dead_observer_makes_its_pod_unknown_and_leaves_the_app_alone() {
     let t = Test::shared();
-    let pod = t.worker("web").set("requests", "all").shell("exec /worker", &[]).pod();
+    let pod = t.worker("counted").set("exec", "/shell/sh -c 'echo 0'").shell("exec /worker", &[]).pod();
     t.wait_state(&pod, "idle");
     t.exec(&pod, &["/shell/sh", "-c", "killall drain-hook"]);
     assert_eq!(t.wait_state(&pod, "unknown").restarts(), 0);

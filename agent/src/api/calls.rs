@@ -6,6 +6,7 @@ use crate::index::{Context, Entry};
 use crate::shared::Agent;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use idlefirst_core::protocol::wire::{
     Deletion, DrainReply, DrainRequest, HEARTBEAT, Observed, Release, Report, ReportReply,
@@ -114,11 +115,16 @@ pub async fn release(
     State(agent): State<Arc<Agent>>,
     Extension(caller): Extension<Caller>,
     Json(release): Json<Release>,
-) -> Result<StatusCode, Refusal> {
+) -> Result<Response, Refusal> {
     let id = as_hook(&agent, caller, &release.uid, &release.container, release.token).await?;
-    let noted =
-        id.and_then(|id| agent.with_pod(&release.uid, |entry, context| entry.note_release(&id, &release, context)));
-    noted.map(|()| StatusCode::NO_CONTENT).ok_or_else(Refusal::no_such_pod)
+    let note = |id: String| {
+        agent.with_pod(&release.uid, |entry, context| {
+            entry.note_release(&id, &release, context);
+            entry.parting(&release.container, context)
+        })
+    };
+    let parting = id.and_then(note).ok_or_else(Refusal::no_such_pod)?;
+    Ok(if release.token.is_some() { Json(parting).into_response() } else { StatusCode::NO_CONTENT.into_response() })
 }
 
 pub async fn report(

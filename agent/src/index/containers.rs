@@ -101,6 +101,12 @@ impl Containers {
         named.map(|container| container.cgroup.clone()).collect()
     }
 
+    /// The name and the ID of each of these that runs.
+    pub fn ids(&self, names: &[String]) -> Vec<(String, String)> {
+        let named = self.alive().filter(|container| names.contains(&container.name));
+        named.map(|container| (container.name.clone(), container.id.clone())).collect()
+    }
+
     /// Changes whenever one of these containers restarts.
     pub fn life(&self, names: &[String]) -> String {
         let named = self.running.iter().filter(|container| names.contains(&container.name));

@@ -11,6 +11,7 @@ use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::{Inherited, Source};
+use idlefirst_core::protocol::reader::Order;
 use idlefirst_core::ranking::node_rank::NodeRank;
 use idlefirst_core::status::detail::Findings;
 use idlefirst_k8s::events::{Event, ObjectReference, reference};
@@ -38,6 +39,7 @@ pub enum Effect {
     Recognise {
         uid: String,
         cgroup: Cgroup,
+        seen: u64,
     },
     /// `note_survey`.
     Survey {
@@ -73,10 +75,15 @@ impl PodRef {
 pub struct Probing {
     pub uid: String,
     pub source: Source,
-    pub probe: Arc<dyn Probe>,
-    pub target: Arc<Target>,
-    /// It changes when a hook waits for a reading, and closes when the readings are no longer wanted.
-    pub wanted: watch::Receiver<()>,
+    pub by: ReadBy,
+    /// Whether the pod is in its drain. It is sent again when a reading is wanted soon, and closes when none is wanted.
+    pub wanted: watch::Receiver<bool>,
+}
+
+#[derive(Debug)]
+pub enum ReadBy {
+    Agent(Arc<dyn Probe>, Arc<Target>),
+    Reader(Box<Order>),
 }
 
 pub struct Context<'a> {

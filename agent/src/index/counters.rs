@@ -65,7 +65,9 @@ impl Counters {
     pub fn new() -> Self {
         let mut registry = Registry::with_prefix("idlefirst");
         let all = &mut registry;
-        let sources = Source::MEASURED.map(Source::name);
+        let is_read =
+            |source: &&Source| !matches!(source, Source::Unfinished | Source::BusyUntil | Source::Job | Source::Other);
+        let sources: Vec<_> = Source::ALL.iter().filter(is_read).map(|source| source.name()).collect();
         let causes = OUTCOMES
             .into_iter()
             .filter(|(.., unfinished)| *unfinished)

@@ -1,6 +1,7 @@
 //! Answers a pod's hooks, and reports their drain by Events and metrics.
 
 use super::ending::Drain;
+use super::managed::Managed;
 use super::{Context, Effect, Entry, PodRef, notices};
 use idlefirst_core::drain::machine::{INTAKE_PATIENCE, LEAST_GRACE};
 use idlefirst_core::drain::result::{Cause, Doubt};
@@ -9,7 +10,7 @@ use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::{Moment, millis};
 use idlefirst_core::policy::{DrainUntil, Mode, PreStopEffect, PreStopOrder, Source};
 use idlefirst_core::protocol::step::{Approach, Progress, Step, Wait};
-use idlefirst_core::protocol::wire::{DrainReply, DrainRequest, Outcome, Release};
+use idlefirst_core::protocol::wire::{DrainReply, DrainRequest, Outcome, Parting, Release};
 use idlefirst_core::work::{Activity, Sample, State};
 use idlefirst_k8s::events::Event;
 use std::time::Duration;
@@ -68,7 +69,7 @@ impl Entry {
             if let Some(holds) = request.holds {
                 managed.measurements.note_holds(holds, now);
             }
-            managed.hurry_probes();
+            managed.hurry_probes(true);
         }
         self.evaluate(context);
         if let Some(trouble) = &request.stop_trouble {
@@ -115,7 +116,8 @@ impl Entry {
         let cannot_tell = is_measured && matches!(sample.activity, Activity::Unknown { .. });
         let is_stale = sample.activity == Activity::Quiet && sample.taken_at < asked_at;
         let activity = if is_stale { Activity::Measuring } else { sample.activity.clone() };
-        if cannot_tell {
+        let hook_can_tell = |managed: &Managed| managed.measurements.hook_can_tell(&managed.policy);
+        if cannot_tell && self.managed.as_deref().is_none_or(hook_can_tell) {
             let hooks = request
                 .sample
                 .clone()
@@ -142,8 +144,6 @@ impl Entry {
             awaits_stop: sample.awaits_stop,
             max_drain_timeout_seconds: Some(self.cap(context).0.as_secs()),
             step,
-            kubelet_is_lost: self.with_facts(&sample, context, |containers, facts| containers.may_get_no_signal(&request.container, facts))
-                == Some(true),
         })
     }
 
@@ -186,9 +186,13 @@ impl Entry {
         Some(step)
     }
 
+    pub fn parting(&mut self, container: &str, context: &Context) -> Parting {
+        self.with_facts(&Sample::default(), context, |all, facts| all.parting(container, facts)).unwrap_or_default()
+    }
+
     pub fn note_release(&mut self, id: &str, release: &Release, context: &mut Context) {
         let now = context.now;
-        if !(release.repeat && self.ending.containers.released().contains(&release.container)) {
+        if !(release.repeat && self.ending.containers.is_released(id)) {
             self.ending.containers.note_release(id, release.outcome, Duration::from_millis(release.grace_used_ms), now);
         }
         if release.repeat {

@@ -49,7 +49,8 @@ impl Ending {
         Self {
             containers: Containers::resume(detail.map(|detail| detail.released).unwrap_or_default()),
             // The API server has dropped the milliseconds, and the app must not lose them.
-            since: pod.first_deletion().map(|at| (at + Duration::from_secs(1)).min(now)),
+            since: (pod.first_deletion().or(pod.active_deadline().filter(|at| *at <= now)))
+                .map(|at| (at + Duration::from_secs(1)).min(now)),
             surveys: (now, now),
             is_judged,
             ..Self::default()

@@ -218,14 +218,10 @@ impl Entry {
         self.evaluate(context);
     }
 
-    pub fn note_program(&mut self, Look { program, may_start_more, finishes_on_term }: Look, context: &mut Context) {
-        let Some(managed) = self.managed.as_mut().filter(|managed| managed.recognition.program.is_none()) else {
-            return;
-        };
-        managed.recognition.note(program, may_start_more, context.now);
-        if program.is_some() {
-            managed.findings.finishes_on_term = finishes_on_term && self.pod.hook().is_none();
-            managed.measurements.await_observer(context.now);
+    pub fn note_program(&mut self, look: Look, context: &mut Context) {
+        let Some(managed) = &mut self.managed else { return };
+        if managed.recognition.note(look) {
+            managed.findings.finishes_on_term = look.finishes_on_term && self.pod.hook().is_none();
             self.reconcile(true, context);
         }
     }
@@ -234,7 +230,7 @@ impl Entry {
     pub fn note_scale_down(&mut self, context: &mut Context) {
         if let Some(managed) = &mut self.managed {
             managed.scale_down_at = Some(context.now);
-            managed.hurry_probes();
+            managed.hurry_probes(false);
         }
         self.evaluate(context);
     }

@@ -2,7 +2,7 @@
 
 use super::containers::Containers;
 use super::recognition::Recognition;
-use super::{Context, Effect, Probing, notices};
+use super::{Context, Effect, notices, probes};
 use idlefirst_core::drain::result::{Evidence, Sight};
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::node::Node;
@@ -15,10 +15,8 @@ use idlefirst_core::status::publish::{self, Inputs, Publisher, Rules};
 use idlefirst_core::work::demand::Meter;
 use idlefirst_core::work::{Activity, Coverage, Floor, Measurements, Reading, Readings, State, Tracker, WARM_UP};
 use idlefirst_sources::cgroup::Cgroup;
-use idlefirst_sources::probe::{self, Target};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;
 
@@ -28,7 +26,6 @@ const REST: Duration = Duration::from_millis(1500);
 const YOUNG: Duration = Duration::from_secs(600);
 /// From the word of a scale-down until the ReplicaSet has chosen.
 const SCALE_DOWN_LASTS: Duration = Duration::from_secs(2);
-const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Managed {
     pub policy: Policy,
@@ -50,7 +47,9 @@ pub struct Managed {
     /// What the probes were pointed at.
     address: Option<IpAddr>,
     /// See `Probing::wanted`.
-    probes_wanted: Option<watch::Sender<()>>,
+    probes_wanted: Option<watch::Sender<bool>>,
+    /// The same for `Source::Unfinished`.
+    unfinished_wanted: Option<watch::Sender<bool>>,
     /// When what to publish was last worked out.
     evaluated_at: Moment,
     policy_is_new: bool,
@@ -81,6 +80,7 @@ impl Managed {
             demand: Meter::default(),
             address: None,
             probes_wanted: None,
+            unfinished_wanted: None,
             evaluated_at: now,
             policy_is_new: false,
             scale_down_at: None,
@@ -115,32 +115,29 @@ impl Managed {
     /// Replaces the probes by ones that point at the pod as it now is.
     pub fn start_probes(&mut self, pod: &Pod, containers: &Containers, context: &mut Context) {
         let can_measure = containers.any_runs(&self.policy.containers);
-        let mut probes = if can_measure { idlefirst_sources::probes(&self.policy) } else { Vec::new() };
-        probes.retain(|(source, _)| !self.policy.is_read_inside(*source));
+        let sources = if can_measure { probes::probed(&self.policy) } else { Vec::new() };
         self.recognition.start(context.now);
-        self.measurements.start_probes(probes.iter().map(|(source, _)| *source), context.now);
-        (self.address, self.probes_wanted) = (pod.addresses().next(), None);
+        self.measurements.start_probes(sources.iter().copied(), context.now);
+        self.address = pod.addresses().next();
         // While a cgroup is being looked for they are only awaited: the answer brings us back here.
-        let Some(cgroups) = containers.cgroups(&self.policy.containers).filter(|_| !probes.is_empty()) else { return };
-        let target = Arc::new(Target {
-            proc_root: context.config.proc_root.clone(),
-            containers: probe::Containers::Measured(cgroups),
-            addresses: self.address.into_iter().collect(),
-            node_addresses: context.node_addresses(),
-            meshed: self.policy.meshed,
-            is_drain: false,
-            timeout: READ_TIMEOUT,
-        });
-        let wanted = self.probes_wanted.insert(watch::Sender::new(()));
-        context.effects.extend(probes.into_iter().map(|(source, probe)| {
-            let (uid, target) = (pod.metadata.uid.clone(), target.clone());
-            Effect::Probe(Probing { uid, source, probe, target, wanted: wanted.subscribe() })
-        }));
+        self.probes_wanted = probes::start(&sources, &self.policy, pod, containers, context);
     }
 
-    pub fn hurry_probes(&self) {
+    pub fn hurry_probes(&self, is_drain: bool) {
         if let Some(wanted) = &self.probes_wanted {
-            wanted.send_replace(());
+            wanted.send_replace(is_drain);
+        }
+    }
+
+    /// Watches what a worker whose jobs nothing counts has in hand, for as long as it is being drained.
+    pub fn follow_shutdown(&mut self, is_drained: bool, pod: &Pod, containers: &Containers, context: &mut Context) {
+        if !(is_drained && self.policy.may_hide_jobs() && containers.any_runs(&self.policy.containers)) {
+            self.unfinished_wanted = None;
+        } else if let Some(wanted) = &self.unfinished_wanted {
+            let is_signalled = self.evidence.is_signalled(context.now);
+            wanted.send_if_modified(|known| std::mem::replace(known, is_signalled) != is_signalled);
+        } else {
+            self.unfinished_wanted = probes::start(&[Source::Unfinished], &self.policy, pod, containers, context);
         }
     }
 
@@ -151,12 +148,14 @@ impl Managed {
             self.start_probes(pod, containers, context);
         }
         if self.policy.recognises
-            && self.recognition.take_look(context.now)
+            && let Some(seen) = self.recognition.take_look(context.now)
             && let Some(Ok(mut first)) = self.policy.containers.get(..1).and_then(|first| containers.cgroups(first))
         {
-            context
-                .effects
-                .extend(first.pop().map(|cgroup| Effect::Recognise { uid: pod.metadata.uid.clone(), cgroup }));
+            context.effects.extend(first.pop().map(|cgroup| Effect::Recognise {
+                uid: pod.metadata.uid.clone(),
+                cgroup,
+                seen,
+            }));
         }
         self.measurements.expire_observed(&self.policy, context.now);
         if self.policy.cpu.is_some() {
@@ -227,14 +226,14 @@ impl Managed {
         let (activity, before) = (self.activity(pod, containers), self.state());
         self.floor.observe(&activity, self.measurements.readings(), &self.policy, now);
         if activity != Activity::Stopped && !self.evidence.is_signalled(now) {
-            self.coverage = self.measurements.readings().coverage(&self.policy);
+            self.coverage = self.measurements.proven().coverage(&self.policy);
         }
         if !pod.is_finished() {
             let is_quiet_by_cpu =
                 activity == Activity::Quiet && self.policy.cpu.is_some() && !self.policy.is_hint(Source::Cpu);
             let sight = Sight {
                 activity: &activity,
-                counts_zero: is_quiet_by_cpu || self.measurements.readings().count(&self.policy) == Some(0.0),
+                counts_zero: is_quiet_by_cpu || self.measurements.proven().count(&self.policy) == Some(0.0),
                 cpu_is_busy_now: self.measurements.is_cpu_busy_now(&self.policy),
             };
             self.evidence.observe(sight, &self.policy, now);
@@ -279,8 +278,8 @@ impl Managed {
     fn update_findings(&mut self, pod: &Pod, context: &mut Context) {
         self.follow_controls(pod, context);
         let recognised = self.policy.recognised();
-        if recognised.map(|preset| preset.name) != self.findings.recognised.as_deref() {
-            self.findings.recognised = recognised.map(|preset| preset.name.into());
+        if recognised.map(|preset| preset.name.as_str()) != self.findings.recognised.as_deref() {
+            self.findings.recognised = recognised.map(|preset| preset.name.clone());
         }
         // A worker that is starting or stopping cannot be counted either.
         let uncounted = recognised.and_then(|_| self.measurements.readings().uncounted(&self.policy));

@@ -1,48 +1,59 @@
 //! When to look for a well-known program in a pod, and what was found.
 
 use idlefirst_core::objects::time::Moment;
-use idlefirst_core::policy::Preset;
+use idlefirst_core::policy::{Mode, Preset};
 use std::time::Duration;
 
 const LOOK_EVERY_AT_LEAST: Duration = Duration::from_millis(500);
-const LOOK_EVERY_AT_MOST: Duration = Duration::from_secs(300);
+const LOOK_EVERY_AT_MOST: Duration = Duration::from_secs(15);
 
 /// What a container's processes show.
 #[derive(Clone, Copy)]
 pub struct Look {
     pub program: Option<&'static Preset>,
-    pub may_start_more: bool,
     pub finishes_on_term: bool,
+    /// A hash of the command lines.
+    pub commands: u64,
 }
 
 #[derive(Default)]
 pub struct Recognition {
     pub program: Option<&'static Preset>,
-    /// When the container was first looked at, and when it is next. None once there is nothing to look for.
-    looks: Option<(Moment, Moment)>,
+    /// When the container was first looked at, and when it is next.
+    first_look: Moment,
+    next_look: Moment,
+    seen: u64,
 }
 
 impl Recognition {
     pub fn resume(program: Option<&'static Preset>) -> Self {
-        Self { program, looks: None }
+        Self { program, ..Self::default() }
     }
 
-    /// A container that restarts runs the same program, so only one with none is looked at afresh.
     pub fn start(&mut self, now: Moment) {
-        self.looks = self.program.is_none().then_some((now, now));
+        self.first_look = now;
+        self.next_look = now;
     }
 
-    /// An entrypoint may take minutes to start the program, so the gaps grow.
-    pub fn take_look(&mut self, now: Moment) -> bool {
-        let Some((since, next)) = self.looks.as_mut().filter(|(_, next)| *next <= now) else { return false };
-        *next = now + (now.since(*since) / 4).clamp(LOOK_EVERY_AT_LEAST, LOOK_EVERY_AT_MOST);
-        true
+    /// Gives `Look::commands` of the last look, if another is due.
+    ///
+    /// An entrypoint may take minutes to start its worker, and may start a server first. So only a worker ends the search.
+    pub fn take_look(&mut self, now: Moment) -> Option<u64> {
+        if now < self.next_look || self.program.is_some_and(|program| program.mode == Mode::Job && !program.last_resort)
+        {
+            return None;
+        }
+        self.next_look = now + (now.since(self.first_look) / 4).clamp(LOOK_EVERY_AT_LEAST, LOOK_EVERY_AT_MOST);
+        Some(self.seen)
     }
 
-    pub fn note(&mut self, program: Option<&'static Preset>, may_start_more: bool, now: Moment) {
-        self.program = program;
-        // A program that starts no other is what it will be, once it has had the time to set its title.
-        self.looks
-            .take_if(|(since, _)| program.is_some() || (!may_start_more && now.since(*since) > Duration::from_secs(5)));
+    /// True if another program has been found. One that has gone may only be restarting, so it is kept.
+    pub fn note(&mut self, look: Look) -> bool {
+        self.seen = look.commands;
+        let is_new = look.program.is_some() && look.program != self.program;
+        if is_new {
+            self.program = look.program;
+        }
+        is_new
     }
 }

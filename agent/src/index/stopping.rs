@@ -48,7 +48,11 @@ impl Entry {
         if let Some(managed) =
             self.managed.as_ref().filter(|_| self.is_stopping() && now.since(self.drain_began(now)) < INTAKE_PATIENCE)
         {
-            managed.hurry_probes();
+            managed.hurry_probes(true);
+        }
+        let is_drained = is_hooked && self.ending.drain.is_some();
+        if let Some(managed) = self.managed.as_deref_mut() {
+            managed.follow_shutdown(is_drained, &self.pod, &self.containers, context);
         }
     }
 
@@ -112,6 +116,14 @@ impl Entry {
                 self.managed.as_deref_mut().filter(|_| *step == Step::Kill && drain.takes_jobs() && held_by.is_none())
             {
                 managed.evidence.note_doubt(Doubt::BetweenJobs);
+            }
+            // A server that had to be killed may have been running tasks that no request shows.
+            if let Some(managed) = self.managed.as_deref_mut()
+                && *step == Step::Kill
+                && held_by.is_none()
+                && managed.policy.may_hide_jobs()
+            {
+                managed.evidence.note_doubt(Doubt::Uncounted);
             }
             // An earlier agent let the hook go.
             if let Some(since) = self.ending.since.filter(|_| is_finishing) {

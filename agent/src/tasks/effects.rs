@@ -1,12 +1,12 @@
 //! Carries out what the index asks for. Nothing here waits, so a slow effect delays no other.
 
 use super::cgroups::Walker;
-use super::readers::Readers;
 use super::{enforce, probe, watch, write};
 use crate::index::{Effect, PodRef};
 use crate::shared::Agent;
 use idlefirst_core::objects::keys;
 use idlefirst_k8s::events::Events;
+use idlefirst_sources::readers::Readers;
 use std::sync::Arc;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -24,8 +24,8 @@ pub async fn run(agent: Arc<Agent>, mut asked: UnboundedReceiver<Effect>, writes
             Effect::FindCgroup { uid, container_id } => walker.find_cgroup(uid, container_id),
             Effect::Survey { uid, asked_at } => walker.survey(uid, asked_at),
             Effect::Probe(probing) => drop(spawn(probe::run(agent.clone(), readers.clone(), probing))),
-            Effect::Recognise { uid, cgroup } => {
-                drop(spawn(probe::look_for_program(agent.clone(), readers.clone(), uid, cgroup)))
+            Effect::Recognise { uid, cgroup, seen } => {
+                drop(spawn(probe::look_for_program(agent.clone(), readers.clone(), uid, cgroup, seen)))
             }
             Effect::LiveRead(pod) => drop(spawn(live_read(agent.clone(), pod))),
             Effect::Enforce(pod, action) => drop(spawn(enforce::run(agent.clone(), walker.cgroups(), pod, action))),

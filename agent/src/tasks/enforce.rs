@@ -4,6 +4,7 @@ use crate::index::PodRef;
 use crate::shared::Agent;
 use anyhow::Context;
 use idlefirst_core::drain::containers::Action;
+use idlefirst_core::drain::machine::LEAST_GRACE;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_k8s::client::timed;
 use idlefirst_k8s::slim::Slim;
@@ -50,7 +51,7 @@ fn kill_container(proc_root: &Path, cgroups: &Cgroups, id: &str) -> anyhow::Resu
     };
     let pids = cgroup.pids()?;
     // The kubelet may have run the hook again since the survey.
-    if hooks(proc_root, &pids)?.iter().any(|hook| hook.waits) {
+    if hooks(proc_root, &pids)?.iter().any(|hook| hook.waits && hook.age < LEAST_GRACE) {
         return Ok(false);
     }
     with_kill_capability(|| kill(&cgroup, &pids))

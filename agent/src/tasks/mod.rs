@@ -5,7 +5,7 @@ mod demand;
 mod effects;
 mod enforce;
 mod probe;
-mod readers;
+mod reader;
 mod resize;
 mod watch;
 mod write;

@@ -42,8 +42,7 @@ impl Wanted {
 
     /// A pod that runs already has no observer.
     pub fn for_live_pod(&self) -> Value {
-        let inside = [Setting::Requests, Setting::Calls, Setting::Exec, Setting::ExecEvery, Setting::GaugeHeaders]
-            .map(Setting::key);
+        let inside = [Setting::Exec, Setting::ExecEvery, Setting::GaugeHeaders].map(Setting::key);
         let settings = self.settings.clone().into_iter().filter(|(key, _)| !inside.contains(key)).collect();
         json!({"metadata": Self { settings, ..*self }.metadata()})
     }

@@ -7,6 +7,7 @@ use futures::StreamExt;
 use idlefirst_core::objects::keys::{AGENT_PORT, PAUSE};
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::parse_duration;
+use idlefirst_core::policy::{PRESETS_ENV, Preset};
 use idlefirst_core::protocol::wire::{PodList, TallyList};
 use idlefirst_k8s::events::ObjectReference;
 use kube::api::ListParams;
@@ -87,7 +88,11 @@ fn component(name: &str) -> ListParams {
 }
 
 fn install_of(daemon_set: &Value) -> Install {
-    let arguments = daemon_set["spec"]["template"]["spec"]["containers"][0]["args"].as_array();
+    let agent = &daemon_set["spec"]["template"]["spec"]["containers"][0];
+    let presets = agent["env"].as_array().into_iter().flatten().find(|variable| variable["name"] == PRESETS_ENV);
+    // From here on the plugin knows the chart's presets as the agents do. The kubelet reads `$$` as `$`.
+    let _ = Preset::add(&presets.and_then(|variable| variable["value"].as_str()).unwrap_or("{}").replace("$$", "$"));
+    let arguments = agent["args"].as_array();
     let flag = |name| arguments.into_iter().flatten().find_map(|argument| argument.as_str()?.strip_prefix(name));
     Install {
         namespace: daemon_set["metadata"]["namespace"].as_str().unwrap_or_default().into(),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
 use idlefirst_core::objects::keys::MODE;
-use idlefirst_core::policy::{Mode, PRESETS, Preset, Setting};
+use idlefirst_core::policy::{Mode, Preset, Setting};
 use serde::Serialize;
 use serde_json::json;
 
@@ -15,7 +15,7 @@ use crate::terminal;
 #[derive(clap::Args)]
 pub struct Args {
     /// Show one preset, as the lines to put in a pod template
-    #[arg(value_parser = PossibleValuesParser::new(PRESETS.iter().map(|preset| preset.name)), ignore_case = true)]
+    #[arg(value_parser = PossibleValuesParser::new(Preset::all().map(|preset| preset.name.as_str())), ignore_case = true)]
     name: Option<String>,
     /// Data for programs
     #[arg(short, long)]
@@ -33,15 +33,14 @@ struct Row {
     recognised: bool,
 }
 
-fn row(preset: &Preset) -> Row {
-    let settings =
-        preset.settings.iter().filter_map(|(setting, _)| Some((setting.name(), preset.value(*setting, None)?)));
+fn row(preset: &'static Preset) -> Row {
+    let settings = Setting::ALL.iter().filter_map(|setting| Some((setting.name(), preset.value(*setting, None)?)));
     Row {
-        name: preset.name,
+        name: &preset.name,
         mode: preset.mode,
         settings: settings.collect(),
         pool: preset.pool.is_some(),
-        recognised: !preset.sign.is_empty(),
+        recognised: preset.sign.is_some(),
     }
 }
 
@@ -58,7 +57,7 @@ fn overview(rows: Vec<Row>) -> String {
     )
 }
 
-fn snippet(preset: &Preset) -> anyhow::Result<String> {
+fn snippet(preset: &'static Preset) -> anyhow::Result<String> {
     let metadata = json!({"labels": {MODE: preset.mode}, "annotations": {Setting::Preset.key(): preset.name}});
     let implied: String = row(preset).settings.iter().map(|(name, value)| format!("#   {name}: {value}\n")).collect();
     Ok(format!(
@@ -69,7 +68,7 @@ fn snippet(preset: &Preset) -> anyhow::Result<String> {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let chosen = args.name.as_deref().and_then(Preset::named);
-    let rows: Vec<_> = chosen.map_or(PRESETS, std::slice::from_ref).iter().map(row).collect();
+    let rows: Vec<_> = Preset::all().filter(|preset| chosen.is_none_or(|chosen| chosen == *preset)).map(row).collect();
     terminal::print(&match (args.output, chosen) {
         (Some(data), _) => data.render(&json!({"presets": rows}))?,
         (None, Some(preset)) => snippet(preset)?,

@@ -66,6 +66,11 @@ fn server(image: &str, command: &[&str]) -> Value {
     deployment(json!({"metadata": {"labels": {keys::MODE: "service"}}, "spec": {"containers": [container]}}))
 }
 
+fn bullmq() -> Value {
+    let annotations = json!({"idlefirst.io/preset": "bullmq", "idlefirst.io/stop": "signal:TERM"});
+    patched(worker(&["node", "jobs.js"]), json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}))
+}
+
 fn worker(command: &[&str]) -> Value {
     patched(server("app", command), json!({"spec": {"template": {"metadata": {"labels": {keys::MODE: "job"}}}}}))
 }
@@ -151,7 +156,7 @@ fn cases() -> Vec<(Check, &'static str, Snapshot)> {
         (CpuOnly, "idlefirst.io/requests", files(&[server("app", &["/server"])])),
         (CpuOnly, "unless idlefirst recognises", files(&[server("nginx-prometheus-exporter", &[])])),
         (PresetFits, "preset: vllm", files(&[server("app", &["vllm", "serve", "model"])])),
-        (WorkUnseen, "take a hold in each job", files(&[worker(&["php", "artisan", "queue:work"])])),
+        (WorkUnseen, "take a hold in each job", files(&[bullmq()])),
         (WorkUnseen, "only the prefork pool", found(json!({"recognised": "celery", "uncounted": "pool: only the prefork pool"}))),
         (NeverIdle, "idlefirst.io/cpu to 150m", found(json!({"recognised": "celery", "suggestedCpu": "150m"}))),
         (Lingers, "as under Kata", cluster(&[deleted(idle(), 0)], |live| live.verdicts = lingering("a", "as under Kata"))),
@@ -215,14 +220,14 @@ fn a_fix_that_is_followed_leaves_no_finding() {
         (vec![setting("drain-timout", "1h")], "idlefirst.io/drain-timeout", metadata(json!({"annotations": {"idlefirst.io/drain-timout": null, "idlefirst.io/drain-timeout": "1h"}}))),
         (vec![setting("drain-timeout", "48h")], "Change that setting", set("drain-timeout", "24h")),
         (vec![cpu_only()], "idlefirst.io/preset", set("preset", "celery")),
-        (vec![cpu_only()], "calls", set("calls", "5432")),
+        (vec![cpu_only()], "log-start and log-end", metadata(json!({"annotations": {"idlefirst.io/log-start": "began", "idlefirst.io/log-end": "ended"}}))),
         (vec![cpu_only()], "gauge", set("gauge", ":80/jobs")),
         (vec![cpu_only()], "process", set("process", "^job")),
         (vec![cpu_only()], "exec", set("exec", "/count")),
         (vec![cpu_only()], "holds", set("holds", "true")),
         (vec![server("app", &["/server"])], "idlefirst.io/requests", set("requests", "80")),
         (vec![server("app", &["vllm", "serve", "model"])], "idlefirst.io/preset: vllm", set("preset", "vllm")),
-        (vec![worker(&["php", "artisan", "queue:work"])], "take a hold", set("holds", "true")),
+        (vec![bullmq()], "take a hold", set("holds", "true")),
         (vec![setting("stop", "off")], "Use holds", set("holds", "true")),
         (vec![setting("stop", "off")], "set idlefirst.io/stop", set("stop", "file:/tmp/stop")),
         (vec![unclear()], "idlefirst.io/pre-stop to after", set("pre-stop", "after")),

@@ -1,7 +1,7 @@
 //! Checks of whether a workload's work is seen, and whether a drain lets it finish.
 
 use idlefirst_core::objects::pod::Pod;
-use idlefirst_core::policy::{Mode, Policy, PreStopEffect, Setting, Source};
+use idlefirst_core::policy::{Miss, Mode, Policy, PreStopEffect, Setting, Source};
 use idlefirst_core::protection::sweep::agents_detail;
 use idlefirst_core::status::detail::Findings;
 use idlefirst_core::work::State;
@@ -22,7 +22,7 @@ pub fn is_watched_by_cpu_alone(policy: &Policy) -> bool {
 
 pub fn cpu_only_fix(mode: Mode) -> &'static str {
     match mode {
-        Mode::Job => "Count its work: set idlefirst.io/preset, calls, gauge, process, exec or holds.",
+        Mode::Job => "Count its work: set idlefirst.io/preset, log-start and log-end, gauge, process, exec or holds.",
         Mode::Service => "Count its requests: set idlefirst.io/requests to its ports.",
     }
 }
@@ -72,7 +72,7 @@ fn work_unseen(subject: &Subject) -> Option<Finding> {
         return Some(Check::WorkUnseen.found(cause, format!("See to this: {why}.")));
     }
     let has_no_count = policy.sources().all(|source| matches!(source, Source::Cpu | Source::Calls));
-    let (missed, change) = preset.misses.filter(|_| has_no_count)?;
+    let Miss { work: missed, fix: change } = preset.misses.as_ref().filter(|_| has_no_count)?;
     let cause = format!("From outside, {} does not show {missed}.", preset.name);
     Some(Check::WorkUnseen.found(cause, format!("To show that, {change}.")))
 }

@@ -126,10 +126,10 @@ fn notes(evidence: &Evidence) -> Vec<String> {
     notes.extend(findings.never_idle().filter(|note| !notes.contains(note)));
     notes.extend(findings.uncounted.map(|why| format!("Its work cannot be counted, so only CPU is watched: {why}.")));
     let has_gauge = live.is_some_and(|live| matches!(live.readings.get(Source::Gauge), Some(Reading::Count(_))));
-    let misses = policy.preset.and_then(|preset| preset.misses).filter(|_| !has_gauge && !policy.counts_all_work());
-    notes.extend(
-        misses.map(|(missed, change)| format!("From outside it does not show {missed}. To show that, {change}.")),
-    );
+    let misses =
+        policy.preset.and_then(|preset| preset.misses.as_ref()).filter(|_| !has_gauge && !policy.counts_all_work());
+    notes
+        .extend(misses.map(|miss| format!("From outside it does not show {}. To show that, {}.", miss.work, miss.fix)));
     notes
 }
 

@@ -12,7 +12,7 @@ use crate::objects::pod::Pod;
 use crate::objects::time::Moment;
 use crate::policy::{DrainUntil, Policy};
 use crate::protocol::step::{Approach, Progress, Step, Wait};
-use crate::protocol::wire::{Deletion, Outcome};
+use crate::protocol::wire::{Deletion, Outcome, Parting};
 use crate::work::{Activity, Sample};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -236,6 +236,10 @@ impl Containers {
         }
     }
 
+    pub fn is_released(&self, id: &str) -> bool {
+        self.all.get(id).is_some_and(|container| container.release.is_some())
+    }
+
     /// The next step of a hook. `facts.sample` is the one for a hook.
     pub fn step_hook(&mut self, id: &str, progress: &Progress, facts: &PodFacts, now: Moment) -> Option<Step> {
         let spec = facts.pod.hook_of(&self.all.get(id)?.name)?;
@@ -243,10 +247,7 @@ impl Containers {
         let finishing = self.alive().find(|(other, own)| {
             *other != id && spec.measured.contains(&own.name) && own.is_finishing(spec.is_measured(), now)
         });
-        // A hook that sends the signal keeps the kubelet's order too.
-        let signals = self.may_get_no_signal(&spec.container, facts);
-        let ahead = self.ahead_of(&spec.container, facts.pod).find(|own| own.ended.is_none() && signals);
-        let by_agent = finishing.map(|(_, own)| own).or(ahead).map(|own| own.name.clone());
+        let by_agent = finishing.map(|(_, own)| own.name.clone());
         let progress = &Progress { awaited: progress.awaited.clone().filter(runs).or(by_agent), ..progress.clone() };
         let container = self.all.get_mut(id)?;
         container.approach = progress.plan.approach;
@@ -306,10 +307,11 @@ impl Containers {
         let probe_grace = spec.filter(|_| is_probed).and_then(|spec| spec.own_probe_grace());
         let grace = probe_grace.unwrap_or(pod.hook()?.own_grace);
         let leads = pod.hook_of(name).is_some_and(HookSpec::leads);
+        let catches_signal = leads && container.approach == Approach::LeastWork;
         if let Some(Release { at, grace_used, outcome }) = container.release {
             let finishes = outcome == Outcome::NotDeleted && container.approach == Approach::AtOnce;
             let awaits_exit = leads && (outcome == Outcome::Signalled || finishes);
-            return Some(Shutdown { began: at, grace: grace.saturating_sub(grace_used), awaits_exit });
+            return Some(Shutdown { began: at, grace: grace.saturating_sub(grace_used), awaits_exit, catches_signal });
         }
         let began = if container.hook_ran.is_none() && spec.is_none_or(|spec| spec.hook.is_none()) {
             // It has no hook of its own, so it stays as long as the app's containers that have one.
@@ -323,7 +325,7 @@ impl Containers {
         let may_be_finishing = facts.policy.is_some_and(|policy| policy.drain_until == DrainUntil::Exit)
             || container.approach.ends_the_worker()
             || (facts.is_unfinished && matches!(facts.sample.activity, Activity::Unknown { .. }));
-        Some(Shutdown { began, grace, awaits_exit: leads && may_be_finishing })
+        Some(Shutdown { began, grace, awaits_exit: leads && may_be_finishing, catches_signal })
     }
 
     /// When the signal came to a container whose hook was killed, could not start, or could not reach this agent.
@@ -360,14 +362,23 @@ impl Containers {
         has_sidecar(facts.pod) && stop_began.is_some_and(|at| self.runtime_started > Some(at))
     }
 
-    /// Whether the kubelet may never signal this container. The runtime can fail the call to stop a worker that has just
-    /// exited under its hook, and the native sidecars then wait for that worker in vain.
-    pub fn may_get_no_signal(&self, name: &str, facts: &PodFacts) -> bool {
-        self.is_lost(facts) || (is_sidecar(facts.pod, name) && self.worker_left_under_hook(facts))
+    /// For a hook that has released its container.
+    pub fn parting(&self, name: &str, facts: &PodFacts) -> Parting {
+        let is_stopping =
+            |own: &Container| own.ended.is_none() && (facts.ending_since.is_some() || own.hook_ran.is_some());
+        if self.ahead_of(name, facts.pod).any(is_stopping) {
+            Parting::Stay
+        } else if self.is_lost(facts) || (is_sidecar(facts.pod, name) && self.worker_left_under_hook(facts)) {
+            Parting::Signal
+        } else {
+            Parting::Exit
+        }
     }
 
+    /// The runtime can fail the call to stop a worker that has just exited, and the native sidecars then wait for it in vain.
     fn worker_left_under_hook(&self, facts: &PodFacts) -> bool {
-        let has_left = |own: &Container| own.ended.is_some() && own.release.is_none() && is_measured(facts.pod, &own.name);
+        let has_left =
+            |own: &Container| own.ended.is_some() && own.release.is_none() && is_measured(facts.pod, &own.name);
         facts.pod.is_deleted() && facts.node_is_ready && has_sidecar(facts.pod) && self.all.values().any(has_left)
     }
 
@@ -387,7 +398,9 @@ impl Containers {
         if facts.ending_since.is_none() && self.is_lost(facts) && empty_for >= RESTART_PATIENCE {
             return Err(Obstacle::Lost);
         }
-        Ok(facts.ending_since.is_some() && (self.is_lost(facts) || self.worker_left_under_hook(facts)) && empty_for >= LEAST_GRACE + ALLOWANCE)
+        Ok(facts.ending_since.is_some()
+            && (self.is_lost(facts) || self.worker_left_under_hook(facts))
+            && empty_for >= LEAST_GRACE + ALLOWANCE)
     }
 
     /// The containers that the kubelet stops before this one: for a native sidecar, the app and the later sidecars.

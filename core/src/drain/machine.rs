@@ -53,6 +53,8 @@ pub struct Shutdown {
     pub grace: Duration,
     /// The worker is finishing its jobs, and will exit after them.
     pub awaits_exit: bool,
+    /// The worker catches the signal, so it may be finishing jobs that no source shows.
+    pub catches_signal: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -165,7 +167,7 @@ impl Drain {
             && facts.sample.taken_at > self.counted_at
         {
             self.counted_at = facts.sample.taken_at;
-            self.turnover.observe(count);
+            self.turnover.observe(count, facts.sample.totals);
         }
     }
 
@@ -305,11 +307,12 @@ impl Drain {
     fn shut_down(&mut self, facts: &Facts, shutdown: Shutdown, now: Moment) -> Step {
         let Sample { activity, count, .. } = facts.sample;
         let is_hint = |source| facts.policy.is_some_and(|policy| policy.is_hint(source));
-        let is_finishing_unseen = shutdown.awaits_exit && count.is_none();
+        let is_finishing_unseen =
+            (shutdown.awaits_exit && count.is_none()) || (shutdown.catches_signal && facts.sample.is_unfinished);
         let reason = match *activity {
             // A pod that runs to completion never shows an end of its work.
             Activity::Working { source: Source::Job, .. } => None,
-            Activity::Working { source, .. } if is_hint(source) && *count == Some(0.0) => None,
+            Activity::Working { source, .. } if is_hint(source) && *count == Some(0.0) && !is_finishing_unseen => None,
             Activity::Working { .. } | Activity::Measuring => Some(Wait::Work(activity.clone())),
             _ => is_finishing_unseen.then_some(Wait::WorkerExit),
         };

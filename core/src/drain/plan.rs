@@ -79,15 +79,14 @@ impl Container<'_> {
         };
         // Only an init passes the worker's exit code on.
         let is_evidence = approach.ends_the_worker() && route == Route::Direct && !self.own_pre_stop_may_cut();
-        let finishes_within = finisher
-            .filter(|_| is_evidence)
-            .map(|(preset, _)| preset.cuts_after.map_or(u64::MAX, |limit| limit.as_secs()));
+        let finishes_within =
+            finisher.filter(|_| is_evidence).map(|(preset, _)| preset.cuts_after_seconds.unwrap_or(u64::MAX));
         Choice { plan: Plan { approach, finishes_within }, stop, preset, workers }
     }
 
     /// Whether these very processes finish their jobs on the preset's signal.
     fn will_finish(&self, preset: &Preset, workers: &[Process]) -> bool {
-        let cancels = preset.cancels.and_then(|pattern| Regex::new(pattern).ok());
+        let cancels = preset.cancels.as_ref().and_then(|pattern| Regex::new(pattern).ok());
         let has_handler = |worker: &Process| preset.handler_shown_by.is_none_or(|signal| worker.handles(signal));
         // An owner who names the preset may start the worker by a script of their own.
         let is_named = self.policy.preset.is_some() && !self.policy.recognises;

@@ -76,7 +76,7 @@ pub fn app_processes(container: Vec<Process>) -> Vec<Process> {
 }
 
 pub fn program_pattern(preset: &Preset) -> Option<Regex> {
-    Regex::new(preset.program).ok().filter(|_| !preset.program.is_empty())
+    Regex::new(preset.program.as_ref()?).ok()
 }
 
 /// The topmost of `app_processes` that run the program.
@@ -96,14 +96,6 @@ pub fn finishes_on_term(tree: &[Process], preset: &Preset) -> bool {
     let is_first = |process: &Process| oldest(tree).is_some_and(|first| first.pid == process.pid);
     preset.value(Setting::Stop, None).as_deref() == Some("signal:TERM")
         && program_pattern(preset).is_some_and(|pattern| workers(tree, &pattern).into_iter().any(is_first))
-}
-
-/// Whether any of `app_processes` could yet start a program that would be recognised.
-pub fn may_start_more(tree: &[Process]) -> bool {
-    let is_script = |process: &Process| {
-        ["bundle", "java", "node", "php", "python", "ruby", "uv"].iter().any(|name| program(process).starts_with(name))
-    };
-    tree.iter().any(|process| is_init(process) || is_shell(process) || is_script(process))
 }
 
 fn age_order(process: &Process) -> (u64, u32) {
@@ -161,7 +153,7 @@ pub(super) fn is_init(process: &Process) -> bool {
     names.into_iter().flatten().any(|name| INITS.contains(&name) || SUPERVISORS.contains(&name.trim_end_matches(':')))
 }
 
-pub(super) fn is_shell(process: &Process) -> bool {
+pub fn is_shell(process: &Process) -> bool {
     SHELLS.contains(&program(process))
 }
 

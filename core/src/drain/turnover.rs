@@ -3,12 +3,15 @@
 /// So many jobs for each slot must have ended. By then those that ran at the deletion are very likely over.
 const ROUNDS: f64 = 3.0;
 
-/// A job that replaces another between two readings does not show, so both totals are too low if anything.
+/// A job that replaces another between two readings shows only in the logs. Without those, `begun` and `ended` may be too low.
 #[derive(Clone, Debug, Default)]
 pub struct Turnover {
     pub begun: f64,
     ended: f64,
     last: Option<f64>,
+    last_totals: Option<(u64, u64)>,
+    /// The logs showed a job begin since the reading before the last.
+    is_fresh: bool,
     most: f64,
     least: f64,
     readings: u64,
@@ -16,10 +19,15 @@ pub struct Turnover {
 }
 
 impl Turnover {
-    pub fn observe(&mut self, count: f64) {
+    pub fn observe(&mut self, count: f64, totals: Option<(u64, u64)>) {
         let last = self.last.replace(count).unwrap_or(count);
-        self.begun += (count - last).max(0.0);
-        self.ended += (last - count).max(0.0);
+        let (begun, ended) = match (std::mem::replace(&mut self.last_totals, totals), totals) {
+            (Some(before), Some(now)) => (now.0.saturating_sub(before.0), now.1.saturating_sub(before.1)),
+            _ => (0, 0),
+        };
+        self.begun += (count - last).max(begun as f64);
+        self.ended += (last - count).max(ended as f64);
+        self.is_fresh = begun > 0;
         self.most = self.most.max(count);
         if self.readings == 0 || count < self.least {
             self.least = count;
@@ -34,7 +42,9 @@ impl Turnover {
     /// beside them.
     pub fn is_at_least_work(&self) -> bool {
         let waits = (self.ended / (ROUNDS * self.most.max(1.0))).floor();
-        self.readings_at_least * 2 <= self.readings
+        // A queue that refills each slot at once keeps the count level. The least work is then just after a job has begun.
+        let is_level = self.most <= self.least && self.is_fresh;
+        (is_level || self.readings_at_least * 2 <= self.readings)
             && waits >= 1.0
             && self.last.is_some_and(|count| count < self.least + waits)
     }

@@ -83,6 +83,10 @@ pub struct HookSpec {
     pub has_sidecar: bool,
     /// The first measured container starts the observer.
     pub observed: bool,
+    /// The pod takes the preset of the program that runs in it.
+    pub recognises: bool,
+    /// The chart's own presets, as JSON.
+    pub presets: Option<String>,
     pub pre_stop: Option<PreStop>,
     /// The container's `lifecycle.stopSignal`.
     pub stop_signal: Option<String>,
@@ -120,6 +124,8 @@ impl HookSpec {
         command.extend(self.host_network.then(|| "--host-network=true".to_owned()));
         command.extend(self.has_sidecar.then(|| "--has-sidecar=true".to_owned()));
         command.extend(self.observed.then(|| "--observed=true".to_owned()));
+        command.extend(self.recognises.then(|| "--recognises=true".to_owned()));
+        command.extend(self.presets.as_ref().map(|presets| format!("--presets={presets}")));
         command.extend(self.pre_stop.as_ref().map(|own| format!("--pre-stop={}", serde_json::json!(own))));
         command.extend(self.stop_signal.as_ref().map(|signal| format!("--stop-signal={signal}")));
         command.extend(self.startup_probe.as_ref().map(|own| format!("--startup-probe={}", serde_json::json!(own))));
@@ -149,6 +155,8 @@ impl HookSpec {
             host_network: flag("--host-network") == Some("true"),
             has_sidecar: flag("--has-sidecar") == Some("true"),
             observed: flag("--observed") == Some("true"),
+            recognises: flag("--recognises") == Some("true"),
+            presets: flag("--presets").map(str::to_owned),
             pre_stop: flag("--pre-stop").and_then(|json| serde_json::from_str(json).ok()),
             stop_signal: flag("--stop-signal").map(str::to_owned),
             startup_probe: flag("--startup-probe").and_then(|json| serde_json::from_str(json).ok()),
@@ -185,8 +193,10 @@ mod tests {
             cpu_basis: Some(Millicores(500)),
             batch: true,
             host_network: false,
-            has_sidecar: true,
+            has_sidecar: false,
             observed: false,
+            recognises: false,
+            presets: None,
             pre_stop: Some(PreStop::Exec { command: vec!["sh".into(), "-c".into(), "a=b".into()] }),
         };
         assert_eq!(HookSpec::from_command(&stored), Some(spec.clone()));

@@ -2,12 +2,12 @@
 
 use super::gauge::Gauge;
 use super::{
-    DrainUntil, Mode, Origin, PolicyError, Pool, Ports, PreStopEffect, PreStopOrder, Preset, ProcessRule, Setting,
-    Shape, Source, Stop, Value,
+    DrainUntil, LogRule, Mode, Origin, PolicyError, Pool, Ports, PreStopEffect, PreStopOrder, Preset, ProcessRule,
+    Setting, Shape, Source, Stop, Value,
 };
 use crate::objects::injection::PreStop;
 use crate::objects::keys;
-use crate::objects::pod::Pod;
+use crate::objects::pod::{Pod, Strings};
 use crate::objects::quantity::Millicores;
 use crate::objects::time::Moment;
 use std::time::Duration;
@@ -19,6 +19,16 @@ pub(super) const DEFAULT_CPU: Millicores = Millicores(50);
 pub struct Exec {
     pub command: Vec<String>,
     pub every: Duration,
+}
+
+/// Who reads a source while the pod runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Agent,
+    /// The privileged process beside the agent.
+    Reader,
+    /// The observer, in the app's own container.
+    Pod,
 }
 
 #[derive(Clone, Debug)]
@@ -47,6 +57,7 @@ pub struct Policy {
     pub alternatives: Vec<Source>,
     pub meshed: bool,
     pub process: Option<ProcessRule>,
+    pub logs: Option<LogRule>,
     pub holds: bool,
     pub busy_until: Option<Moment>,
     /// A batch Job's pod with no work count.
@@ -86,8 +97,9 @@ impl Policy {
 
     /// The sources that are measured for it.
     pub fn sources(&self) -> impl Iterator<Item = Source> {
-        Source::MEASURED.into_iter().filter(|source| match source {
+        Source::ALL.iter().copied().filter(|source| match source {
             Source::Holds => self.holds,
+            Source::Logs => self.logs.is_some(),
             Source::Gauge => self.gauge.is_some(),
             Source::Process => self.process.is_some(),
             Source::Connections => !self.connections.is_empty(),
@@ -96,7 +108,7 @@ impl Policy {
             Source::Exec => self.exec.is_some(),
             Source::Pool => self.pool.is_some(),
             Source::Cpu => self.cpu.is_some(),
-            Source::BusyUntil | Source::Job | Source::Other => false,
+            Source::Unfinished | Source::BusyUntil | Source::Job | Source::Other => false,
         })
     }
 
@@ -122,26 +134,55 @@ impl Policy {
         match source {
             // Injection writes the default out, so it is told by its value. Beside a count, CPU is off by default.
             Source::Cpu => {
-                let is_count = |source| source != Source::Cpu && source != Source::Calls;
+                let is_count = |source| !matches!(source, Source::Cpu | Source::Calls | Source::Logs);
                 self.cpu == Some(DEFAULT_CPU) && (self.recognises || !self.sources().any(is_count))
             }
             Source::Pool => self.pool == Some(Pool::LockWaiters),
-            source => source == Source::Calls,
+            // A worker often serves its health checks or metrics with a well-known server, whose requests are not its jobs.
+            Source::Requests => {
+                self.mode == Mode::Job && self.recognised().is_some_and(|own| own.mode == Mode::Service)
+            }
+            source => matches!(source, Source::Calls | Source::Unfinished),
+        }
+    }
+
+    pub fn place(&self, source: Source) -> Place {
+        let is_presets = self.alternatives.contains(&source);
+        match source {
+            Source::Requests | Source::Calls | Source::Logs | Source::Unfinished => Place::Reader,
+            // The kernel tells a stranger which processes there are, but not what they wait for.
+            Source::Pool if self.pool != Some(Pool::GroupLeaders) => Place::Reader,
+            Source::Gauge if is_presets && (self.meshed || !self.gauge_headers.is_empty()) => Place::Reader,
+            Source::Gauge if !self.gauge_headers.is_empty() => Place::Pod,
+            Source::Exec => Place::Pod,
+            _ => Place::Agent,
         }
     }
 
     /// Whether only the observer, or a hook, can read this source.
     pub fn is_read_inside(&self, source: Source) -> bool {
-        match source {
-            Source::Requests | Source::Calls | Source::Exec => true,
-            Source::Pool => self.pool.is_some_and(Pool::needs_observer),
-            Source::Gauge => !self.gauge_headers.is_empty(),
-            _ => false,
-        }
+        self.place(source) == Place::Pod
     }
 
     pub fn needs_observer(&self) -> bool {
-        self.sources().any(|source| self.is_read_inside(source)) || (self.meshed && self.gauge.is_some() && !self.holds)
+        let is_behind_mesh = self.meshed && self.gauge.is_some() && self.place(Source::Gauge) == Place::Agent;
+        self.sources().any(|source| self.is_read_inside(source)) || (is_behind_mesh && !self.holds)
+    }
+
+    /// Whether it may have jobs that none of its sources counts. A server can run tasks after it has answered.
+    pub fn may_hide_jobs(&self) -> bool {
+        self.sources().all(|source| {
+            self.is_hint(source) || source == Source::Cpu || (source == Source::Requests && self.recognises)
+        })
+    }
+
+    /// The settings in force, from which `Policy::restate` makes the same sources in another process.
+    pub fn settings(&self) -> Strings {
+        let in_force = self.values.iter().map(|value| (value.setting.key(), value.text.clone()));
+        let is_about_sources =
+            |(key, _): &(String, String)| !key.contains("/stop") && *key != Setting::Containers.key();
+        let preset = self.preset.map(|preset| (Setting::Preset.key(), preset.name.clone()));
+        in_force.filter(is_about_sources).chain(preset).collect()
     }
 
     /// Injection writes the default out, so it is told by its value.
@@ -184,13 +225,16 @@ impl Policy {
     /// The preset's values and the defaults that a drain depends on. Injection writes them into the pod, so that its
     /// hook and an agent of another release agree.
     pub fn written_out(&self) -> impl Iterator<Item = &Value> {
-        use Setting::{Containers, Cpu, DrainTimeout, DrainUntil, EndpointWait, IdleAfter};
+        use Setting::{
+            Calls, Containers, Cpu, DrainTimeout, DrainUntil, EndpointWait, GaugeHeaders, IdleAfter, LogEnd, LogStart,
+            Requests,
+        };
         self.values.iter().filter(|value| match value.origin {
             Origin::Annotation => false,
             // A wrong annotation stays as it is, for its owner to fix.
             _ if self.errors.iter().any(|error| error.key == value.setting.key()) => false,
             // An earlier release's agent would take these for wrong keys.
-            Origin::Preset => !matches!(value.setting, Setting::Requests | Setting::Calls | Setting::GaugeHeaders),
+            Origin::Preset => !matches!(value.setting, Requests | Calls | GaugeHeaders | LogStart | LogEnd),
             // It follows from the program.
             Origin::Default if value.setting == DrainUntil => !self.recognises,
             Origin::Default => {

@@ -6,6 +6,8 @@ use crate::objects::keys::{AGENT_PORT, SIDECAR_PORT};
 
 /// An idle worker's long poll of its broker looks like a call: Redis, AMQP, Kafka, NATS, Temporal and beanstalkd.
 const BROKERS: [u16; 9] = [6379, 6380, 26379, 5671, 5672, 9092, 4222, 7233, 11300];
+/// Nobody answers a line that is sent to syslog, Graphite, Logstash, Fluentd, StatsD or Graylog.
+const LOG_SINKS: [u16; 11] = [514, 601, 1514, 6514, 2003, 5044, 5140, 5170, 24224, 8125, 12201];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ports {
@@ -29,7 +31,7 @@ impl Ports {
 
     pub(super) fn without_brokers(self) -> Self {
         match self {
-            Self::AllBut(ports) => Self::AllBut([&ports[..], &BROKERS].concat()),
+            Self::AllBut(ports) => Self::AllBut([&ports[..], &BROKERS, &LOG_SINKS].concat()),
             only => only,
         }
     }

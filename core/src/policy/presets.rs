@@ -1,51 +1,72 @@
-//! Defaults for well-known workers and servers. None needs anything added to the app.
+//! Defaults for well-known workers and servers. `presets.json` has our own, and the chart's `presets` adds more.
 
-use super::Setting::{
-    Calls, Connections, DrainTimeout, DrainUntil, Gauge, GaugeHeaders, Process, Requests, Stop, StopHeaders,
-};
 use super::{Mode, Setting};
 use crate::invalid::Invalid;
-use crate::text::nearest;
+use crate::text::{nearest, plain, quoted};
 use regex_lite::Regex;
-use std::sync::LazyLock;
-use std::time::Duration;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::sync::{LazyLock, OnceLock};
 
-type Settings = &'static [(Setting, &'static str)];
+/// The environment variable in which the chart passes its presets, as JSON.
+pub const PRESETS_ENV: &str = "IDLEFIRST_PRESETS";
+/// A program names itself early, and the rest of a command line can be long.
+const BYTES_LOOKED_AT: usize = 512;
+const COMMANDS_LOOKED_AT: usize = 16;
 
-#[derive(Debug, PartialEq, Eq)]
+static BUILT_IN: LazyLock<Vec<Preset>> =
+    LazyLock::new(|| Preset::list(include_str!("presets.json")).expect("a test reads the built-in presets"));
+static ADDED: OnceLock<Vec<Preset>> = OnceLock::new();
+
+/// `docs/presets.md` describes each field.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Preset {
-    pub name: &'static str,
+    #[serde(skip)]
+    pub name: String,
     /// The mode that suits it. The pod's label decides.
     pub mode: Mode,
-    /// Its counts are alternatives: one that fails is passed over while another works. `{port}` stands for `ports`, or
-    /// for the `port` annotation.
-    pub settings: Settings,
-    /// For a pod with no observer, in place of those that need one.
-    pub unobserved: Settings,
-    pub ports: &'static str,
-    pub pool: Option<Pool>,
+    /// Matches a command line by which it is recognised. A library has none of its own.
+    pub sign: Option<String>,
+    /// It often runs beside the real program, or its sign fits many. So it is recognised only where no other is.
+    #[serde(default)]
+    pub last_resort: bool,
     /// Matches the command line of the process that takes the stop signal.
-    pub program: &'static str,
-    /// Matches a command line by which it is recognised. Empty for a library, which has none of its own.
-    pub sign: &'static str,
+    pub program: Option<String>,
+    /// By name. Its counts are alternatives: one that fails is passed over while another works.
+    #[serde(default)]
+    pub settings: BTreeMap<String, String>,
+    /// What `{port}` stands for in the settings, unless the pod sets `port`.
+    #[serde(default)]
+    pub ports: String,
+    pub pool: Option<Pool>,
     /// With no command line that matches this, the `process` count cannot be trusted.
-    pub title: Option<&'static str>,
+    pub title: Option<String>,
     /// A title lags: after the stop, its count is trusted only once it matches this.
-    pub stopped_title: Option<&'static str>,
-    /// What its counts miss, and the smallest change that shows it.
-    pub misses: Option<(&'static str, &'static str)>,
+    pub stopped_title: Option<String>,
+    pub misses: Option<Miss>,
     /// A second TERM makes it cut its jobs.
+    #[serde(default)]
     pub second_term_cuts: bool,
     /// It cuts the jobs that still run this long after its stop signal.
-    pub cuts_after: Option<Duration>,
+    pub cuts_after_seconds: Option<u64>,
     /// Matches the command line of a variant that cancels its jobs on the stop signal.
-    pub cancels: Option<&'static str>,
+    pub cancels: Option<String>,
     /// Its runtime always catches the stop signal. The worker has a handler of its own only if it catches this one too.
     pub handler_shown_by: Option<i32>,
 }
 
+/// What a preset's counts miss, and the smallest change that shows it.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Miss {
+    pub work: String,
+    pub fix: String,
+}
+
 /// How a job shows in a worker's processes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Pool {
     /// A child with no job reads its pipe.
     PipeReaders,
@@ -55,236 +76,67 @@ pub enum Pool {
     LockWaiters,
 }
 
-impl Pool {
-    /// The kernel tells only a process's own user what it waits for.
-    pub fn needs_observer(self) -> bool {
-        self != Self::GroupLeaders
-    }
-}
-
-const JOB: Preset = Preset {
-    name: "",
-    mode: Mode::Job,
-    settings: &[],
-    unobserved: &[],
-    ports: "",
-    pool: None,
-    program: "",
-    sign: "",
-    title: None,
-    stopped_title: None,
-    misses: None,
-    second_term_cuts: false,
-    cuts_after: None,
-    cancels: None,
-    handler_shown_by: None,
-};
-const SERVER: Preset =
-    Preset { mode: Mode::Service, settings: &[(Requests, "all")], unobserved: &[(Connections, "{port}")], ..JOB };
-const SIGCONT: i32 = 18;
-const TERM: (Setting, &str) = (Stop, "signal:TERM");
-/// A model's answer can stream for minutes.
-const LONG_STREAMS: (Setting, &str) = (DrainTimeout, "15m");
-const ONLY_CALLS: Option<(&str, &str)> =
-    Some(("a job that sleeps, or waits on anything but the network", "take a hold in each job"));
-
-/// The first whose sign shows is the one recognised, so a worker comes before the server that may run beside it.
-pub const PRESETS: &[Preset] = &[
-    Preset {
-        name: "airflow",
-        settings: &[(Process, r"^airflow (?:task supervisor: |worker -- [0-9a-f]{8}-)"), TERM],
-        pool: Some(Pool::PipeReaders),
-        program: r"airflow celery worker|\[celeryd",
-        sign: r"\bairflow celery worker|^airflow serve-logs",
-        cancels: Some(r"\bairflow edge worker"),
-        ..JOB
-    },
-    Preset {
-        name: "celery",
-        settings: &[(Process, r"^celery-jobs (\d+)"), TERM],
-        pool: Some(Pool::PipeReaders),
-        program: r"celery|\bsentry run worker",
-        sign: r"(?:^|[ /])celery (?:.* )?worker(?: |$)|^\[celeryd|^celery-jobs \d|\bsentry run worker",
-        ..JOB
-    },
-    Preset {
-        name: "dramatiq",
-        settings: &[(Gauge, ":{port}/metrics#dramatiq_messages_inprogress or 0"), TERM],
-        ports: "9191",
-        pool: Some(Pool::LockWaiters),
-        program: "dramatiq",
-        sign: r"(?:^|[ /])dramatiq ",
-        second_term_cuts: true,
-        cuts_after: Some(Duration::from_secs(600)),
-        misses: Some((
-            "a job that waits on a lock, or one beside other idle threads",
-            "add Dramatiq's Prometheus middleware",
-        )),
-        ..JOB
-    },
-    Preset {
-        name: "rq",
-        settings: &[(Process, r"^rq:worker:\S+: Processing "), TERM],
-        pool: Some(Pool::GroupLeaders),
-        program: r"^rq:worker:|\brq ?worker",
-        sign: r"^rq:worker:|(?:^|[ /])rq ?worker(?:-pool)?(?: |$)",
-        title: Some("^rq:worker:"),
-        second_term_cuts: true,
-        ..JOB
-    },
-    Preset {
-        name: "sidekiq",
-        settings: &[(Process, r"^sidekiq .*\[(\d+) of \d+ busy\]"), (Calls, "all"), (Stop, "signal:TSTP")],
-        program: r"sidekiq(?: |$)",
-        sign: r"^sidekiq \d",
-        stopped_title: Some(r"stopping\s*$"),
-        ..JOB
-    },
-    Preset {
-        name: "laravel",
-        settings: &[(Calls, "all"), TERM],
-        program: r"\bartisan (?:queue|horizon):work",
-        sign: r"\bartisan queue:work",
-        handler_shown_by: Some(SIGCONT),
-        misses: ONLY_CALLS,
-        ..JOB
-    },
-    Preset { name: "bullmq", settings: &[(Calls, "all")], program: "node", misses: ONLY_CALLS, ..JOB },
-    Preset {
-        name: "temporal",
-        settings: &[
-            (Calls, "all"),
-            (Gauge, r#":{port}/metrics#temporal_worker_task_slots_used{worker_type="ActivityWorker"}"#),
-        ],
-        misses: Some(("an activity that sleeps", "serve the SDK's metrics, and set idlefirst.io/port")),
-        ..JOB
-    },
-    Preset {
-        name: "github-runner",
-        settings: &[(Process, r"^\S*Runner\.Worker ")],
-        sign: r"^\S*Runner\.Listener ",
-        ..JOB
-    },
-    Preset {
-        name: "gitlab-runner",
-        settings: &[(Gauge, ":{port}/metrics#gitlab_runner_jobs or 0"), (Stop, "signal:QUIT")],
-        ports: "9252",
-        program: r"^\S*gitlab-runner ",
-        sign: r"^\S*gitlab-runner run",
-        misses: Some(("its jobs", "set listen_address in config.toml")),
-        ..JOB
-    },
-    Preset {
-        name: "buildkite",
-        settings: &[(Process, r"^\S*buildkite-agent (?:bootstrap|start .*--kubernetes-exec)"), TERM],
-        second_term_cuts: true,
-        cancels: Some("--kubernetes-exec"),
-        program: r"^\S*buildkite-agent start",
-        sign: r"^\S*buildkite-agent start",
-        ..JOB
-    },
-    Preset {
-        name: "selenium",
-        settings: &[
-            (Gauge, ":{port}/status#/value/node/slots/*/session!=null"),
-            (Stop, "http:POST :{port}/se/grid/node/drain"),
-            (StopHeaders, "X-REGISTRATION-SECRET:"),
-            (DrainUntil, "idle"),
-        ],
-        ports: "5555",
-        sign: r"selenium-server\S*\.jar .*\bnode\b",
-        ..JOB
-    },
-    Preset {
-        name: "jupyter",
-        settings: &[
-            (Gauge, ":{port}/api/kernels?no_track_activity=1#/*/execution_state=busy"),
-            (GaugeHeaders, "Authorization: token $(JUPYTER_TOKEN)"),
-        ],
-        ports: "8888",
-        sign: r"(?:^|[ /])jupyter[- ](?:lab|notebook|server)(?: |$)",
-        ..JOB
-    },
-    Preset {
-        name: "vllm",
-        settings: &[
-            (Gauge, ":{port}/metrics#vllm:num_requests_running + vllm:num_requests_waiting"),
-            (Requests, "{port}"),
-            LONG_STREAMS,
-        ],
-        unobserved: &[],
-        ports: "8000",
-        sign: r"(?:^|[ /])vllm serve|vllm\.entrypoints\.openai\.api_server",
-        ..SERVER
-    },
-    Preset {
-        name: "tgi",
-        settings: &[
-            (Gauge, ":{port}/metrics#tgi_batch_current_size or 0 + tgi_queue_size or 0"),
-            (Requests, "{port}"),
-            LONG_STREAMS,
-        ],
-        unobserved: &[],
-        ports: "80",
-        sign: r"^\S*text-generation-(?:launcher|router)",
-        ..SERVER
-    },
-    Preset {
-        name: "triton",
-        settings: &[(Requests, "{port}"), LONG_STREAMS],
-        ports: "8000,8001",
-        sign: r"^\S*tritonserver",
-        ..SERVER
-    },
-    Preset { name: "spring", ports: "8080", sign: r"org\.springframework\.boot\.loader", ..SERVER },
-    Preset { name: "gunicorn", ports: "8000", program: "gunicorn", sign: r"(?:^|[ /])gunicorn[ :]", ..SERVER },
-    Preset {
-        name: "uvicorn",
-        ports: "8000",
-        program: "uvicorn",
-        sign: r"(?:^|[ /])(?:uvicorn|fastapi run) ",
-        ..SERVER
-    },
-    Preset { name: "hypercorn", ports: "8000", program: "hypercorn", sign: r"(?:^|[ /])hypercorn ", ..SERVER },
-    Preset { name: "daphne", ports: "8000", program: "daphne", sign: r"(?:^|[ /])daphne ", ..SERVER },
-    Preset { name: "granian", ports: "8000", program: "granian", sign: r"(?:^|[ /])granian ", ..SERVER },
-    Preset { name: "waitress", ports: "8080", program: "waitress", sign: r"(?:^|[ /])waitress-serve ", ..SERVER },
-    Preset { name: "puma", ports: "3000,9292", program: "puma", sign: r"^puma[ :]", ..SERVER },
-    Preset { name: "php-fpm", ports: "9000", program: "^php-fpm: master", sign: "^php-fpm: master", ..SERVER },
-    Preset {
-        name: "nginx",
-        settings: &[(Requests, "all"), (Stop, "signal:QUIT")],
-        unobserved: &[(Connections, "80")],
-        ports: "80",
-        program: "^nginx: master",
-        sign: "^nginx: master",
-        ..SERVER
-    },
-    Preset { name: "haproxy", ports: "80,443", program: r"^\S*haproxy ", sign: r"^\S*haproxy ", ..SERVER },
-    Preset { name: "envoy", ports: "10000", program: r"^\S*envoy ", sign: r"^\S*envoy ", ..SERVER },
-];
-
 impl Preset {
+    /// Those that the chart added come first, so one of them replaces a built-in one of its name.
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        let added = || ADDED.get().into_iter().flatten();
+        added().chain(BUILT_IN.iter().filter(move |own| added().all(|other| other.name != own.name)))
+    }
+
+    /// Takes in the chart's presets. A program calls this once, before it resolves any policy.
+    pub fn add(json: &str) -> Result<(), String> {
+        let _ = ADDED.set(Self::list(json)?);
+        Ok(())
+    }
+
+    /// The chart's presets as `add` reads them, if there are any.
+    pub fn added() -> Option<String> {
+        let by_name: BTreeMap<_, _> = ADDED.get()?.iter().map(|preset| (&preset.name, preset)).collect();
+        (!by_name.is_empty()).then(|| serde_json::json!(by_name).to_string())
+    }
+
+    fn list(json: &str) -> Result<Vec<Self>, String> {
+        let by_name: BTreeMap<String, serde_json::Value> =
+            serde_json::from_str(json).map_err(|error| format!("the presets cannot be read: {error}"))?;
+        let read = |(name, fields): (String, serde_json::Value)| match Self::deserialize(fields) {
+            Ok(preset) => Ok(Self { name, ..preset }),
+            Err(error) => Err(format!("the preset {} is wrong: {}", quoted(&name), plain(&error.to_string(), 300))),
+        };
+        by_name.into_iter().map(read).collect()
+    }
+
+    /// The first of its own patterns that is no regex, or of its settings that is no setting.
+    pub(super) fn first_fault(&self) -> Option<String> {
+        let mut patterns = [&self.sign, &self.program, &self.title, &self.stopped_title, &self.cancels].into_iter();
+        let by_pattern = patterns.find_map(|pattern| Regex::new(pattern.as_ref()?).err());
+        let unknown = self.settings.keys().find(|name| Setting::from_name(name).is_none());
+        if self.pool.is_some() && self.program.is_none() {
+            return Some("a pool needs a program".into());
+        }
+        (by_pattern.map(|error| format!("a pattern is not a regex: {error}")))
+            .or(unknown.map(|name| format!("{} is not a setting", quoted(name))))
+    }
+
     pub fn named(name: &str) -> Option<&'static Self> {
-        PRESETS.iter().find(|preset| preset.name.eq_ignore_ascii_case(name))
+        Self::all().find(|preset| preset.name.eq_ignore_ascii_case(name))
     }
 
     /// By the command lines of a container's processes, less those of shells, which hold the words of what they run later.
+    /// A worker comes before a server that runs beside it.
     pub fn recognise<'a>(commands: impl IntoIterator<Item = &'a str>) -> Option<&'static Self> {
-        /// A program names itself early, and the rest can be long.
-        const LOOKED_AT: usize = 256;
         static SIGNS: LazyLock<Vec<(&Preset, Regex)>> = LazyLock::new(|| {
-            PRESETS
-                .iter()
-                .filter(|preset| !preset.sign.is_empty())
-                .filter_map(|preset| Some((preset, Regex::new(preset.sign).ok()?)))
-                .collect()
+            let mut signs: Vec<_> =
+                Preset::all().filter_map(|preset| Some((preset, Regex::new(preset.sign.as_ref()?).ok()?))).collect();
+            signs.sort_by_key(|(preset, _)| (preset.last_resort, preset.mode != Mode::Job));
+            signs
         });
-        let mut commands: Vec<_> =
-            commands.into_iter().map(|command| &command[..command.floor_char_boundary(LOOKED_AT)]).collect();
-        commands.dedup();
-        commands.truncate(16);
-        SIGNS.iter().find(|(_, sign)| commands.iter().any(|command| sign.is_match(command))).map(|(preset, _)| *preset)
+        let mut distinct: Vec<String> = Vec::new();
+        for command in commands.into_iter().map(without_jvm_options) {
+            if distinct.len() < COMMANDS_LOOKED_AT && !distinct.contains(&command) {
+                distinct.push(command);
+            }
+        }
+        SIGNS.iter().find(|(_, sign)| distinct.iter().any(|command| sign.is_match(command))).map(|(preset, _)| *preset)
     }
 
     /// A guess from a container's command. Some programs are recognised only by the title that they then set.
@@ -294,29 +146,32 @@ impl Preset {
         Self::recognise([format!("{} ", words.join(" ")).as_str()]).or_else(|| Self::named(by_name()?))
     }
 
-    pub(super) fn parse(text: &str) -> Result<&'static Self, Invalid> {
-        let names = || PRESETS.iter().map(|preset| preset.name);
-        let fix = || match nearest(text, names()) {
+    pub fn parse(text: &str) -> Result<&'static Self, Invalid> {
+        let fix = || match nearest(text, Self::all().map(|preset| preset.name.as_str())) {
             Some(name) => format!("did you mean {name}?"),
             None => "kubectl idlefirst presets lists them".into(),
         };
         Self::named(text).ok_or_else(|| Invalid::new("is not a preset", fix()))
     }
 
-    pub fn value(&self, setting: Setting, port: Option<u16>) -> Option<String> {
-        self.fill(self.settings, setting, port)
-    }
-
     /// None too if it needs a port, and there is none.
-    pub(super) fn fill(&self, settings: Settings, setting: Setting, port: Option<u16>) -> Option<String> {
-        let (_, template) = settings.iter().find(|(own, _)| *own == setting)?;
-        let port = port.map_or_else(|| self.ports.to_owned(), |port| port.to_string());
+    pub fn value(&self, setting: Setting, port: Option<u16>) -> Option<String> {
+        let template = self.settings.get(setting.name())?;
+        let port = port.map_or_else(|| self.ports.clone(), |port| port.to_string());
         (!port.is_empty() || !template.contains("{port}")).then(|| template.replace("{port}", &port))
     }
 
     pub(super) fn takes_a_port(&self) -> bool {
-        !self.ports.is_empty() || self.settings.iter().any(|(_, value)| value.contains("{port}"))
+        !self.ports.is_empty() || self.settings.values().any(|value| value.contains("{port}"))
     }
+}
+
+/// A JVM's options can fill a kilobyte before the program's name comes.
+fn without_jvm_options(command: &str) -> String {
+    let words = command.split(' ').filter(|word| !word.starts_with("-D") && !word.starts_with("-X"));
+    let mut short = words.collect::<Vec<_>>().join(" ");
+    short.truncate(short.floor_char_boundary(BYTES_LOOKED_AT));
+    short
 }
 
 #[cfg(test)]
@@ -338,20 +193,43 @@ mod tests {
             ("gunicorn: master [app]", "gunicorn"),
             ("/usr/bin/python3 /usr/local/bin/vllm serve model", "vllm"),
             ("java -jar /opt/selenium/selenium-server.jar --ext x node --config c", "selenium"),
+            ("php artisan horizon:work redis --name=default", "laravel"),
+            ("python3 -X utf8 -m huey.bin.huey_consumer tasks.huey", "huey"),
+            ("python manage.py run_huey", "huey"),
+            ("/usr/bin/python3 /usr/local/bin/arq --burst jobs.WorkerSettings", "arq"),
+            ("python -m procrastinate --app=jobs.app worker", "procrastinate"),
+            ("java -Xmx1g -jar app.jar", "spring"),
+            (&format!("java {}-jar /opt/selenium/selenium-server.jar node", "-Dsome.option=1 ".repeat(40)), "selenium"),
             ("python /usr/local/bin/celery -A app beat", "-"),
             ("python /usr/local/bin/celery -A worker_app flower", "-"),
             ("/usr/bin/nginx-prometheus-exporter", "-"),
             ("python rqscheduler", "-"),
             ("/worker", "-"),
         ] {
-            assert_eq!(Preset::recognise([command]).map_or("-", |preset| preset.name), name, "{command}");
+            assert_eq!(Preset::recognise([command]).map_or("-", |preset| &preset.name), name, "{command}");
         }
     }
 
     #[test]
-    fn every_pattern_compiles() {
-        for pattern in PRESETS.iter().flat_map(|preset| [preset.sign, preset.program]) {
-            assert!(Regex::new(pattern).is_ok(), "{pattern}");
+    fn a_worker_comes_before_a_server_and_a_proxy_comes_last() {
+        let found = |commands: &[&str]| Preset::recognise(commands.iter().copied()).unwrap().name.as_str();
+        assert_eq!(found(&["nginx: master process", "gunicorn web:app", "celery worker"]), "celery");
+        assert_eq!(found(&["nginx: master process", "uvicorn web:app"]), "uvicorn");
+    }
+
+    #[test]
+    fn a_wrong_preset_is_named() {
+        assert_eq!(Preset::all().try_for_each(crate::policy::resolve::check_preset), Ok(()));
+        for (fields, words) in [
+            (r#"{"mode": "job", "sing": "x"}"#, "unknown field `sing`"),
+            (r#"{"mode": "job", "sign": "("}"#, "not a regex"),
+            (r#"{"mode": "job", "settings": {"halt": "x"}}"#, "is not a setting"),
+            (r#"{"mode": "job", "settings": {"stop": "signal:NOPE"}}"#, "idlefirst.io/stop"),
+            (r#"{"mode": "job", "settings": {"log-start": "x"}}"#, "needs log-end"),
+        ] {
+            let checked = Preset::list(&format!(r#"{{"mine": {fields}}}"#));
+            let why = checked.and_then(|list| crate::policy::resolve::check_preset(&list.leak()[0])).unwrap_err();
+            assert!(why.contains("mine") && why.contains(words), "{why}");
         }
     }
 }

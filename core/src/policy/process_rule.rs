@@ -14,7 +14,7 @@ pub struct ProcessRule {
     stopped_title: Option<Regex>,
 }
 
-fn compile(pattern: &str) -> Result<Regex, Invalid> {
+pub(super) fn compile(pattern: &str) -> Result<Regex, Invalid> {
     RegexBuilder::new(pattern)
         .size_limit(COMPILED_BYTES)
         .build()
@@ -33,8 +33,8 @@ impl ProcessRule {
         }
         Ok(Self {
             pattern,
-            title: preset.and_then(|preset| preset.title).map(compile).transpose()?,
-            stopped_title: preset.and_then(|preset| preset.stopped_title).map(compile).transpose()?,
+            title: preset.and_then(|preset| preset.title.as_deref()).map(compile).transpose()?,
+            stopped_title: preset.and_then(|preset| preset.stopped_title.as_deref()).map(compile).transpose()?,
         })
     }
 

@@ -3,8 +3,8 @@
 use super::effective::DEFAULT_CPU;
 use super::values::{self, unless_off};
 use super::{
-    DrainUntil, Exec, Mode, Origin, Policy, PolicyError, Ports, PreStopOrder, Preset, ProcessRule, Setting, Shape,
-    Source, Stop, Value, stop,
+    DrainUntil, Exec, LogRule, Mode, Origin, Policy, PolicyError, Ports, PreStopOrder, Preset, ProcessRule, Setting,
+    Shape, Source, Stop, Value, log_rule, stop,
 };
 use crate::invalid::Invalid;
 use crate::objects::keys::{CAPS, MODE, SETTING_PREFIX};
@@ -45,21 +45,25 @@ impl<'a> Resolver<'a> {
     }
 
     fn preset_value(&self, setting: Setting) -> Option<String> {
-        let (preset, &Shape { observed, host_network, .. }) = (self.preset?, self.shape);
+        let preset = self.preset?;
+        let sends_secret = preset.value(Setting::GaugeHeaders, None).is_some();
         let is_left_out = match setting {
-            Setting::Connections | Setting::Requests | Setting::Calls if host_network => true,
-            Setting::Requests | Setting::Calls | Setting::GaugeHeaders => !observed,
-            // Only a worker's signal is safe unasked, and only a hook that recognises would send it.
+            Setting::Connections | Setting::Requests | Setting::Calls => self.shape.host_network,
+            // On the host's network anything may listen on the preset's port.
+            Setting::Gauge | Setting::GaugeHeaders => self.shape.host_network && sends_secret && self.port.is_none(),
+            // The owner's pair of patterns replaces the preset's as a whole.
+            Setting::LogStart | Setting::LogEnd => {
+                [Setting::LogStart, Setting::LogEnd].iter().any(|own| self.annotation(*own).is_some())
+            }
+            // Only a worker's signal is safe unasked, and only a hook would send it.
             Setting::Stop if self.is_recognised => {
-                !(observed
-                    && preset.mode == Mode::Job
-                    && preset.value(setting, None).is_some_and(|stop| stop.starts_with("signal:")))
+                let is_signal = preset.value(setting, None).is_some_and(|stop| stop.starts_with("signal:"));
+                !(self.shape.recognises_too && preset.mode == Mode::Job && is_signal)
             }
             Setting::StopHeaders | Setting::DrainUntil => self.is_recognised,
             _ => false,
         };
-        let fallback = || preset.fill(preset.unobserved, setting, self.port).filter(|_| !observed);
-        preset.value(setting, self.port).or_else(fallback).filter(|_| !is_left_out)
+        if is_left_out { None } else { preset.value(setting, self.port) }
     }
 
     /// Injection writes a preset's values out, so they are told by their text.
@@ -69,17 +73,47 @@ impl<'a> Resolver<'a> {
 
     /// For a source that the observer reads.
     fn read_inside<T>(&mut self, setting: Setting, parse: impl Fn(&str) -> Result<T, Invalid>) -> Option<T> {
-        let Shape { observed, host_network, .. } = *self.shape;
+        let has_reader = self.shape.observed || (setting == Setting::GaugeHeaders && self.is_presets(Setting::Gauge));
         self.read(setting, "", |text| match unless_off(&parse)(text)? {
-            Some(_) if host_network && matches!(setting, Setting::Requests | Setting::Calls) => {
-                Err(not_on_the_host_network())
-            }
-            Some(_) if !observed => Err(Invalid::new(
+            Some(_) if !has_reader => Err(Invalid::new(
                 "needs the observer, which this pod lacks",
                 "set it in the template, and replace the pod",
             )),
             parsed => Ok(parsed),
         })
+    }
+
+    fn ports(&mut self, setting: Setting) -> Option<Ports> {
+        let host_network = self.shape.host_network;
+        self.read(setting, "", |text| match unless_off(Ports::parse)(text)? {
+            Some(_) if host_network => Err(not_on_the_host_network()),
+            ports => Ok(ports),
+        })
+    }
+
+    fn logs(&mut self) -> Option<LogRule> {
+        let mut read = |setting| {
+            self.read(setting, "", |text| (!values::is_off(text)).then(|| log_rule::pattern(text)).transpose())
+        };
+        let (wrong, cause, fix) = match (read(Setting::LogStart), read(Setting::LogEnd)) {
+            (Some((start, start_has_id)), Some((end, end_has_id))) if start_has_id == end_has_id => {
+                return Some(LogRule { start, end });
+            }
+            (Some(_), Some(_)) => (
+                Setting::LogEnd,
+                "and log-start must both capture the job's id, or neither",
+                "put (...) around the id in each, and write any other group as (?:...)",
+            ),
+            (Some(_), None) if !self.sets(Setting::LogEnd) => {
+                (Setting::LogStart, "needs log-end", "set it to the line that ends a job, however it ended")
+            }
+            (None, Some(_)) if !self.sets(Setting::LogStart) => {
+                (Setting::LogEnd, "needs log-start", "set it to the line that begins a job")
+            }
+            _ => return None,
+        };
+        self.fail(&wrong.key(), Invalid::new(cause, fix));
+        None
     }
 
     fn exec(&mut self) -> Option<Exec> {
@@ -226,6 +260,33 @@ impl Policy {
     ) -> Option<Self> {
         resolve(labels, annotations, shape, program)
     }
+
+    /// From `Policy::settings`. Only its sources are meant to be used.
+    pub fn restate(settings: &Strings) -> Option<Self> {
+        resolve(&labelled(Mode::Job), settings, &Shape::of_any_pod(), None)
+    }
+}
+
+fn labelled(mode: Mode) -> Strings {
+    [(MODE.into(), mode.name().into())].into()
+}
+
+/// Takes in the chart's presets, and names the first that is wrong.
+pub fn add_presets(json: &str) -> Result<(), String> {
+    Preset::add(json)?;
+    Preset::all().try_for_each(check_preset)
+}
+
+pub(super) fn check_preset(preset: &'static Preset) -> Result<(), String> {
+    let in_a_pod = || {
+        let settings = Setting::ALL.iter().filter_map(|own| Some((own.key(), preset.value(*own, Some(1))?)));
+        let policy = resolve(&labelled(preset.mode), &settings.collect(), &Shape::of_any_pod(), None)?;
+        policy.errors.first().map(ToString::to_string)
+    };
+    match preset.first_fault().or_else(in_a_pod) {
+        Some(fault) => Err(format!("the preset {} is wrong: {fault}", quoted(&preset.name))),
+        None => Ok(()),
+    }
 }
 
 fn not_on_the_host_network() -> Invalid {
@@ -276,16 +337,18 @@ fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape, program: Opti
     }
     let gauge_headers =
         gauge.as_ref().and_then(|_| resolver.read_inside(Setting::GaugeHeaders, stop::headers)).unwrap_or_default();
-    let requests = resolver.read_inside(Setting::Requests, Ports::parse);
-    let calls = resolver.read_inside(Setting::Calls, Ports::parse).map(Ports::without_brokers);
+    let requests = resolver.ports(Setting::Requests);
+    let calls = resolver.ports(Setting::Calls).map(Ports::without_brokers);
+    let logs = resolver.logs();
     let exec = resolver.exec();
-    let pool = resolver.preset.and_then(|preset| preset.pool).filter(|pool| shape.observed || !pool.needs_observer());
+    let pool = resolver.preset.and_then(|preset| preset.pool);
     let settable = [
         (Source::Gauge, Setting::Gauge),
         (Source::Process, Setting::Process),
         (Source::Connections, Setting::Connections),
         (Source::Requests, Setting::Requests),
         (Source::Calls, Setting::Calls),
+        (Source::Logs, Setting::LogStart),
     ];
     let presets = settable.into_iter().filter(|(_, setting)| resolver.is_presets(*setting));
     let alternatives = presets.map(|(source, _)| source).chain(pool.map(|_| Source::Pool)).collect();
@@ -299,9 +362,9 @@ fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape, program: Opti
         || requests.is_some()
         || exec.is_some()
         || pool.is_some();
-    let busy_until_exit = shape.batch && !counts_work && calls.is_none();
+    let busy_until_exit = shape.batch && !counts_work && calls.is_none() && logs.is_none();
     let cpu_basis = shape.cpu_basis(&containers);
-    // `calls` shows a job only while it waits, and recognition may only add to what CPU shows.
+    // `calls` shows a job only while it waits, and a pattern may miss one. So they, like recognition, only add to CPU.
     let default_cpu = if (counts_work && !recognises) || busy_until_exit { "off" } else { &DEFAULT_CPU.to_string() };
     let cpu = resolver.read(Setting::Cpu, default_cpu, unless_off(|text| values::cpu_threshold(text, cpu_basis)));
 
@@ -325,6 +388,7 @@ fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape, program: Opti
         alternatives,
         meshed: shape.meshed,
         process,
+        logs,
         holds,
         busy_until: resolver.read(Setting::BusyUntil, "", unless_off(parse_moment)),
         busy_until_exit,

@@ -33,6 +33,8 @@ settings! {
     Exec "exec",
     ExecEvery "exec-every",
     Process "process",
+    LogStart "log-start",
+    LogEnd "log-end",
     Holds "holds",
     BusyUntil "busy-until",
     Stop "stop",
@@ -51,9 +53,9 @@ settings! {
 }
 
 impl Setting {
-    /// Those that each turn on a count of work.
-    pub const COUNTS: [Self; 7] =
-        [Self::Holds, Self::Gauge, Self::Process, Self::Connections, Self::Requests, Self::Exec, Self::Calls];
+    /// Those that each give a count which replaces recognition. The logs and `calls` only add to it.
+    pub const COUNTS: [Self; 6] =
+        [Self::Holds, Self::Gauge, Self::Process, Self::Connections, Self::Requests, Self::Exec];
 
     pub fn key(self) -> String {
         format!("{SETTING_PREFIX}{}", self.name())
@@ -65,8 +67,9 @@ impl Setting {
 
     /// Whether it bears on what is measured.
     pub fn is_about_sources(self) -> bool {
-        use Setting::{BusyUntil, Containers, Cpu, GaugeHeaders, Port, Preset};
-        matches!(self, Preset | Port | Containers | Cpu | GaugeHeaders | BusyUntil) || Self::COUNTS.contains(&self)
+        use Setting::{BusyUntil, Calls, Containers, Cpu, GaugeHeaders, LogEnd, LogStart, Port, Preset};
+        matches!(self, Preset | Port | Containers | Cpu | GaugeHeaders | BusyUntil | Calls | LogStart | LogEnd)
+            || Self::COUNTS.contains(&self)
     }
 
     /// Its value may hold a secret or a command line, so no message repeats it.

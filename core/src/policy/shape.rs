@@ -56,6 +56,8 @@ pub struct Shape {
     pub spreads: bool,
     /// It has the observer, or is about to be given it if it needs one.
     pub observed: bool,
+    /// It has a hook that recognises programs as the agent does. The first release's did not.
+    pub recognises_too: bool,
     /// A mesh's proxy stands between it and its node.
     pub meshed: bool,
 }
@@ -86,6 +88,7 @@ impl Shape {
             bound_to_node: pod.is_bound_to_node(),
             spreads: pod.spreads(),
             observed: pod.hook().is_some_and(|hook| hook.observed),
+            recognises_too: pod.hook().is_some_and(|hook| hook.observed || hook.recognises),
             meshed: pod.long_lived().any(|container| MESH_PROXIES.contains(&container.name.as_str())),
         }
     }
@@ -99,8 +102,15 @@ impl Shape {
             batch: hook.batch,
             host_network: hook.host_network,
             observed: hook.observed,
+            recognises_too: true,
             ..Self::default()
         }
+    }
+
+    /// One that rules out no setting.
+    pub(super) fn of_any_pod() -> Self {
+        let app = Member { name: "app".into(), helper: false, cpu_basis: Some(Millicores(1000)) };
+        Self { containers: vec![app], observed: true, ..Self::default() }
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {

@@ -96,7 +96,9 @@ fn each_mistake_names_its_key_and_its_fix() {
         ("preset", "sidekick", "did you mean sidekiq?"),
         ("requests", "http", "like 8080,8443"),
         ("calls", "all butt 6379", "like 8080,8443"),
-        ("calls", "5432", "needs the observer"),
+        ("exec", "count-jobs", "needs the observer"),
+        ("log-start", "job started", "needs log-end"),
+        ("log-end", ".*", "matches every line"),
         ("exec-every", "5s", "needs exec"),
         ("gauge-headers", "A: b", "needs a gauge"),
         ("stop", "TERM", "write signal:TERM"),
@@ -218,7 +220,7 @@ fn proxies_and_log_shippers_are_not_measured_unless_nothing_else_runs() {
 fn an_annotation_wins_over_the_preset_and_port_moves_its_port() {
     let policy = clean("service", &[("preset", "gitlab-runner"), ("port", "8081"), ("stop", "off")]);
     assert_eq!((policy.gauge.unwrap().port, policy.stop), (8081, None));
-    assert_eq!(clean("service", &[("preset", "puma"), ("port", "8000")]).connections, [8000]);
+    assert_eq!(clean("service", &[("preset", "triton"), ("port", "80")]).requests, Some(Ports::Only(vec![80])));
     let misplaced = crate::testing::policy("job", &[("holds", "true"), ("port", "8080")]);
     assert!(misplaced.errors[0].to_string().contains("moves a preset's port"));
 }
@@ -230,7 +232,7 @@ fn recognition_only_adds_to_what_the_label_gives() {
         let shape = Shape::of_hook(&HookSpec::from_flags(&["--observed=true".into()]));
         Policy::resolve_running(&pod.metadata.labels, &pod.metadata.annotations, &shape, Some(program)).unwrap()
     };
-    for program in PRESETS {
+    for program in Preset::all() {
         let recognised = resolve(&[], program);
         assert_eq!(
             (recognised.recognised(), recognised.cpu, &recognised.errors[..]),
@@ -240,6 +242,27 @@ fn recognition_only_adds_to_what_the_label_gives() {
         for own in [&[("preset", "none")], &[("stop", "signal:USR1")], &[("holds", "true")]] {
             assert_eq!(resolve(own, program).preset, None, "{own:?}");
         }
+    }
+}
+
+#[test]
+fn a_hint_or_a_log_pattern_takes_away_nothing_that_recognition_gives() {
+    let shape = Shape::of_hook(&HookSpec::from_flags(&[]));
+    for settings in [&[("calls", "all")][..], &[("log-start", "a"), ("log-end", "b")]] {
+        let pod = pod("job", settings);
+        let celery = Preset::named("celery");
+        let policy = Policy::resolve_running(&pod.metadata.labels, &pod.metadata.annotations, &shape, celery).unwrap();
+        assert!(policy.pool.is_some() && policy.stop.is_some() && policy.cpu.is_some(), "{settings:?}");
+    }
+}
+
+#[test]
+fn a_token_goes_to_no_port_of_the_hosts_network_that_the_owner_has_not_named() {
+    let shape = Shape::of_hook(&HookSpec::from_flags(&["--host-network=true".into()]));
+    for (settings, sends) in [(&[][..], false), (&[("port", "8890")], true)] {
+        let (pod, jupyter) = (pod("job", settings), Preset::named("jupyter"));
+        let policy = Policy::resolve_running(&pod.metadata.labels, &pod.metadata.annotations, &shape, jupyter).unwrap();
+        assert_eq!((policy.gauge.is_some(), !policy.gauge_headers.is_empty()), (sends, sends));
     }
 }
 
@@ -255,8 +278,8 @@ fn lists_of_ports_are_read_as_people_write_them() {
 
 #[test]
 fn writing_a_policy_out_does_not_change_it() {
-    for preset in PRESETS {
-        let mut pod = pod(preset.mode.name(), &[("preset", preset.name)]);
+    for preset in Preset::all() {
+        let mut pod = pod(preset.mode.name(), &[("preset", &preset.name)]);
         let before = Policy::of(&pod).unwrap();
         assert_eq!(before.errors, [], "{}", preset.name);
         pod.metadata.annotations.extend(before.written_out().map(|value| (value.setting.key(), value.text.clone())));

@@ -1,5 +1,6 @@
 //! The HTTP APIs of the agent and the sidecar.
 
 pub mod hold;
+pub mod reader;
 pub mod step;
 pub mod wire;

@@ -18,7 +18,7 @@ pub const REPORT_EVERY: Duration = Duration::from_secs(5);
 pub enum Call {
     /// `DrainRequest` → `DrainReply`.
     Drain,
-    /// `Release` → 204.
+    /// `Release` → `Parting`, or 204 for a hook with no token.
     Release,
     /// `Report` → `ReportReply`.
     Report,
@@ -78,8 +78,6 @@ pub struct DrainReply {
     /// Agents before 0.3 send none. The hook then decides for itself, as it does if it does not know the step.
     #[serde(deserialize_with = "known_step")]
     pub step: Option<Step>,
-    /// After a fault of the container runtime, the kubelet may send this container no signal.
-    pub kubelet_is_lost: bool,
 }
 
 fn known_step<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Step>, D::Error> {
@@ -187,6 +185,19 @@ impl Outcome {
             Self::NodeEnd => "stopped waiting, since the node is about to end",
         }
     }
+}
+
+/// What a hook does once it has reported its release.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Parting {
+    /// It exits, and the kubelet sends its signal.
+    #[default]
+    Exit,
+    /// A native sidecar's turn has not come. Until it has, the kubelet may yet lose the pod.
+    Stay,
+    /// After a fault of the container runtime the kubelet may never send its signal, so the hook does.
+    Signal,
 }
 
 /// From the observer.

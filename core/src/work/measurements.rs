@@ -4,6 +4,7 @@ use super::{Activity, CpuWindow, Reading, Readings, Sample};
 use crate::objects::time::Moment;
 use crate::policy::{Policy, Source};
 use crate::text::plain;
+use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// A thread that is ready to run for this much of the time has work, however little it gets to run.
@@ -14,18 +15,20 @@ const REPORT_STALE: Duration = Duration::from_secs(15);
 const PROBE_STALE: Duration = Duration::from_secs(15);
 
 /// One answer of a probe.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Measurement {
     pub reading: Reading,
-    /// The pod could not be reached over the network, so reading from inside it may still work.
+    /// The pod, or the node's reader, could not be reached. So reading from inside it may still work.
     pub unreachable: bool,
     /// See `ProcessRule::awaits_stop`.
     pub awaits_stop: bool,
+    /// See `Sample::totals`.
+    pub totals: Option<(u64, u64)>,
 }
 
 impl From<Reading> for Measurement {
     fn from(reading: Reading) -> Self {
-        Self { reading, unreachable: false, awaits_stop: false }
+        Self { reading, unreachable: false, awaits_stop: false, totals: None }
     }
 }
 
@@ -39,6 +42,9 @@ pub struct Measurements {
     probed: Vec<(Source, Option<Moment>)>,
     probes_started_at: Moment,
     gauge_unreachable: bool,
+    reader_unreachable: bool,
+    totals: Option<(u64, u64)>,
+    is_unfinished: bool,
     awaits_stop: bool,
     holds_at: Option<Moment>,
     relayed_gauge_at: Option<Moment>,
@@ -61,6 +67,9 @@ impl Measurements {
             probed: Vec::new(),
             probes_started_at: now,
             gauge_unreachable: false,
+            reader_unreachable: false,
+            totals: None,
+            is_unfinished: false,
             awaits_stop: false,
             holds_at: None,
             relayed_gauge_at: None,
@@ -91,6 +100,12 @@ impl Measurements {
         &self.readings
     }
 
+    /// The readings, less a log in which no job has begun yet. Its zero may only mean that the app logs no such line.
+    pub fn proven(&self) -> Readings {
+        let is_unproven = self.totals.is_some_and(|(begun, _)| begun == 0);
+        if is_unproven { self.readings.without(Source::Logs) } else { self.readings.clone() }
+    }
+
     /// Whether the sidecar should read the gauge, since the node cannot.
     pub fn wants_relayed_gauge(&self) -> bool {
         self.gauge_unreachable
@@ -98,7 +113,7 @@ impl Measurements {
 
     /// From now on these sources are probed, and none has answered.
     pub fn start_probes(&mut self, sources: impl IntoIterator<Item = Source>, now: Moment) {
-        self.probes_started_at = now;
+        (self.probes_started_at, self.totals, self.is_unfinished) = (now, None, false);
         self.probed = sources.into_iter().map(|source| (source, None)).collect();
     }
 
@@ -119,7 +134,7 @@ impl Measurements {
             return Activity::HELD;
         }
         if policy.recognised().is_some() {
-            return self.readings.clone().only_answers().activity(policy);
+            return self.readings.clone().only_answers(policy).activity(policy);
         }
         if worker_down {
             return self.readings.clone().without_those_of_a_dead_worker(self.gauge_unreachable).activity(policy);
@@ -191,15 +206,23 @@ impl Measurements {
 
     /// `started` is when the read began.
     pub fn note_probe(&mut self, source: Source, result: Measurement, started: Moment, now: Moment) -> Option<Source> {
+        if source == Source::Unfinished {
+            self.is_unfinished = matches!(result.reading, Reading::Count(count) if count > 0.0);
+            return None;
+        }
         if let Some((_, read_at)) = self.probed.iter_mut().find(|(own, _)| *own == source) {
             *read_at = Some(started);
         }
         match source {
             Source::Gauge => self.gauge_unreachable = result.unreachable,
             Source::Process => self.awaits_stop = result.awaits_stop,
+            Source::Logs => self.totals = result.totals,
+            Source::Requests | Source::Calls | Source::Pool => self.reader_unreachable = result.unreachable,
             _ => {}
         }
-        let is_relayed = result.unreachable && self.relayed_gauge_at.is_some_and(|at| now.since(at) <= REPORT_STALE);
+        let is_relayed = source == Source::Gauge
+            && result.unreachable
+            && self.relayed_gauge_at.is_some_and(|at| now.since(at) <= REPORT_STALE);
         if is_relayed { None } else { self.record(source, result.reading) }
     }
 
@@ -231,19 +254,27 @@ impl Measurements {
 
     /// For a container whose hook has exited.
     pub fn sample(&self, policy: &Policy, worker_down: bool, now: Moment) -> Sample {
-        self.sample_of(self.readings.clone(), policy, worker_down, now)
+        self.sample_of(self.proven(), policy, worker_down, now)
     }
 
     /// For a hook, which counts the holds itself. It is `Unknown` where only a read from inside can show that there is no work.
     pub fn sample_for_hook(&self, policy: &Policy, worker_down: bool, now: Moment) -> Sample {
-        let sample = self.sample_of(self.readings.without_holds(), policy, worker_down, now);
+        let sample = self.sample_of(self.proven().without(Source::Holds), policy, worker_down, now);
         // The observer and the sidecar report only changes, so the age of what they said is not known.
-        let is_read_inside = self.gauge_unreachable || policy.sources().any(|source| policy.is_read_inside(source));
+        let is_read_inside = self.gauge_unreachable
+            || self.reader_unreachable
+            || policy.sources().any(|source| policy.is_read_inside(source));
         if is_read_inside && !worker_down && !matches!(sample.activity, Activity::Working { .. }) {
             let activity = Activity::Unknown { reason: "only the hook can tell".into() };
             return Sample { activity, count: None, ..sample };
         }
         sample
+    }
+
+    /// Whether a hook's own reading can stand in for this one. No hook can read the logs.
+    pub fn hook_can_tell(&self, policy: &Policy) -> bool {
+        policy.alternatives.contains(&Source::Logs)
+            || self.readings.get(Source::Logs).is_none_or(|logs| matches!(logs, Reading::Count(_)))
     }
 
     fn sample_of(&self, mut readings: Readings, policy: &Policy, worker_down: bool, now: Moment) -> Sample {
@@ -253,6 +284,7 @@ impl Measurements {
         let reads = self.probed.iter().map(|(_, read_at)| read_at.unwrap_or_default());
         let taken_at = reads.chain(policy.cpu.map(|_| self.cpu_read_at)).min().unwrap_or(now);
         let sample = readings.sample(policy, self.awaits_stop, taken_at);
+        let sample = Sample { totals: self.totals, is_unfinished: self.is_unfinished, ..sample };
         if self.is_held { Sample { activity: Activity::HELD, ..sample } } else { sample }
     }
 }

@@ -5,12 +5,15 @@ pub mod demand;
 pub mod exchange;
 mod floor;
 mod measurements;
+pub mod open_jobs;
+pub mod polls;
 pub mod pool;
 pub mod probe_filter;
 pub mod process;
 mod readings;
 #[cfg(test)]
 mod tests;
+pub mod unfinished;
 mod verdict;
 
 pub use cpu::CpuWindow;

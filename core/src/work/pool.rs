@@ -15,7 +15,7 @@ pub fn count(
     all: &[Process],
     waits: impl Fn(u32) -> Option<Vec<String>>,
 ) -> Result<usize, &'static str> {
-    const HIDDEN: &str = "the worker runs as another user than its container: set runAsUser to the worker's";
+    const HIDDEN: &str = "the kernel does not tell what the worker waits for: set idlefirst.io/log-start and log-end";
     if workers.is_empty() {
         return Err("the worker is not running");
     }
@@ -23,7 +23,11 @@ pub fn count(
     let mut jobs = 0;
     for worker in workers {
         let words: Vec<_> = worker.command.split([' ', '=']).collect();
-        let after = |flags: &[&str]| words.windows(2).find(|pair| flags.contains(&pair[0])).map(|pair| pair[1]);
+        // Some kernels give `0` for every thread. A worker whose every thread really runs shows by its CPU.
+        let sleeps = |own: &&Process| waits(own.pid).is_none_or(|threads| threads.iter().any(|wait| wait != "0"));
+        if pool != Pool::GroupLeaders && !sleeps(worker) && !children(worker).iter().any(sleeps) {
+            return Err(HIDDEN);
+        }
         jobs += match pool {
             Pool::GroupLeaders if worker.command.contains("SimpleWorker") => {
                 return Err("SimpleWorker shows no job from outside: install setproctitle, or take a hold in each job");
@@ -35,14 +39,18 @@ pub fn count(
                     .count()
             }
             Pool::PipeReaders
-                if children(worker).is_empty() || after(&["-P", "--pool"]).is_some_and(|pool| pool != "prefork") =>
+                if children(worker).is_empty()
+                    || option(&words, "-P", "--pool").is_some_and(|pool| pool != "prefork") =>
             {
-                return Err(
-                    "only the prefork pool shows its jobs from outside: add the Celery snippet from the docs, or set calls",
-                );
+                return Err("only the prefork pool shows its jobs from outside: add the Celery snippet from the docs");
             }
             Pool::PipeReaders => {
-                let pool = children(worker).into_iter().map(|child| Ok((child, waits(child.pid).ok_or(HIDDEN)?)));
+                // Where the children have titles, those tell the pool from a log server or a cleaner.
+                let (is_titled, mut pool) = (|child: &&Process| child.command.contains("PoolWorker"), children(worker));
+                if pool.iter().any(is_titled) {
+                    pool.retain(is_titled);
+                }
+                let pool = pool.into_iter().map(|child| Ok((child, waits(child.pid).ok_or(HIDDEN)?)));
                 let pool = pool.collect::<Result<Vec<_>, &str>>()?;
                 let reads_pipe = |threads: &[String]| threads.first().is_none_or(|wait| wait.contains("pipe_"));
                 // With a broker that it must poll, the children share one pipe and queue for its lock, and threads feed it.
@@ -58,7 +66,7 @@ pub fn count(
                 busy.saturating_sub(words.iter().any(|word| matches!(*word, "-B" | "--beat")).into())
             }
             Pool::LockWaiters => {
-                let size = after(&["-t", "--threads"]).and_then(|size| size.parse().ok()).unwrap_or(THREADS);
+                let size = option(&words, "-t", "--threads").and_then(|size| size.parse().ok()).unwrap_or(THREADS);
                 let threads = children(worker).into_iter().map(|child| waits(child.pid).ok_or(HIDDEN));
                 let pools: Vec<_> = threads
                     .collect::<Result<Vec<_>, _>>()?
@@ -76,6 +84,12 @@ pub fn count(
         };
     }
     Ok(jobs)
+}
+
+/// The value of an option, as in `-t 16`, `-t16` or `--threads 16`. `words` are split at `=` too.
+fn option<'a>(words: &[&'a str], short: &str, long: &str) -> Option<&'a str> {
+    let apart = words.windows(2).find(|pair| pair[0] == short || pair[0] == long).map(|pair| pair[1]);
+    apart.or_else(|| words.iter().find_map(|word| word.strip_prefix(short)))
 }
 
 #[cfg(test)]
@@ -123,9 +137,26 @@ mod tests {
                 Some(0),
             ),
             (LockWaiters, "dramatiq app --threads=2", &[(1, 1, "hrtimer_nanosleep wait_woken futex_do_wait")], Some(1)),
+            (LockWaiters, "dramatiq app -t2", &[(1, 1, "hrtimer_nanosleep wait_woken futex_do_wait")], Some(1)),
+            (PipeReaders, "celery worker -Pgevent", &[idle], None),
             (LockWaiters, "dramatiq app", &[idle], None),
         ] {
             assert_eq!(jobs(pool, command, others), expected, "{command} {others:?}");
         }
+    }
+
+    #[test]
+    fn children_outside_the_pool_are_no_jobs_and_a_kernel_that_hides_every_wait_gives_no_count() {
+        let process =
+            |pid, command: &str| Process { pid, parent: pid.min(2) - 1, command: command.into(), ..Process::default() };
+        let all = [
+            process(1, "[celeryd: celery@w:MainProcess] -active- (airflow celery worker)"),
+            process(2, "[celeryd: celery@w:ForkPoolWorker-1]"),
+            process(3, "airflow serve-logs"),
+            process(4, "python airflow celery worker"),
+        ];
+        let at_rest = |pid| Some(vec![if pid == 2 { "pipe_read" } else { "do_select" }.to_owned()]);
+        assert_eq!(count(Pool::PipeReaders, &[&all[0]], &all, at_rest), Ok(0));
+        assert!(count(Pool::PipeReaders, &[&all[0]], &all, |_| Some(vec!["0".into()])).is_err());
     }
 }

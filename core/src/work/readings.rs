@@ -79,6 +79,10 @@ pub struct Sample {
     pub count: Option<f64>,
     /// See `ProcessRule::awaits_stop`.
     pub awaits_stop: bool,
+    /// How many jobs the logs have shown to begin, and to end. Unlike the count, these miss no job that replaces another.
+    pub totals: Option<(u64, u64)>,
+    /// See `Source::Unfinished`.
+    pub is_unfinished: bool,
     /// When the oldest of its reads began. A job may have started since.
     #[serde(skip)]
     pub taken_at: Moment,
@@ -130,9 +134,8 @@ impl Readings {
         self.0.iter().map(|(source, reading)| (*source, reading))
     }
 
-    /// For a hook, which counts the holds itself.
-    pub fn without_holds(&self) -> Self {
-        self.0.iter().filter(|(source, _)| *source != Source::Holds).cloned().collect()
+    pub fn without(&self, unwanted: Source) -> Self {
+        self.0.iter().filter(|(source, _)| *source != unwanted).cloned().collect()
     }
 
     /// A source that has gone with its container says nothing of the containers that still run. A gauge that was reached
@@ -147,9 +150,10 @@ impl Readings {
         self
     }
 
-    /// For a recognised pod, which is judged by CPU where nothing counts.
-    pub fn only_answers(mut self) -> Self {
-        self.0.retain(|(source, reading)| *source == Source::Cpu || matches!(reading, Reading::Count(_)));
+    /// For a recognised pod, which is judged by its other sources where the preset's give no count.
+    pub fn only_answers(mut self, policy: &Policy) -> Self {
+        self.0
+            .retain(|(source, reading)| !policy.alternatives.contains(source) || matches!(reading, Reading::Count(_)));
         self
     }
 
@@ -168,9 +172,9 @@ impl Readings {
     pub fn sample(mut self, policy: &Policy, awaits_stop: bool, taken_at: Moment) -> Sample {
         let count = self.count(policy);
         if policy.recognised().is_some() {
-            self = self.without_those_of_a_dead_worker(true);
+            self.0.retain(|(source, own)| !(policy.alternatives.contains(source) && matches!(own, Reading::Failed(_))));
         }
-        Sample { activity: self.activity(policy), count, awaits_stop, taken_at }
+        Sample { activity: self.activity(policy), count, awaits_stop, taken_at, ..Sample::default() }
     }
 
     /// The jobs in flight, by the counts alone. A zero takes the word of every count that the pod relies on.

@@ -22,3 +22,9 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- define "idlefirst.runsHooks" -}}
 {{ if or .Values.renderHooks (lookup "v1" "Namespace" "" "kube-system") }}true{{ end }}
 {{- end }}
+
+{{/* The variable that carries the chart's presets. The kubelet reads `$$` as `$`. */}}
+{{- define "idlefirst.presets" -}}
+- name: IDLEFIRST_PRESETS
+  value: {{ .Values.presets | default dict | toJson | replace "$" "$$" | quote }}
+{{- end }}

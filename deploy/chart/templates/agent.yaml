@@ -22,6 +22,7 @@ spec:
       annotations:
         # Cluster Autoscaler would otherwise evict the agent together with the pods that it drains.
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
+        kubectl.kubernetes.io/default-container: agent
         {{- with .Values.agent.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       serviceAccountName: idlefirst-agent
@@ -63,6 +64,9 @@ spec:
           command: [/idlefirst-agent]
           args:
             - --cgroup-root=/host/cgroup
+            {{- if .Values.reader.enabled }}
+            - --reader-socket=/run/reader/socket
+            {{- end }}
             - --enforce-grace={{ .Values.agent.enforceGrace }}
             - --dry-run={{ .Values.dryRun }}
             - --legacy-do-not-evict={{ .Values.legacyDoNotEvict }}
@@ -89,6 +93,7 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: status.hostIP
+            {{- include "idlefirst.presets" . | nindent 12 }}
           ports:
             - name: http
               containerPort: 9477
@@ -118,8 +123,56 @@ spec:
             - name: cgroup
               mountPath: /host/cgroup
               readOnly: true
+            {{- if .Values.reader.enabled }}
+            - name: reader
+              mountPath: /run/reader
+        - name: reader
+          image: {{ include "idlefirst.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [/idlefirst-reader]
+          args:
+            - --socket=/run/reader/socket
+            - --cgroup-root=/host/cgroup
+            - --log-root=/host/logs
+          env:
+            {{- include "idlefirst.presets" . | nindent 12 }}
+          resources: {{- toYaml .Values.reader.resources | nindent 12 }}
+          securityContext:
+            # Only root is given the capabilities that a container adds.
+            runAsNonRoot: false
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [SYS_PTRACE, SYS_ADMIN, DAC_READ_SEARCH]
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: cgroup
+              mountPath: /host/cgroup
+              readOnly: true
+            - name: logs
+              mountPath: /host/logs
+              readOnly: true
+            - name: reader
+              mountPath: /run/reader
+            # Kubernetes gives no API token to a container that has this path mounted already.
+            - name: no-token
+              mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+              readOnly: true
+            {{- end }}
       volumes:
         - name: cgroup
           hostPath:
             path: /sys/fs/cgroup
             type: Directory
+        {{- if .Values.reader.enabled }}
+        - name: logs
+          hostPath:
+            path: {{ .Values.reader.podLogsDir | quote }}
+            type: DirectoryOrCreate
+        - name: reader
+          emptyDir: {medium: Memory}
+        - name: no-token
+          emptyDir: {medium: Memory}
+        {{- end }}

@@ -68,6 +68,7 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.name
+            {{- include "idlefirst.presets" . | nindent 12 }}
           ports:
             - name: https
               containerPort: {{ .Values.controller.webhookPort }}

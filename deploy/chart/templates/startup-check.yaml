@@ -25,4 +25,6 @@ spec:
         - name: check
           {{- include "idlefirst.controller.container" . | nindent 10 }}
           args: [check]
+          env:
+            {{- include "idlefirst.presets" . | nindent 12 }}
 {{- end }}

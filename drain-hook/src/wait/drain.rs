@@ -49,10 +49,9 @@ pub struct Drain<'a> {
     pub contact: RefCell<Contact>,
     /// When the agent last answered, or this hook was first ready to ask.
     pub heard_at: Cell<Moment>,
-    /// These three outlast the agent that told them.
+    /// These two outlast the agent that told them.
     pub deletion: Cell<Deletion>,
     pub cap: Cell<Option<Duration>>,
-    pub kubelet_is_lost: Cell<bool>,
     /// None until the hook has looked at its container.
     pub progress: watch::Sender<Option<Progress>>,
     pub own_sample: RefCell<Option<Sample>>,
@@ -93,7 +92,6 @@ impl<'a> Drain<'a> {
             heard_at: Cell::new(clock.now()),
             deletion: Cell::default(),
             cap: Cell::default(),
-            kubelet_is_lost: Cell::default(),
             progress: watch::Sender::default(),
             own_sample: RefCell::default(),
             choice: RefCell::default(),

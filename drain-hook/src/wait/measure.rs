@@ -27,7 +27,12 @@ pub async fn measure(drain: &Drain<'_>) {
         (idlefirst_sources::probes(policy), container::target(drain.settings, drain.spec.leads(), true));
     let (mut window, mut cgroup) = (CpuWindow::default(), None);
     loop {
-        let (taken_at, mut readings) = (drain.now(), Readings::pending(policy).without_holds());
+        let (taken_at, mut readings) = (drain.now(), Readings::pending(policy).without(Source::Holds));
+        // Only the node can read the logs. An agent that asks for this sample has seen to those.
+        readings.set(Source::Logs, Reading::failed("only the node can read them"));
+        if drain.agent_decides() {
+            readings = readings.without(Source::Logs);
+        }
         // CPU is read all along, so that its window is full when the agent goes.
         if policy.cpu.is_some() {
             let used = cpu_used(&mut cgroup).map_err(Reading::failed);

@@ -21,8 +21,9 @@ use idlefirst_core::drain::hook_state::Stamp;
 use idlefirst_core::drain::machine::{self, Facts, Hook};
 use idlefirst_core::objects::injection::HookSpec;
 use idlefirst_core::objects::time::{Moment, format_duration, millis};
+use idlefirst_core::policy::Preset;
 use idlefirst_core::protocol::step::{Intake, Progress, Step, Wait};
-use idlefirst_core::protocol::wire::{Call, HEARTBEAT, Outcome, Release};
+use idlefirst_core::protocol::wire::{Call, HEARTBEAT, Outcome, Parting, Release};
 use idlefirst_core::work::Activity;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use tokio::task::LocalSet;
@@ -31,7 +32,7 @@ use tokio::time::{sleep, timeout};
 use crate::agent::Agent;
 use crate::settings::Settings;
 use crate::{actions, container, log, sidecar};
-use drain::{Drain, TICK};
+use drain::{Drain, PACE, TICK};
 use look::Look;
 
 /// The hook's flags, as JSON, once it has taken them off its command line.
@@ -42,6 +43,7 @@ const LOG_GAP: Duration = Duration::from_secs(10);
 pub fn wait(settings: &Settings, arguments: &[String]) {
     let (token, flags) = hide_flags(arguments);
     let spec = &HookSpec::from_flags(&flags);
+    let _ = Preset::add(spec.presets.as_deref().unwrap_or("{}"));
     // An app's own preStop or stop command may signal every process that it finds.
     for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2] {
         let _ = signal_hook::flag::register(signal, Arc::default());
@@ -199,7 +201,7 @@ async fn begin_shutdown(drain: &Drain<'_>, outcome: Outcome, held_by: Option<Str
     drain.state_file.change(|state| (state.released_at, state.outcome) = (Some(now), Some(outcome)));
     let held = held_by.as_ref().map(|held_by| format!(" ({held_by})")).unwrap_or_default();
     drain.log(&format!("after {}, {}{held}", format_duration(elapsed), outcome.describe()));
-    let release = Release {
+    let mut release = Release {
         uid: drain.pod.uid.clone(),
         container: drain.spec.container.clone(),
         token: drain.token,
@@ -212,12 +214,18 @@ async fn begin_shutdown(drain: &Drain<'_>, outcome: Outcome, held_by: Option<Str
         repeat: false,
     };
     // An agent that does not hear this sees that the hook has gone, and only knows less about why.
-    let _ = Agent::new(drain.settings, &drain.pod, Call::Release).tell(&release, HEARTBEAT).await;
-    if drain.kubelet_is_lost.get() {
-        stop::signal_for_kubelet(drain);
-        // If the kubelet has not lost the pod after all, its signal would be a second one.
-        sleep(drain.spec.own_grace).await;
+    let mut agent = Agent::new(drain.settings, &drain.pod, Call::Release);
+    loop {
+        match agent.ask(&release).await.unwrap_or_default() {
+            Parting::Exit => return,
+            Parting::Stay => sleep(PACE).await,
+            Parting::Signal => break,
+        }
+        release.repeat = true;
     }
+    stop::signal_for_kubelet(drain);
+    // If the kubelet has not lost the pod after all, its signal would be a second one.
+    sleep(drain.spec.own_grace).await;
 }
 
 async fn keep_state_alive(drain: &Drain<'_>) {

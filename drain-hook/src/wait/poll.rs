@@ -66,7 +66,6 @@ fn take_in(drain: &Drain<'_>, reply: &DrainReply) {
     }
     drain.heard_at.set(drain.now());
     drain.cap.set(reply.max_drain_timeout_seconds.map(Duration::from_secs).or(drain.cap.get()));
-    drain.kubelet_is_lost.set(reply.kubelet_is_lost);
     drain.state_file.change(|state| {
         state.deleted |= matches!(drain.deletion.get(), Deletion::Deleted { .. } | Deletion::Forced);
         state.seen_busy |= reply.seen_busy;

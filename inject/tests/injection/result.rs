@@ -75,9 +75,24 @@ fn the_apps_own_pre_stop_is_handed_to_the_hook() {
         app(&mut pod)["lifecycle"] = json!({"preStop": handler, "postStart": {"sleep": {"seconds": 1}}});
         let mut pod = injected(&pod);
         assert_eq!(hook(&pod, 0).pre_stop, expected);
-        assert!(
-            app(&mut pod)["lifecycle"]["postStart"].to_string().contains(r#"--pre-stop={\"sleep\":{\"seconds\":1}}"#)
-        );
+        assert_eq!(app(&mut pod)["lifecycle"]["postStart"], json!({"sleep": {"seconds": 1}}));
+    }
+}
+
+#[test]
+fn only_a_source_that_must_be_read_from_inside_puts_a_process_in_the_container() {
+    for (settings, is_observed) in [
+        (&[][..], false),
+        (&[("preset", "celery")], false),
+        (&[("preset", "jupyter")], false),
+        (&[("requests", "all"), ("calls", "all"), ("log-start", "a"), ("log-end", "b")], false),
+        (&[("exec", "/count")], true),
+        (&[("gauge", ":80/"), ("gauge-headers", "A: $(B)")], true),
+    ] {
+        let mut pod = pod(settings);
+        app(&mut pod)["lifecycle"] = json!({"postStart": {"sleep": {"seconds": 1}}});
+        let post_start = app(&mut injected(&pod))["lifecycle"]["postStart"].to_string();
+        assert_eq!(post_start.contains(r#"--pre-stop={\"sleep\":{\"seconds\":1}}"#), is_observed, "{settings:?}");
     }
 }
 

@@ -10,7 +10,7 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use idlefirst_core::policy::gauge::Gauge;
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{Instant, timeout_at};
 
 use super::Scanner;
@@ -20,6 +20,20 @@ use crate::http::{HttpError, connect, send_once};
 /// Fetches the gauge from the pod at `addr`. The timeout covers it all, from connecting to the last byte.
 pub async fn read(addr: IpAddr, gauge: &Gauge, timeout: Duration) -> Result<f64, GaugeError> {
     Fetch::new(addr, gauge, &[], timeout).once().await
+}
+
+/// The same over a socket that is not connected yet, with headers.
+pub async fn read_over(
+    socket: TcpSocket,
+    addr: IpAddr,
+    gauge: &Gauge,
+    headers: &[(&str, String)],
+    timeout: Duration,
+) -> Result<f64, GaugeError> {
+    let fetch = Fetch::new(addr, gauge, headers, timeout);
+    let connected = timeout_at(fetch.deadline, socket.connect(fetch.address)).await;
+    let stream = connected.unwrap_or(Err(io::ErrorKind::TimedOut.into()));
+    Ok(fetch.send(Some(stream.map_err(|error| HttpError::Connect(error.kind()))?), "close").await?.0)
 }
 
 /// One reading. All its requests share the deadline.

@@ -11,6 +11,6 @@ mod tally;
 mod text;
 
 pub use error::{GaugeError, MAX_REPLY_BYTES};
-pub use http::read;
+pub use http::{read, read_over};
 pub(crate) use probe::GaugeProbe;
 pub use scanner::Scanner;

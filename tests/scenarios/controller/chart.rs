@@ -44,3 +44,14 @@ fn with_cert_manager_the_controller_only_reads_the_certificates_secret() {
     let rule = &find("Role")["rules"][0];
     assert_eq!((&rule["resourceNames"], &rule["verbs"]), (&json!([secret]), &json!(["get", "list", "watch"])));
 }
+
+#[test]
+fn a_wrong_preset_is_refused_by_its_name() {
+    let t = Test::shared();
+    for field in ["sing=x", "sign=(", "settings.halt=x", "settings.stop=TERM", "settings.log-start=x"] {
+        let values = format!("presets.acme.mode=job,presets.acme.{field}");
+        let output = t.command("helm").args(["template", "--set", &values]).arg(repository("deploy/chart")).output();
+        let said = String::from_utf8(output.unwrap().stderr).unwrap();
+        assert!(said.contains("acme"), "{field}: {said}");
+    }
+}

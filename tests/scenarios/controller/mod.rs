@@ -6,6 +6,7 @@ mod confinement;
 mod guard;
 mod lifecycle;
 mod platforms;
+mod reader;
 mod requests;
 mod webhook;
 

@@ -6,7 +6,7 @@ use idlefirst_tests::*;
 use k8s_openapi::api::core::v1::Event;
 
 use super::play::Pair;
-use super::shape::{PreStop, Source, Trouble};
+use super::shape::{Entrypoint, PreStop, Source, Trouble};
 
 /// What the promise allows beyond the twin's time and `idle-after`.
 const SLACK: Duration = secs(10);
@@ -26,7 +26,7 @@ pub struct Round {
 #[derive(Clone, Debug, Default)]
 pub struct Judgement {
     pub faults: Vec<String>,
-    /// Whether its result is `clean`, if its jobs were counted, none was cut, and an agent saw it end.
+    /// Whether its result is `clean`, if its jobs were counted and none was cut.
     pub is_clean: Option<bool>,
 }
 
@@ -68,11 +68,22 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
         let (own, twins) = (noted(pod, worker, step), noted(twin, worker, step));
         // An owner whose stop makes the worker leave has chosen that in place of the pod's own shutdown.
         let is_replaced = shape.source == Source::GaugeAndTerm && matches!(worker, "" | ".b");
-        if !is_replaced && !twins.is_empty() && own.is_empty() {
+        // A worker that leaves on its preStop's INT races the TERM that follows.
+        let has_left = shape.pre_stop == PreStop::Interrupt
+            && step == "signal TERM"
+            && !noted(pod, worker, "cleaned up").is_empty();
+        if !is_replaced && !has_left && !twins.is_empty() && own.is_empty() {
             faults.push(format!("{pod}{worker} skipped a step of its own shutdown: {step}"));
         }
-        // A preStop that sends TERM makes the kubelet's the second, on stock too.
-        let may_repeat = step == "signal TERM" || (step == "trapped" && shape.pre_stop == PreStop::Kill);
+        let may_repeat = match step {
+            // A preStop that sends TERM makes the kubelet's the second, on stock too.
+            "signal TERM" => true,
+            "trapped" => shape.pre_stop == PreStop::Kill,
+            // A preStop that the runtime's restart has cut off is run again, on stock too.
+            "deregistered" => shape.trouble == Trouble::RuntimeRestart,
+            // Each worker that a supervisor starts has a shutdown of its own.
+            _ => shape.entrypoint == Entrypoint::Supervisor,
+        };
         if !may_repeat && own.len() > twins.len().max(1) {
             faults.push(format!("{pod}{worker} took a step of its own shutdown twice: {step}"));
         }
@@ -117,13 +128,13 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
     if !agrees {
         faults.push(format!("the result of {pod} is {results:?}, and by the ledger a job was cut: {is_cut}"));
     }
-    let is_clean = (shape.source != Source::Cpu && !is_cut && !was_unseen).then(|| results == ["clean"]);
+    let is_clean = (shape.source != Source::Cpu && !is_cut).then(|| results == ["clean"]);
     println!(
         "{pod}: {results:?}, cut {} (twin {}), began {begun} (twin {twin_begun}), stayed {stayed:.1?} of {allowed:.1?}, {shape:?}",
         cuts(&runs),
         cuts(&twin_runs)
     );
-    if !faults.is_empty() || is_clean == Some(false) {
+    if !faults.is_empty() || (is_clean == Some(false) && shape.trouble != Trouble::AgentAway) {
         for name in [pod, twin] {
             let notes =
                 records.notes.iter().filter(|note| note.worker.split('.').next() == Some(name) && note.text != "up");

@@ -48,8 +48,12 @@ fn no_shape_of_pod_is_worse_off_than_its_stock_twin() {
     let played = batches.flat_map(|batch| batch.iter().copied().zip(play(&t, batch)));
     let played: Vec<_> =
         played.inspect(|(_, judged)| judged.faults.iter().for_each(|fault| println!("failed: {fault}"))).collect();
-    let verified: Vec<_> = played.iter().filter_map(|(_, judged)| judged.is_clean).collect();
-    let clean = verified.iter().filter(|is_clean| **is_clean).count();
+    // A result takes evidence, and an agent that is away has none.
+    let [(clean, counted), (clean_away, counted_away)] = [false, true].map(|is_away| {
+        let alike = played.iter().filter(|(shape, _)| (shape.trouble == Trouble::AgentAway) == is_away);
+        let results: Vec<_> = alike.filter_map(|(_, judged)| judged.is_clean).collect();
+        (results.iter().filter(|is_clean| **is_clean).count(), results.len())
+    });
     let failed: Vec<_> = played
         .into_iter()
         .map(|(shape, judged)| (shape, judged.faults))
@@ -58,18 +62,18 @@ fn no_shape_of_pod_is_worse_off_than_its_stock_twin() {
     let cut = t.records().runs.into_iter().filter(|run| run.finished.is_none());
     let (twins, managed): (Vec<_>, Vec<_>) = cut.partition(|run| run.worker.starts_with("twin"));
     announce(&format!(
-        "differential, seed {seed}: {} shapes, {} failed; jobs cut: {} with the label, {} without; clean: {clean} of {} counted pods that cut nothing",
+        "differential, seed {seed}: {} shapes, {} failed; jobs cut: {} with the label, {} without; \
+         clean: {clean} of {counted} counted pods that cut nothing, and {clean_away} of {counted_away} more whose agent was away",
         shapes.len(),
         failed.len(),
         managed.len(),
-        twins.len(),
-        verified.len()
+        twins.len()
     ));
     if let Some((shape, faults)) = failed.into_iter().next() {
         let (shape, faults) = shrink(&t, shape, faults);
         let manifest = shape.workload(&t, "smallest", false).template();
         panic!("IDLEFIRST_TEST_SEED={seed}: {faults:?}\nThe smallest shape that fails is {shape:?}:\n{manifest:#}");
     }
-    assert!(clean * 100 >= verified.len() * 95, "too few results are clean");
+    assert!(clean * 100 >= counted * 95, "too few results are clean");
     assert!(!twins.is_empty(), "the control shows the loss");
 }

@@ -72,7 +72,10 @@ impl Shape {
             && (is_stuck
                 || (self.work != Work::None
                     && !(self.is_endless() && self.finishes_on_term() && self.grace == Grace::Long)));
+        // Nothing tells the agent of an eviction, so a debug container gets all that the kubelet gives an evicted pod.
+        let is_untold = self.trouble == Trouble::Shortage && self.second == Second::Debugger;
         !(never_runs
+            || is_untold
             || never_ends
             || asks_for_a_cut
             || signals_a_wrapper

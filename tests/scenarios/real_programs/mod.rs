@@ -1,5 +1,6 @@
 //! Real workers and servers with the label alone. `make test` runs these few, and `table` has them all.
 
+mod home_made;
 mod programs;
 mod rollouts;
 mod shutdown;
@@ -120,8 +121,13 @@ fn rq_is_seen_and_drained() {
 }
 
 #[test]
-fn sidekiq_is_seen_and_drained_though_its_title_lags() {
+fn sidekiq_is_seen_and_drained() {
     is_seen_and_drained(&SIDEKIQ, |example| example);
+}
+
+#[test]
+fn huey_is_seen_by_its_log_and_drained_by_its_own_signal() {
+    is_seen_and_drained(&HUEY, |example| example);
 }
 
 #[test]
@@ -142,7 +148,7 @@ fn puma_is_seen_and_drained() {
 #[test]
 fn a_worker_that_only_polls_its_broker_makes_no_call() {
     let t = Test::shared();
-    let pod = deploy(RQ.example(&t).set("calls", "all").set("cpu", "off"));
+    let pod = deploy(RQ.example(&t).set("preset", "none").set("calls", "all").set("cpu", "off"));
     let (run, _) = RQ.start_job(&t, &pod, "wait");
     wait_detail(&t, &pod, "calls: 1");
     t.end_jobs(&run.worker);

@@ -42,6 +42,10 @@ const fn program(name: &'static str, feed: Feed) -> Program {
     Program { name, example: name, command: "", settings: &[], feed, is_proxy: false, known_miss: None }
 }
 
+pub const fn worker(name: &'static str, command: &'static str, broker: Broker, producer: &'static str) -> Program {
+    Program { example: "rq", command, ..program(name, Feed::Queue(broker, producer)) }
+}
+
 const fn server(name: &'static str, command: &'static str) -> Program {
     Program { example: "gunicorn", command, ..program(name, Feed::Http(8000)) }
 }
@@ -49,22 +53,29 @@ const fn server(name: &'static str, command: &'static str) -> Program {
 pub const CELERY: Program = program("celery", Feed::Queue(Broker::Redis, "python3 tasks.py"));
 pub const DRAMATIQ: Program = program("dramatiq", Feed::Queue(Broker::Redis, "python3 actors.py"));
 pub const RQ: Program = program("rq", Feed::Queue(Broker::Redis, "python3 rq_jobs.py"));
-pub const SIDEKIQ: Program = Program {
-    known_miss: Some(("its title is up to 5 s old", 95.0)),
-    ..program("sidekiq", Feed::Queue(Broker::Redis, "ruby jobs.rb"))
-};
+pub const SIDEKIQ: Program = program("sidekiq", Feed::Queue(Broker::Redis, "ruby jobs.rb"));
+pub const HUEY: Program =
+    worker("huey", "huey_consumer huey_jobs.huey --workers=2", Broker::Redis, "python3 huey_jobs.py");
 pub const GUNICORN: Program = server("gunicorn", "gunicorn --bind=:8000 --threads=16 web:app");
 pub const UVICORN: Program = server("uvicorn", "uvicorn --host=0.0.0.0 --timeout-keep-alive=600 web:asgi");
 pub const NGINX: Program = Program { is_proxy: true, ..program("nginx", Feed::Http(80)) };
 pub const PHP_FPM: Program = program("php-fpm", Feed::Http(80));
 pub const PUMA: Program = program("puma", Feed::Http(3000));
 
-pub const ALL: [Program; 18] = [
+pub const ALL: [Program; 21] = [
     CELERY,
     Program { name: "celery-postgres", feed: Feed::Queue(Broker::Postgres, "python3 tasks.py"), ..CELERY },
     DRAMATIQ,
     RQ,
     SIDEKIQ,
+    HUEY,
+    worker("arq", "arq arq_jobs.Settings", Broker::Redis, "python3 arq_jobs.py"),
+    worker(
+        "procrastinate",
+        "python3 -m procrastinate --app=deferred.app worker",
+        Broker::Postgres,
+        "python3 deferred.py",
+    ),
     Program {
         example: "rq",
         command: "node bull.cjs",
@@ -112,7 +123,10 @@ impl Broker {
     fn environment(self, host: &str) -> Vec<(&'static str, String)> {
         match self {
             Self::Redis => ["REDIS_URL", "CELERY_BROKER_URL"].map(|name| (name, format!("redis://{host}"))).into(),
-            Self::Postgres => vec![("CELERY_BROKER_URL", format!("sqla+postgresql+psycopg2://app@{host}/postgres"))],
+            Self::Postgres => vec![
+                ("CELERY_BROKER_URL", format!("sqla+postgresql+psycopg2://app@{host}/postgres")),
+                ("DATABASE_URL", format!("postgresql://app@{host}/postgres")),
+            ],
             Self::Temporal => vec![("TEMPORAL_ADDRESS", format!("{host}:7233"))],
         }
     }
@@ -129,6 +143,9 @@ impl Program {
         match self.feed {
             Feed::Queue(broker, _) => {
                 let (example, environment) = (example.host("redis", &broker.start(t)), broker.environment("redis"));
+                if self.name == "procrastinate" {
+                    self.enqueue(t, &[]);
+                }
                 environment.iter().fold(example, |example, (name, value)| example.env(name, value))
             }
             Feed::Http(_) if self.is_proxy => example

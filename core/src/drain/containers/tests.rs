@@ -82,7 +82,7 @@ impl Scene {
             ending_since: self.ending_since,
             deadline: Deadline { after: Duration::from_secs(14_400), outcome: Outcome::TimedOut },
             deletion: Deletion::Deleted { grace_seconds: 14_410 },
-            sample: &Sample { activity: self.activity.clone(), count, awaits_stop: false, taken_at: at(self.now) },
+            sample: &Sample { activity: self.activity.clone(), count, taken_at: at(self.now), ..Sample::default() },
             last_work: Moment::default(),
             is_unfinished: self.activity != Activity::Quiet,
             node_is_ready: self.node_is_ready,
@@ -225,10 +225,16 @@ fn in_a_pod_that_the_kubelet_has_lost_a_sidecars_hook_waits_its_turn_and_the_pod
             assert_eq!(scene.tick(), Ok(None));
         }
     }
-    assert_eq!(lost.step_of("mesh"), Step::Wait(Wait::Container("app".into())));
-    assert!(matches!(followed.step_of("mesh"), Step::Begin { .. }));
+    let partings =
+        |scene: &mut Scene| scene.with_facts(|all, facts, _| ["app", "mesh"].map(|own| all.parting(own, facts)));
+    assert_eq!(partings(&mut lost), [Parting::Signal, Parting::Stay]);
+    assert_eq!(partings(&mut followed), [Parting::Exit, Parting::Stay]);
+    for (scene, parting) in [(&mut lost, Parting::Signal), (&mut followed, Parting::Exit)] {
+        scene.alive.remove("app");
+        assert_eq!((scene.tick(), partings(scene)[1]), (Ok(None), parting));
+    }
     [&mut lost, &mut followed].into_iter().for_each(|scene| scene.alive.retain(|name, _| name == "sandbox"));
-    assert_eq!([lost.next(), followed.next()], [Some((207, Ok(Action::DeletePod))), None]);
+    assert_eq!([lost.next(), followed.next()], [Some((208, Ok(Action::DeletePod))), None]);
 }
 
 #[test]

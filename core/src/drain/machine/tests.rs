@@ -82,7 +82,15 @@ impl Scene {
     }
 
     fn shutting_down(self, awaits_exit: bool) -> Self {
-        Self { shutdown: Some(Shutdown { began: at(0), grace: Duration::from_secs(OWN_GRACE), awaits_exit }), ..self }
+        Self {
+            shutdown: Some(Shutdown {
+                began: at(0),
+                grace: Duration::from_secs(OWN_GRACE),
+                awaits_exit,
+                catches_signal: true,
+            }),
+            ..self
+        }
     }
 
     fn step(&mut self) -> Step {
@@ -93,7 +101,8 @@ impl Scene {
                 _ => (self.counts)(second).ok_or("no answer").into(),
             };
             let readings: Readings = policy.sources().map(|source| (source, read(source))).collect();
-            let sample = readings.without_holds().sample(policy, self.now < at(self.awaits_stop_until), self.now);
+            let sample =
+                readings.without(Source::Holds).sample(policy, self.now < at(self.awaits_stop_until), self.now);
             if policy.is_held(self.now) { Sample { activity: Activity::HELD, ..sample } } else { sample }
         });
         let runs = Hook::Runs { spec: &self.spec, progress: &self.progress, has_agent: self.has_agent };
@@ -374,7 +383,7 @@ fn a_gap_in_which_nobody_watched_is_not_quiet() {
 #[test]
 fn a_sample_from_before_the_wait_ends_nothing() {
     let scene = scene(&[GAUGE]);
-    let old = Sample { activity: Activity::Quiet, count: Some(0.0), awaits_stop: false, taken_at: at(9) };
+    let old = Sample { activity: Activity::Quiet, count: Some(0.0), taken_at: at(9), ..Sample::default() };
     let facts = Facts {
         policy: scene.policy.as_ref(),
         since: at(10),

@@ -146,7 +146,7 @@ proptest! {
     #[test]
     fn a_worker_that_is_killed_in_mid_job_is_never_clean(
         first in prop::sample::select(vec![Deleted, NO_HOOK, Signal(Cause::OwnPreStop), STOP, AskedToFinish]),
-        source in prop::sample::select(Source::MEASURED[..7].to_vec()),
+        source in prop::sample::select(Source::ALL[..8].to_vec()),
         last in prop::sample::select(vec![JOB, Fails, Signal(TIMED_OUT), WorkerExits]),
         (before, after) in (0..20u64, 0..20u64),
         code in prop::option::of(128..160),

@@ -2,7 +2,7 @@
 //!
 //! Waking a thread costs more than most reads do. So one thread takes all that are due, and their answers go back together.
 
-use idlefirst_sources::probe::thread_time;
+use crate::probe::thread_time;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -74,6 +74,12 @@ impl Shared {
 
 #[derive(Clone)]
 pub struct Readers(Arc<Shared>);
+
+impl std::fmt::Debug for Readers {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Readers")
+    }
+}
 
 impl Readers {
     pub fn start() -> Self {
