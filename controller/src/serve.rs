@@ -137,8 +137,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     let Args { image, pull_secrets, max_drain_timeout, dry_run, .. } = args;
     let settings = Settings { image, pull_secrets, max_drain_timeout, dry_run };
-    let routes =
-        admission::routes(Admission { settings, client, caches, bursts, events, metrics, reported: Recent::default() });
+    let routes = admission::routes(Admission {
+        settings,
+        client,
+        caches,
+        bursts,
+        events,
+        metrics,
+        reported: Recent::default(),
+        held: Default::default(),
+    });
     let tls = served.acceptor()?;
     let mut webhooks = tokio::spawn(server::serve(webhook_listener, Some(tls), routes, stopped));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), dry_run, "started");

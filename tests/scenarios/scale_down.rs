@@ -1,7 +1,11 @@
 //! Four workers, two of them busy, are scaled to two.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
 use idlefirst_tests::*;
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
+use kube::api::Patch;
 
 /// How many busy pods the ReplicaSet chose to delete.
 fn play_round(t: &Test, round: usize, managed: bool) -> usize {
@@ -80,4 +84,30 @@ fn a_pod_that_has_just_finished_goes_before_one_that_works() {
         assert!(working.iter().all(|pod| kept.contains(pod)), "{name}: {kept:?} of {by_cost:?}");
     }
     assert_eq!(t.jobs_cut(), 0);
+}
+
+#[test]
+fn a_replica_set_whose_status_keeps_changing_shrinks_even_with_its_agent_frozen() {
+    let t = Setup::own_node().start();
+    t.worker("churning").gauge().deployment(3);
+    let sets = t.api::<ReplicaSet>();
+    let name = t.block_on(sets.list(&Default::default())).unwrap().items[0].name_any();
+    let has_shrunk = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        // The ReplicaSet's controller puts the count right again, which is a second change.
+        scope.spawn(|| {
+            let (wrong, began) = (Patch::Merge(json!({"status": {"fullyLabeledReplicas": 0}})), Instant::now());
+            while !has_shrunk.load(Relaxed) && began.elapsed() < secs(300) {
+                t.block_on(sets.patch_status(&name, &Default::default(), &wrong)).unwrap();
+                std::thread::sleep(millis(200));
+            }
+        });
+        let shrinks_to = |replicas: i32| {
+            t.patch::<Deployment>("churning", json!({"spec": {"replicas": replicas}}));
+            eventually("the ReplicaSet shrinks", || json!(t.get::<ReplicaSet>(&name))["spec"]["replicas"] == replicas);
+        };
+        shrinks_to(2);
+        t.during(Fault::AgentFrozen, t.node(), || shrinks_to(1));
+        has_shrunk.store(true, Relaxed);
+    });
 }

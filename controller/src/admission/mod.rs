@@ -1,6 +1,7 @@
 //! The webhooks' routes.
 
 mod guard;
+mod held;
 mod inject;
 mod review;
 mod scale_down;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use idlefirst_k8s::events::{Event, Events, ObjectReference};
 use kube::Client;
 
+use super::held::Held;
 use super::review::Request;
 use crate::bursts::Bursts;
 use crate::cache::Caches;
@@ -27,6 +28,7 @@ pub struct Admission {
     pub events: Events,
     pub metrics: Arc<Metrics>,
     pub reported: Recent,
+    pub held: Held,
 }
 
 impl Admission {
