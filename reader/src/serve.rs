@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use idlefirst_core::policy::{Policy, Source};
-use idlefirst_core::protocol::reader::{Answer, IN_DRAIN, Order};
+use idlefirst_core::protocol::reader::{Answer, Order, Phase};
 use idlefirst_core::work::Reading;
 use idlefirst_sources::probe::{Containers, Probe, Read, Target};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -14,11 +14,18 @@ use tokio::net::UnixStream;
 use crate::gauge::InsideGauge;
 use crate::logs::LogProbe;
 use crate::node::Node;
-use crate::unfinished::UnfinishedProbe;
+use crate::unfinished::Unfinished;
 
 const MOST_ORDER_BYTES: u64 = 256 * 1024;
 /// A second less than the agent waits.
 const READ_TIMEOUT: Duration = Duration::from_secs(4);
+
+#[derive(Clone)]
+enum Reader {
+    Probe(Arc<dyn Probe>),
+    /// Unlike a probe, it goes by the pod's phase.
+    Unfinished(Arc<Unfinished>),
+}
 
 pub async fn serve(agent: UnixStream, node: Arc<Node>) -> io::Result<()> {
     let (mut agent, mut line) = (BufReader::with_capacity(256, agent), String::new());
@@ -26,29 +33,43 @@ pub async fn serve(agent: UnixStream, node: Arc<Node>) -> io::Result<()> {
     let order: Order = serde_json::from_str(&std::mem::take(&mut line))?;
     let set_up = {
         let node = node.clone();
-        move || (probe(&order, &node), target(&order, &node))
+        move || (reader(&order, &node), target(&order, &node))
     };
-    let ((probe, target), _) = node.readers.run(set_up).await.map_err(io::Error::other)?;
+    let ((reader, target), _) = node.readers.run(set_up).await.map_err(io::Error::other)?;
     let (in_drain, usual) = (Arc::new(Target { is_drain: true, ..target.clone() }), Arc::new(target));
     loop {
-        let target = if agent.read_u8().await? == IN_DRAIN { &in_drain } else { &usual };
-        let (measurement, cost) = match probe.clone().map(|probe| probe.read(target.clone())) {
-            Ok(Read::Blocking(read)) => node.readers.run(read).await.map_err(io::Error::other)?,
-            Ok(Read::Async(read)) => (read.await, Duration::ZERO),
-            Err(why) => (Reading::Failed(why).into(), Duration::ZERO),
+        let byte = agent.read_u8().await?;
+        let phase = [Phase::Draining, Phase::Signalled]
+            .into_iter()
+            .find(|phase| *phase as u8 == byte)
+            .unwrap_or(Phase::Running);
+        let read = match reader.clone() {
+            Ok(Reader::Probe(probe)) => {
+                probe.read(if phase == Phase::Running { usual.clone() } else { in_drain.clone() })
+            }
+            Ok(Reader::Unfinished(unfinished)) => {
+                let target = usual.clone();
+                Read::Blocking(Box::new(move || Reading::from(unfinished.count(&target, phase)).into()))
+            }
+            Err(why) => Read::Async(Box::pin(async { Reading::Failed(why).into() })),
         };
-        let mut answer = serde_json::to_vec(&Answer { measurement, cost })?;
+        let (measurement, cost) = match read {
+            Read::Blocking(read) => node.readers.run(read).await.map_err(io::Error::other)?,
+            Read::Async(read) => (read.await, Duration::ZERO),
+        };
+        let rests = matches!(&reader, Ok(Reader::Unfinished(unfinished)) if unfinished.rests());
+        let mut answer = serde_json::to_vec(&Answer { measurement, cost, rests })?;
         answer.push(b'\n');
         agent.write_all(&answer).await?;
     }
 }
 
-fn probe(order: &Order, node: &Node) -> Result<Arc<dyn Probe>, String> {
+fn reader(order: &Order, node: &Node) -> Result<Reader, String> {
     let unset = || "the node's reader does not know this source".to_owned();
     let policy = Policy::restate(&order.settings).ok_or_else(unset)?;
-    Ok(match order.source {
+    Ok(Reader::Probe(match order.source {
         Source::Logs => Arc::new(LogProbe::new(order, &policy, &node.log_root)?),
-        Source::Unfinished => Arc::new(UnfinishedProbe::new(order.host_network)),
+        Source::Unfinished => return Ok(Reader::Unfinished(Unfinished::new(order.host_network).into())),
         Source::Gauge => {
             let gauge = policy.gauge.ok_or_else(unset)?;
             Arc::new(InsideGauge { gauge, headers: policy.gauge_headers, readers: node.readers.clone() })
@@ -58,7 +79,7 @@ fn probe(order: &Order, node: &Node) -> Result<Arc<dyn Probe>, String> {
         }
         // Above all it runs no command, whatever the agent asks.
         _ => return Err(unset()),
-    })
+    }))
 }
 
 fn target(order: &Order, node: &Node) -> Target {

@@ -10,7 +10,8 @@ use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::Ports;
 use idlefirst_core::work::Reading;
 use idlefirst_core::work::exchange::{Counters, Exchange};
-use idlefirst_core::work::polls::{Call, Polls};
+use idlefirst_core::work::greeting::Greeting;
+use idlefirst_core::work::polls::{Call, FirstCalls, Polls};
 
 use crate::connections::{CounterFile, gateways};
 use crate::network;
@@ -19,6 +20,8 @@ use crate::sock_diag::{self, Socket, State};
 
 /// Younger work is a probe or a heartbeat as often as not.
 const LEAST_AGE: Duration = Duration::from_millis(100);
+/// A crawler calls ever new servers.
+const MOST_SERVERS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -27,7 +30,7 @@ pub(crate) enum Direction {
 }
 
 #[derive(Debug)]
-pub(crate) struct ExchangeProbe {
+pub struct ExchangeProbe {
     direction: Direction,
     ports: Ports,
     started: Instant,
@@ -41,6 +44,10 @@ struct Known {
     served: BTreeSet<u16>,
     namespace: Option<Namespace>,
     polls: Polls,
+    /// Only for a worker that nobody has described.
+    first_calls: Option<FirstCalls>,
+    /// By the server's address, if that is not the pod, and its port.
+    greetings: BTreeMap<(Option<IpAddr>, u16), Greeting>,
     /// The namespace's count of segments at the last listing, if that showed no work.
     quiet_at: Option<u64>,
 }
@@ -82,11 +89,27 @@ impl Probe for ExchangeProbe {
 }
 
 impl ExchangeProbe {
-    pub fn new(direction: Direction, ports: Ports) -> Self {
+    pub(crate) fn new(direction: Direction, ports: Ports) -> Self {
         Self { direction, ports, started: Instant::now(), known: Mutex::default() }
     }
 
-    fn count(&self, target: &Target) -> Result<Reading, String> {
+    /// The calls of a worker that nobody has described, less those that it makes at rest.
+    pub fn of_unknown_worker() -> Self {
+        let known = Mutex::new(Known { first_calls: Some(FirstCalls::default()), ..Known::default() });
+        Self { known, ..Self::new(Direction::Outbound, Ports::all_calls()) }
+    }
+
+    /// Whether it is still to be seen how the worker fetches its jobs.
+    pub fn is_learning(&self) -> bool {
+        self.known
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .first_calls
+            .as_ref()
+            .is_some_and(|own| !own.is_settled())
+    }
+
+    pub fn count(&self, target: &Target) -> Result<Reading, String> {
         let known = &mut *self.known.lock().unwrap_or_else(PoisonError::into_inner);
         // A listing that fails halfway leaves its rest in the link, so the namespace is put back only after one that worked.
         let namespace = known.namespace.take().map_or_else(|| Namespace::open(target), Ok)?;
@@ -116,14 +139,23 @@ impl ExchangeProbe {
         };
         // A year on, so that any age can be taken from it.
         let now = Moment::from_millis(365 * 86_400_000) + self.started.elapsed();
+        if known.greetings.len() > MOST_SERVERS {
+            known.greetings.clear();
+        }
         let (mut before, mut work, mut calls) = (std::mem::take(&mut known.exchanges), Vec::new(), Vec::new());
         for socket in sockets.iter().filter(is_wanted) {
             let (asked, answered, fresh) = match self.direction {
                 Direction::Inbound => (socket.received, socket.sent, Exchange::default()),
                 Direction::Outbound => (socket.sent, socket.received, Exchange::of_call()),
             };
+            let server = match self.direction {
+                Direction::Inbound => (None, socket.local_port),
+                Direction::Outbound => (Some(socket.peer.ip()), socket.peer.port()),
+            };
+            let greeting = known.greetings.entry(server).or_default();
             let mut exchange = before.remove(&socket.cookie).unwrap_or(fresh);
-            let age = exchange.observe(Counters { asked, answered, is_sending: socket.unacknowledged > 0 }, now);
+            let age =
+                exchange.observe(Counters { asked, answered, is_sending: socket.unacknowledged > 0 }, now, greeting);
             match age.or((socket.state == State::Connecting).then_some(LEAST_AGE)) {
                 // A stream has no age, and is no poll.
                 Some(age) if self.direction == Direction::Outbound && age != Duration::MAX => calls.push(Call {
@@ -149,7 +181,12 @@ impl ExchangeProbe {
         let count = match self.direction {
             Direction::Inbound => probe_sources.clients(work),
             Direction::Outbound => {
-                let calls = known.polls.work_among(calls, now);
+                let mut calls = known.polls.work_among(calls, now);
+                if let Some(first_calls) = &mut known.first_calls {
+                    let fetches_otherwise = sockets.iter().any(|socket| Ports::is_brokers(socket.peer.port()))
+                        || known.exchanges.values().any(Exchange::is_polled_quickly);
+                    calls = first_calls.work_among(calls, fetches_otherwise, now);
+                }
                 work.len() + calls.iter().filter(|call| is_old_enough(now.since(call.began))).count()
             }
         };

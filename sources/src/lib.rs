@@ -6,7 +6,7 @@
 pub mod cgroup;
 pub mod connections;
 pub mod cpu;
-mod exchanges;
+pub mod exchanges;
 mod exec;
 pub mod gauge;
 pub mod holds;

@@ -9,7 +9,7 @@ HERE=$(dirname "$(readlink -f "$0")")
 # php-fpm would otherwise bring all of systemd.
 PACKAGES=(busybox dash nginx php-fpm puma python3 redis-server ruby-sidekiq systemd-standalone-tmpfiles)
 ALL=${WORKERS_ALL:+-all}
-[[ -z $ALL ]] || PACKAGES+=(haproxy nodejs postgresql-15)
+[[ -z $ALL ]] || PACKAGES+=(haproxy nodejs pgbouncer postgresql-15)
 RECIPE=$(cat "$HERE/install.sh" "$HERE"/requirements*.txt | sha256sum | cut -c1-12)$ALL
 ROOT=${WORKERS_CACHE:-${TMPDIR:-/tmp}}/idlefirst-workers-$RECIPE
 
@@ -52,7 +52,7 @@ install_others() {
   micromamba create -q -y -p "$root/conda" -c conda-forge --override-channels temporalio-cli=1.7.0
   cp "$root/conda/bin/temporal" "$root/usr/local/bin"
   rm -r "$root/conda"
-  ln -sr "$root/usr/sbin/haproxy" "$root/usr/bin/haproxy"
+  ln -sr "$root"/usr/sbin/{haproxy,pgbouncer} "$root/usr/bin"
 }
 
 exec 9>"$ROOT.lock"

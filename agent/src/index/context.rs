@@ -11,7 +11,7 @@ use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::{Inherited, Source};
-use idlefirst_core::protocol::reader::Order;
+use idlefirst_core::protocol::reader::{Order, Phase};
 use idlefirst_core::ranking::node_rank::NodeRank;
 use idlefirst_core::status::detail::Findings;
 use idlefirst_k8s::events::{Event, ObjectReference, reference};
@@ -76,8 +76,8 @@ pub struct Probing {
     pub uid: String,
     pub source: Source,
     pub by: ReadBy,
-    /// Whether the pod is in its drain. It is sent again when a reading is wanted soon, and closes when none is wanted.
-    pub wanted: watch::Receiver<bool>,
+    /// It is sent again when a reading is wanted soon, and closes when none is wanted.
+    pub wanted: watch::Receiver<Phase>,
 }
 
 #[derive(Debug)]

@@ -69,7 +69,8 @@ impl Entry {
             if let Some(holds) = request.holds {
                 managed.measurements.note_holds(holds, now);
             }
-            managed.hurry_probes(true);
+            managed.follow_phase(true, now);
+            managed.hurry_probes();
         }
         self.evaluate(context);
         if let Some(trouble) = &request.stop_trouble {
@@ -213,6 +214,10 @@ impl Entry {
             release.holds_killed.into_iter().for_each(|count| managed.evidence.note_holds_killed(count, now));
             if release.outcome == Outcome::Idle {
                 managed.measurements.note_holds(0, now);
+            } else if !matches!(release.outcome, Outcome::Signalled | Outcome::Exited)
+                && hook.pre_stop.as_ref().is_some_and(|own| managed.policy.pre_stop_order(own) == PreStopOrder::After)
+            {
+                managed.evidence.note_signal(Cause::OwnPreStop, now - Duration::from_millis(release.grace_used_ms));
             }
         }
         match release.outcome {

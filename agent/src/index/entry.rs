@@ -230,7 +230,7 @@ impl Entry {
     pub fn note_scale_down(&mut self, context: &mut Context) {
         if let Some(managed) = &mut self.managed {
             managed.scale_down_at = Some(context.now);
-            managed.hurry_probes(false);
+            managed.hurry_probes();
         }
         self.evaluate(context);
     }

@@ -9,6 +9,7 @@ use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::{Pod, Strings};
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::{Policy, PolicyError, Source};
+use idlefirst_core::protocol::reader::Phase;
 use idlefirst_core::status::detail::{Detail, Findings};
 use idlefirst_core::status::ownership::{Ownership, ownership};
 use idlefirst_core::status::publish::{self, Inputs, Publisher, Rules};
@@ -47,9 +48,7 @@ pub struct Managed {
     /// What the probes were pointed at.
     address: Option<IpAddr>,
     /// See `Probing::wanted`.
-    probes_wanted: Option<watch::Sender<bool>>,
-    /// The same for `Source::Unfinished`.
-    unfinished_wanted: Option<watch::Sender<bool>>,
+    probes_wanted: Option<watch::Sender<Phase>>,
     /// When what to publish was last worked out.
     evaluated_at: Moment,
     policy_is_new: bool,
@@ -80,7 +79,6 @@ impl Managed {
             demand: Meter::default(),
             address: None,
             probes_wanted: None,
-            unfinished_wanted: None,
             evaluated_at: now,
             policy_is_new: false,
             scale_down_at: None,
@@ -123,21 +121,20 @@ impl Managed {
         self.probes_wanted = probes::start(&sources, &self.policy, pod, containers, context);
     }
 
-    pub fn hurry_probes(&self, is_drain: bool) {
+    pub fn hurry_probes(&self) {
         if let Some(wanted) = &self.probes_wanted {
-            wanted.send_replace(is_drain);
+            wanted.send_modify(|_| {});
         }
     }
 
-    /// Watches what a worker whose jobs nothing counts has in hand, for as long as it is being drained.
-    pub fn follow_shutdown(&mut self, is_drained: bool, pod: &Pod, containers: &Containers, context: &mut Context) {
-        if !(is_drained && self.policy.may_hide_jobs() && containers.any_runs(&self.policy.containers)) {
-            self.unfinished_wanted = None;
-        } else if let Some(wanted) = &self.unfinished_wanted {
-            let is_signalled = self.evidence.is_signalled(context.now);
-            wanted.send_if_modified(|known| std::mem::replace(known, is_signalled) != is_signalled);
-        } else {
-            self.unfinished_wanted = probes::start(&[Source::Unfinished], &self.policy, pod, containers, context);
+    pub fn follow_phase(&self, is_stopping: bool, now: Moment) {
+        let phase = match (is_stopping, self.evidence.is_signalled(now)) {
+            (false, _) => Phase::Running,
+            (true, false) => Phase::Draining,
+            (true, true) => Phase::Signalled,
+        };
+        if let Some(wanted) = &self.probes_wanted {
+            wanted.send_if_modified(|known| std::mem::replace(known, phase) != phase);
         }
     }
 

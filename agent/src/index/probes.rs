@@ -4,7 +4,7 @@ use super::containers::Containers;
 use super::{Context, Effect, Probing, ReadBy};
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::policy::{Place, Policy, Source};
-use idlefirst_core::protocol::reader::Order;
+use idlefirst_core::protocol::reader::{Order, Phase};
 use idlefirst_sources::probe::{self, Target};
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,17 +22,19 @@ pub fn probed(policy: &Policy) -> Vec<Source> {
     policy.sources().filter(is_probed).collect()
 }
 
-/// They are read until the sender is dropped: see `Probing::wanted`. None while a cgroup is still being looked for.
+/// They are read until the sender is dropped: see `Probing::wanted`. None while no container runs, or its cgroup is being looked for.
 pub fn start(
     sources: &[Source],
     policy: &Policy,
     pod: &Pod,
     containers: &Containers,
     context: &mut Context,
-) -> Option<watch::Sender<bool>> {
+) -> Option<watch::Sender<Phase>> {
     let target = Arc::new(Target {
         proc_root: context.config.proc_root.clone(),
-        containers: probe::Containers::Measured(containers.cgroups(&policy.containers)?),
+        containers: probe::Containers::Measured(
+            containers.cgroups(&policy.containers).filter(|_| containers.any_runs(&policy.containers))?,
+        ),
         addresses: pod.addresses().take(1).collect(),
         node_addresses: context.node_addresses(),
         meshed: policy.meshed,
@@ -49,8 +51,10 @@ pub fn start(
         host_network: pod.spec.host_network,
         meshed: policy.meshed,
     };
-    let wanted = watch::Sender::new(false);
-    for &source in sources {
+    let wanted = watch::Sender::new(Phase::Running);
+    // The pod's state does not wait for this one.
+    let is_unknown_worker = policy.may_hide_jobs() && pod.hook().is_some() && context.config.reader_socket.is_some();
+    for source in sources.iter().copied().chain(is_unknown_worker.then_some(Source::Unfinished)) {
         let by = match policy.place(source) {
             Place::Reader => ReadBy::Reader(order(source).into()),
             Place::Agent | Place::Pod => ReadBy::Agent(idlefirst_sources::probe(source, policy)?, target.clone()),

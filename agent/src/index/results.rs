@@ -48,7 +48,7 @@ fn unverified(doubt: Doubt) -> &'static str {
     match doubt {
         Doubt::Unknown => "The pod's state was unknown. kubectl idlefirst doctor names the source to fix.",
         Doubt::Uncounted => {
-            "Nothing counts its jobs, so one that was only waiting would not have been seen. kubectl idlefirst doctor says how to count them."
+            "Nothing counts its jobs, so one that was only waiting would not have been seen. Set idlefirst.io/log-start and log-end to count them, and idlefirst.io/stop if the worker finishes them on a signal."
         }
         Doubt::BetweenJobs => {
             "It was ended in a short pause between two jobs, and may have begun the next. Set idlefirst.io/stop to stop its intake first."

@@ -48,12 +48,9 @@ impl Entry {
         if let Some(managed) =
             self.managed.as_ref().filter(|_| self.is_stopping() && now.since(self.drain_began(now)) < INTAKE_PATIENCE)
         {
-            managed.hurry_probes(true);
+            managed.hurry_probes();
         }
-        let is_drained = is_hooked && self.ending.drain.is_some();
-        if let Some(managed) = self.managed.as_deref_mut() {
-            managed.follow_shutdown(is_drained, &self.pod, &self.containers, context);
-        }
+        self.managed.iter().for_each(|managed| managed.follow_phase(self.is_stopping(), now));
     }
 
     pub fn ask_for_survey(&mut self, context: &mut Context) {

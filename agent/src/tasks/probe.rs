@@ -4,6 +4,7 @@ use super::reader::ReaderLink;
 use crate::index::{Look, Probing, READ_TIMEOUT, ReadBy};
 use crate::shared::Agent;
 use idlefirst_core::drain::stop_target::{app_processes, finishes_on_term, recognise};
+use idlefirst_core::protocol::reader::{Answer, Phase};
 use idlefirst_core::work::{Measurement, Reading};
 use idlefirst_sources::cgroup::Cgroup;
 use idlefirst_sources::probe::{Probe, Read, Target, thread_time};
@@ -31,16 +32,17 @@ enum Link<'a> {
 }
 
 impl Link<'_> {
-    /// The measurement, and the CPU time that it took. None if there is nothing to say yet.
-    async fn read(&mut self, readers: &Readers, is_drain: bool) -> Option<(Measurement, Duration)> {
+    /// None if there is nothing to say yet.
+    async fn read(&mut self, readers: &Readers, phase: Phase) -> Option<Answer> {
         let (read, may_be_costly) = match self {
-            Self::Reader(link) => return link.read(is_drain).await.map(|answer| (answer.measurement, answer.cost)),
+            Self::Reader(link) => return link.read(phase).await,
             Self::Own { probe, target, may_be_costly } => (probe.clone().read(target.clone()), may_be_costly),
         };
         let mut read = match read {
             Read::Blocking(read) => {
                 let failed = |_| (Reading::failed("the reader failed").into(), Duration::ZERO);
-                return Some(readers.run(read).await.unwrap_or_else(failed));
+                let (measurement, cost) = readers.run(read).await.unwrap_or_else(failed);
+                return Some(Answer { measurement, cost, rests: false });
             }
             Read::Async(read) => read,
         };
@@ -55,7 +57,7 @@ impl Link<'_> {
         })
         .await;
         *may_be_costly = at_most * REST_PER_COST > HURRIED_EVERY;
-        Some((measurement, cost))
+        Some(Answer { measurement, cost, rests: false })
     }
 }
 
@@ -65,7 +67,7 @@ pub async fn run(agent: Arc<Agent>, readers: Readers, Probing { uid, source, by,
         ReadBy::Reader(order) => (Link::Reader(ReaderLink::new(agent.config.reader_socket.as_deref(), order)), None),
     };
     while wanted.has_changed().is_ok() {
-        let (began, started, is_drain) = (Instant::now(), agent.now(), *wanted.borrow());
+        let (began, started, phase) = (Instant::now(), agent.now(), *wanted.borrow());
         let record = |result: Measurement| {
             agent.with_pod(&uid, |entry, context| {
                 // A probe that has been replaced may have read another container.
@@ -75,7 +77,7 @@ pub async fn run(agent: Arc<Agent>, readers: Readers, Probing { uid, source, by,
                 own_probe.iter().for_each(|probe| probe.allow_keep_alive(entry.allows_keep_alive()));
             });
         };
-        let mut read = pin!(link.read(&readers, is_drain));
+        let mut read = pin!(link.read(&readers, phase));
         // One stuck thread for a pod is enough, so the probe waits for it, and says that it lives.
         let answer = loop {
             match timeout(READ_TIMEOUT + HURRIED_EVERY, &mut read).await {
@@ -84,8 +86,11 @@ pub async fn run(agent: Arc<Agent>, readers: Readers, Probing { uid, source, by,
                 Err(_) => record(Reading::failed("reading /proc is blocked").into()),
             }
         };
-        let cost = answer.as_ref().map_or(Duration::ZERO, |(_, cost)| *cost);
-        answer.into_iter().for_each(|(measurement, _)| record(measurement));
+        let (cost, rests) = answer.as_ref().map(|answer| (answer.cost, answer.rests)).unwrap_or_default();
+        answer.into_iter().for_each(|answer| record(answer.measurement));
+        if rests {
+            let _ = wanted.wait_for(|phase| *phase != Phase::Running).await;
+        }
         let rested = began + (cost * REST_PER_COST).clamp(HURRIED_EVERY, LONGEST_REST);
         tokio::select! {
             () = sleep_until(agent.next_second()) => {}

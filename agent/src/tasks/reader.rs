@@ -1,6 +1,6 @@
 //! Asks the node's reader for the readings of one source of one pod.
 
-use idlefirst_core::protocol::reader::{Answer, IN_DRAIN, Order};
+use idlefirst_core::protocol::reader::{Answer, Order, Phase};
 use idlefirst_core::work::{Measurement, Reading};
 use std::io;
 use std::path::Path;
@@ -26,10 +26,10 @@ impl<'a> ReaderLink<'a> {
     }
 
     /// None while the reader may only be starting.
-    pub async fn read(&mut self, is_drain: bool) -> Option<Answer> {
+    pub async fn read(&mut self, phase: Phase) -> Option<Answer> {
         let why = match self.socket {
             None => "the chart has reader.enabled=false",
-            Some(socket) => match self.ask(socket, is_drain).await {
+            Some(socket) => match self.ask(socket, phase).await {
                 Ok(answer) => {
                     self.heard_at = Instant::now();
                     return Some(answer);
@@ -41,10 +41,11 @@ impl<'a> ReaderLink<'a> {
         Some(Answer {
             measurement: Measurement { unreachable: true, ..Reading::failed(why).into() },
             cost: Duration::ZERO,
+            rests: false,
         })
     }
 
-    async fn ask(&mut self, socket: &Path, is_drain: bool) -> io::Result<Answer> {
+    async fn ask(&mut self, socket: &Path, phase: Phase) -> io::Result<Answer> {
         let mut link = match self.open.take() {
             Some(link) => link,
             None => {
@@ -53,7 +54,7 @@ impl<'a> ReaderLink<'a> {
                 BufReader::with_capacity(256, link)
             }
         };
-        link.write_u8(if is_drain { IN_DRAIN } else { 0 }).await?;
+        link.write_u8(phase as u8).await?;
         let mut line = String::new();
         link.read_line(&mut line).await?;
         let answer = serde_json::from_str(&line)?;

@@ -277,8 +277,8 @@ impl Containers {
         }
         // A native sidecar gets its signal only once those ahead of it have gone.
         let has_had_its_turn = |own: &Container| {
-            let mut ahead = self.ahead_of(&own.name, facts.pod).filter(|_| facts.ending_since.is_some());
-            ahead.all(|other| other.ended.is_some_and(|at| now.since(at) >= LEAST_GRACE + SLACK))
+            self.ahead_of(&own.name, facts)
+                .all(|other| other.ended.is_some_and(|at| now.since(at) >= LEAST_GRACE + SLACK))
         };
         let overdue: Vec<_> =
             self.alive().filter(|(_, own)| own.step == Some(Step::Kill) && has_had_its_turn(own)).collect();
@@ -317,7 +317,9 @@ impl Containers {
             // It has no hook of its own, so it stays as long as the app's containers that have one.
             let mut apps =
                 self.all.values().filter(|own| pod.hook_of(&own.name).is_some() && !is_sidecar(pod, &own.name));
-            let began = |own: &Container| own.ended.or_else(|| Some(self.shutdown(own, facts)?.began));
+            let began = |own: &Container| {
+                own.release.map(|release| release.at).or(own.ended).or_else(|| Some(self.shutdown(own, facts)?.began))
+            };
             apps.try_fold(facts.ending_since?, |last, own| Some(last.max(began(own)?)))?
         } else {
             self.signalled_unheard(container, facts)?
@@ -364,9 +366,7 @@ impl Containers {
 
     /// For a hook that has released its container.
     pub fn parting(&self, name: &str, facts: &PodFacts) -> Parting {
-        let is_stopping =
-            |own: &Container| own.ended.is_none() && (facts.ending_since.is_some() || own.hook_ran.is_some());
-        if self.ahead_of(name, facts.pod).any(is_stopping) {
+        if self.ahead_of(name, facts).any(|own| own.ended.is_none()) {
             Parting::Stay
         } else if self.is_lost(facts) || (is_sidecar(facts.pod, name) && self.worker_left_under_hook(facts)) {
             Parting::Signal
@@ -403,11 +403,13 @@ impl Containers {
             && empty_for >= LEAST_GRACE + ALLOWANCE)
     }
 
-    /// The containers that the kubelet stops before this one: for a native sidecar, the app and the later sidecars.
-    fn ahead_of<'a>(&'a self, name: &'a str, pod: &'a Pod) -> impl Iterator<Item = &'a Container> {
+    /// The containers that the kubelet is stopping before this one: for a native sidecar, the app and the later sidecars.
+    fn ahead_of<'a>(&'a self, name: &'a str, facts: &'a PodFacts) -> impl Iterator<Item = &'a Container> {
+        let pod = facts.pod;
         let place = |name: &str| pod.spec.init_containers.iter().position(|init| init.name == name);
-        let goes_first = move |other: &&Container| !is_sidecar(pod, &other.name) || place(&other.name) > place(name);
-        self.all.values().filter(move |other| is_sidecar(pod, name) && goes_first(other))
+        let goes_first = move |other: &Container| !is_sidecar(pod, &other.name) || place(&other.name) > place(name);
+        let is_stopped = |other: &Container| facts.ending_since.is_some() || other.hook_ran.is_some();
+        self.all.values().filter(move |other| is_sidecar(pod, name) && goes_first(other) && is_stopped(other))
     }
 
     fn alive(&self) -> impl Iterator<Item = (&String, &Container)> {

@@ -260,9 +260,13 @@ impl Evidence {
             && self.is_finishing()
             && (container.is_none() || container == worker)
             && worker.and_then(&exit_code) == Some(0);
-        // The news of a signal can be slow on its way here, which makes the signal seem later.
-        let is_at_signal =
-            |at: Moment| self.signals.iter().any(|(signal, _)| *signal <= at + AT_ONCE && at <= *signal + AT_ONCE);
+        let is_at_signal = |at: Moment| {
+            self.signals.iter().any(|(signal, cause)| {
+                // A hook tells of a deadline before the signal goes. The news of any other may be slow, and make it seem later.
+                let news_took = if matches!(cause, Cause::Bound(_)) { Duration::ZERO } else { AT_ONCE };
+                *signal <= at + news_took && at <= *signal + AT_ONCE
+            })
+        };
         let exit_code = container.and_then(exit_code);
         let verdict = match self.seen {
             _ if has_finished => Verdict::Clean,

@@ -36,6 +36,14 @@ impl Ports {
         }
     }
 
+    pub fn is_brokers(port: u16) -> bool {
+        BROKERS.contains(&port)
+    }
+
+    pub fn all_calls() -> Self {
+        Self::AllBut(vec![AGENT_PORT, SIDECAR_PORT]).without_brokers()
+    }
+
     pub fn contains(&self, port: u16) -> bool {
         match self {
             Self::Only(ports) => ports.contains(&port),

@@ -1,7 +1,7 @@
 //! What the agent and the node's reader say to each other.
 //!
 //! The agent opens one connection to the reader's Unix socket for each source of each pod, and sends an `Order` as a line
-//! of JSON. Each byte that it sends after that asks for a reading, and the reader answers with an `Answer` as a line.
+//! of JSON. Each `Phase` that it sends after that asks for a reading, and the reader answers with an `Answer` as a line.
 
 use crate::objects::pod::Strings;
 use crate::policy::Source;
@@ -10,8 +10,14 @@ use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 use std::time::Duration;
 
-/// The byte that asks for a reading while the pod is in its drain. Any other asks for an ordinary one.
-pub const IN_DRAIN: u8 = 1;
+/// How far the pod has come. As a byte, it asks for a reading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Running,
+    Draining,
+    /// The worker has had its signal.
+    Signalled,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,4 +40,6 @@ pub struct Answer {
     pub measurement: Measurement,
     /// The CPU time that it took.
     pub cost: Duration,
+    /// No more readings are needed until the pod drains.
+    pub rests: bool,
 }

@@ -1,20 +1,33 @@
 //! Whether a TCP connection has a request in flight, from the kernel's counters alone. That works under TLS too.
 
+use super::greeting::Greeting;
 use crate::objects::time::Moment;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// The kernel keeps these times in ticks of up to this length.
 const TICK: Duration = Duration::from_millis(10);
-/// What HTTP/2 sends to keep house, plain and under TLS: a settings ack, a window update, a ping, or the last two.
-const HOUSEKEEPING_BYTES: [u64; 6] = [9, 13, 17, 30, 35, 39];
+/// What HTTP/2 sends to keep house: a settings ack, up to two window updates, a ping, or updates with a ping.
+const HOUSEKEEPING_BYTES: [u64; 6] = [9, 13, 17, 26, 30, 43];
+const PING_BYTES: u64 = 17;
+/// What TLS 1.3 adds to a record.
+const TLS_BYTES: u64 = 22;
 /// A WebSocket's pong is no longer.
 const PONG_BYTES: u64 = 16;
-/// A request that is only inferred from a tie counts for this long.
+/// A request that is only inferred counts for this long.
 const INFERRED_FOR: Duration = Duration::from_secs(60);
 const LEAST_STREAM_GAP: Duration = Duration::from_secs(2);
 const LONGEST_STREAM_GAP: Duration = Duration::from_secs(60);
 /// No poll, heartbeat or log line moves this much between two readings.
 const BULK_BYTES: u64 = 32 * 1024;
+/// The steps of a handshake follow each other within this time.
+const ROUND_TRIP: Duration = Duration::from_millis(300);
+/// The segments that a client sends up to its first request: under TLS, and at the most, with HTTP/2 on top.
+const TLS_SEGMENTS: RangeInclusive<u32> = 2..=4;
+const OPENING_SEGMENTS: RangeInclusive<u32> = 2..=8;
+/// A server's side of a handshake holds its certificates under TLS, and only its settings under plain HTTP/2.
+const CERTIFICATE_BYTES: RangeInclusive<u64> = 600..=16_000;
+const SETTINGS_BYTES: u64 = 100;
 
 /// One direction of a connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,6 +35,22 @@ pub struct Flow {
     pub bytes: u64,
     pub segments: u32,
     pub silent_for: Duration,
+}
+
+impl Flow {
+    fn since(self, earlier: Self) -> Self {
+        Self {
+            bytes: self.bytes.saturating_sub(earlier.bytes),
+            segments: self.segments.wrapping_sub(earlier.segments),
+            ..self
+        }
+    }
+
+    fn is_housekeeping(self) -> bool {
+        let is = |bytes: u64| HOUSEKEEPING_BYTES.iter().any(|size| bytes == *size || bytes == size + TLS_BYTES);
+        let segments = u64::from(self.segments.max(1));
+        is(self.bytes) || (self.bytes.is_multiple_of(segments) && is(self.bytes / segments))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,11 +80,15 @@ pub struct Exchange {
     stream_gap: Option<Duration>,
     /// Samples in a row that each brought a new request.
     streak: u8,
+    /// The same, in a row or not.
+    rounds: u8,
     /// The pod is the client. What a client also does at rest, such as polling, is not work.
     is_call: bool,
     /// The sizes of the last request, and of the last part of an answer.
     pub asked_bytes: u64,
     answered_bytes: u64,
+    /// What the server had sent at the first request, until it is known whether that held the answer.
+    opening_bytes: Option<u64>,
 }
 
 impl Exchange {
@@ -63,61 +96,105 @@ impl Exchange {
         Self { is_call: true, ..Self::default() }
     }
 
-    /// How long its work has lasted, or None if it has none.
-    pub fn observe(&mut self, now: Counters, at: Moment) -> Option<Duration> {
-        let Counters { asked, answered, is_sending } = now;
+    /// Whether its client keeps asking, and is answered at once.
+    pub fn is_polled_quickly(&self) -> bool {
+        self.rounds > 2 && self.turn == Turn::Answered
+    }
+
+    /// How long its work has lasted, or None if it has none. `greeting` is shared by all connections to one server.
+    pub fn observe(&mut self, now: Counters, at: Moment, greeting: &mut Greeting) -> Option<Duration> {
         let last = std::mem::replace(&mut self.last, now);
-        let (more_asked, more_answered) =
-            (asked.bytes.saturating_sub(last.asked.bytes), answered.bytes.saturating_sub(last.answered.bytes));
-        let is_housekeeping = last.answered.bytes > 0 && HOUSEKEEPING_BYTES.contains(&more_asked);
-        let is_request = more_asked > 0
+        let (asked, answered) = (now.asked.since(last.asked), now.answered.since(last.answered));
+        let is_housekeeping = last.answered.bytes > 0 && asked.is_housekeeping();
+        let is_request = asked.bytes > 0
             && !is_housekeeping
-            && (more_asked > PONG_BYTES || last.answered.bytes == 0 || more_answered == 0);
+            && (asked.bytes > PONG_BYTES || last.answered.bytes == 0 || answered.bytes == 0);
         self.streak = if is_request { self.streak.saturating_add(1) } else { 0 };
         let answered_at = at - answered.silent_for;
         if is_request {
-            let more = |now: Flow, last: Flow| now.segments.wrapping_sub(last.segments);
-            let (was_asked, asked_parts) = (self.turn != Turn::Answered, more(asked, last.asked));
-            let answered_parts = more(answered, last.answered);
-            // A client that only ever writes is sending a log.
-            let is_one_way = self.is_call && answered.bytes == 0 && last.asked.bytes > 0;
-            let is_ahead = match self.is_call {
-                true => asked_parts + u32::from(was_asked) > answered_parts,
-                false => was_asked || asked_parts > answered_parts,
-            };
-            self.asked_bytes = more_asked;
-            self.turn = match () {
-                () if is_one_way => Turn::Answered,
-                () if more_answered == 0 || asked.silent_for + TICK < answered.silent_for => Turn::Asked,
-                () if answered.silent_for + TICK < asked.silent_for => Turn::Answered,
-                // A client that sends its next request at once does so within the tick of the answer.
-                () if is_ahead => Turn::ProbablyAsked,
-                () => Turn::Answered,
-            };
+            self.turn = self.turn_at_opening(last, greeting).unwrap_or_else(|| self.turn_after(asked, answered, last));
+            self.asked_bytes = asked.bytes;
+            self.rounds = self.rounds.saturating_add(1);
             self.stream_gap = None;
-        } else if more_answered > 0 && !(is_housekeeping && HOUSEKEEPING_BYTES.contains(&more_answered)) {
+        } else if answered.bytes > 0 && !(is_housekeeping && answered.is_housekeeping()) {
+            if let Some(bytes) = self.opening_bytes.take() {
+                greeting.note_unanswered(bytes);
+            }
             let gap = answered_at.since(self.answered_at);
             // A database's monitor connection gets the same answer every few seconds.
-            let is_heartbeat = self.is_call && more_answered == self.answered_bytes && gap > LEAST_STREAM_GAP;
+            let is_heartbeat = self.is_call && answered.bytes == self.answered_bytes && gap > LEAST_STREAM_GAP;
             self.stream_gap = (self.turn == Turn::Answered && last.asked.bytes > 0 && !is_heartbeat).then_some(gap);
             self.turn = Turn::Answered;
-        } else if is_housekeeping && self.turn == Turn::ProbablyAsked {
+        } else if is_housekeeping && self.turn == Turn::ProbablyAsked && last.asked.silent_for > ROUND_TRIP {
             // A ping is no sign of a request, and would renew one that was only inferred for as long as the channel lasts.
             self.turn = Turn::Answered;
         }
-        if more_answered > 0 {
-            (self.answered_at, self.answered_bytes) = (answered_at, more_answered);
+        if answered.bytes > 0 {
+            self.answered_at = answered_at;
+            self.answered_bytes = answered.bytes;
         }
         let is_streaming = self
             .stream_gap
             .is_some_and(|gap| answered.silent_for < (gap * 3).clamp(LEAST_STREAM_GAP, LONGEST_STREAM_GAP));
-        let is_in_steady_use = self.streak > 2 && (!self.is_call || more_asked + more_answered >= BULK_BYTES);
+        let is_in_steady_use = self.streak > 2 && (!self.is_call || asked.bytes + answered.bytes >= BULK_BYTES);
         match self.turn {
             _ if is_streaming || is_in_steady_use => Some(Duration::MAX),
             Turn::Asked => Some(asked.silent_for),
             Turn::ProbablyAsked if asked.silent_for < INFERRED_FOR => Some(asked.silent_for),
-            _ => is_sending.then_some(asked.silent_for),
+            _ => now.is_sending.then_some(asked.silent_for),
         }
+    }
+
+    /// None unless this is the connection's first request, and its handshake decides.
+    fn turn_at_opening(&mut self, last: Counters, greeting: &mut Greeting) -> Option<Turn> {
+        let Counters { asked, answered, .. } = self.last;
+        let is_opening = last.asked.bytes == 0 || last.asked.silent_for < ROUND_TRIP;
+        if let Some(bytes) = self.opening_bytes.take().filter(|_| !is_opening) {
+            // An answer may have come just before this request, in which case nothing is learnt.
+            if answered.bytes == bytes || self.turn == Turn::Answered {
+                greeting.note_answered(bytes);
+            }
+        }
+        if !is_opening
+            || !OPENING_SEGMENTS.contains(&asked.segments)
+            || asked.silent_for > answered.silent_for + ROUND_TRIP
+        {
+            return None;
+        }
+        if !self.is_call && asked.segments > 2 && (1..=SETTINGS_BYTES).contains(&answered.bytes) {
+            return Some(Turn::Asked);
+        }
+        self.opening_bytes = Some(answered.bytes).filter(|bytes| CERTIFICATE_BYTES.contains(bytes));
+        match greeting.is(self.opening_bytes?) {
+            Some(true) => Some(Turn::Asked),
+            _ if asked.silent_for + TICK < answered.silent_for => Some(Turn::Asked),
+            Some(false) => Some(Turn::Answered),
+            None => TLS_SEGMENTS.contains(&asked.segments).then_some(Turn::ProbablyAsked),
+        }
+    }
+
+    /// `asked` and `answered` are what has passed since the `last` sample, and hold a request.
+    fn turn_after(&self, asked: Flow, answered: Flow, last: Counters) -> Turn {
+        if self.is_call && self.last.answered.bytes == 0 && last.asked.bytes > 0 {
+            // A client that only ever writes is sending a log.
+            return Turn::Answered;
+        }
+        // A gRPC server pings its client when a request comes.
+        let is_unanswered =
+            answered.bytes == 0 || (!self.is_call && [PING_BYTES, PING_BYTES + TLS_BYTES].contains(&answered.bytes));
+        if is_unanswered || asked.silent_for + TICK < answered.silent_for {
+            return Turn::Asked;
+        }
+        if answered.silent_for + TICK < asked.silent_for {
+            return Turn::Answered;
+        }
+        // Both spoke within one tick. A client that sends its next request at once does so in the tick of the answer.
+        let was_asked = self.turn != Turn::Answered;
+        let is_ahead = match self.is_call {
+            true => asked.segments + u32::from(was_asked) > answered.segments,
+            false => was_asked || asked.segments > answered.segments,
+        };
+        if is_ahead { Turn::ProbablyAsked } else { Turn::Answered }
     }
 }
 
@@ -127,7 +204,16 @@ mod tests {
     use crate::testing::at;
 
     /// Each message is its millisecond and its bytes, which are negative from the server. Gives a letter for each second.
-    fn work(mut exchange: Exchange, messages: &[(u64, i64)], seconds: u64) -> String {
+    fn work(exchange: Exchange, messages: &[(u64, i64)], seconds: u64) -> String {
+        work_of_server(exchange, &mut Greeting::default(), messages, seconds)
+    }
+
+    fn work_of_server(
+        mut exchange: Exchange,
+        greeting: &mut Greeting,
+        messages: &[(u64, i64)],
+        seconds: u64,
+    ) -> String {
         let sample = |second: u64| {
             let flow = |sign: i64| {
                 let sent = || messages.iter().filter(|(at, bytes)| *at <= second * 1000 && bytes.signum() == sign);
@@ -139,7 +225,7 @@ mod tests {
                 }
             };
             let counters = Counters { asked: flow(1), answered: flow(-1), is_sending: false };
-            if exchange.observe(counters, at(second)).is_some() { 'W' } else { '.' }
+            if exchange.observe(counters, at(second), greeting).is_some() { 'W' } else { '.' }
         };
         (1..=seconds).map(sample).collect()
     }
@@ -168,6 +254,47 @@ mod tests {
             ("a WebSocket that is pinged", &[(500, 200), (501, -130), (2500, -6), (2501, 10)], "..WWWWWW"),
         ] {
             assert_eq!(work(Exchange::default(), messages, 8), expected, "{name}");
+        }
+    }
+
+    /// The sizes are those of Python's `ssl` module. Each trip takes `delay` milliseconds, as the client sees it.
+    fn tls(delay: u64, rest: &[(u64, i64)]) -> Vec<(u64, i64)> {
+        let at = |trips: u64| 400 + trips * delay;
+        [&[(at(0), 517), (at(1), -1430), (at(1), 80), (at(1), 91), (at(2), -255), (at(2), -255)], rest].concat()
+    }
+
+    #[test]
+    fn the_first_request_under_tls_is_work_and_the_server_soon_shows_when_it_is_not() {
+        for (exchange, delay) in [(Exchange::default(), 1), (Exchange::of_call(), 1), (Exchange::of_call(), 50)] {
+            let (slow, quick) = (tls(delay, &[(3500, -62)]), tls(delay, &[(401 + 2 * delay, -62)]));
+            let play = |connections: &[&[(u64, i64)]]| {
+                let mut greeting = Greeting::default();
+                connections
+                    .iter()
+                    .map(|messages| work_of_server(exchange, &mut greeting, messages, 5))
+                    .collect::<Vec<_>>()
+            };
+            assert_eq!(play(&[&slow, &quick, &slow]), ["WWW..", ".....", "WWW.."]);
+            let twice = [&quick[..], &[(2999, 91), (3001, -62)]].concat();
+            assert_eq!(play(&[&twice, &quick, &slow])[1..], [".....", "WWW.."]);
+        }
+    }
+
+    /// The sizes are those of gRPC's own Python server and client, plain and under TLS.
+    #[test]
+    fn a_grpc_call_is_work_however_long_it_takes_and_so_is_a_slow_stream() {
+        let opening = [(400, 82), (400, -46), (401, 9), (401, 243), (402, -39), (402, 17)];
+        let first_call = [&opening[..], &[(75_400, -159), (75_401, 17)]].concat();
+        assert_eq!(work(Exchange::default(), &first_call, 77), "W".repeat(75) + "..");
+        for tls in [0, 22] {
+            let warm = [(100, 500), (102, -20_000)];
+            let call = [(1400, 58 + tls), (1401, -17 - tls), (1402, 17 + tls), (76_400, -83 - tls), (76_401, 17 + tls)];
+            assert_eq!(work(Exchange::default(), &[&warm[..], &call].concat(), 78), format!(".{}..", "W".repeat(75)));
+            // The gap is a little over a second, so some samples see no message.
+            let part =
+                |n: u64| [(1400 + n * 1300, -19 - tls), (1401 + n * 1300, 43 + tls), (1402 + n * 1300, -17 - tls)];
+            let stream: Vec<_> = warm.into_iter().chain((0..20).flat_map(part)).collect();
+            assert_eq!(work(Exchange::default(), &stream, 33), format!(".{}...", "W".repeat(29)));
         }
     }
 

@@ -4,6 +4,7 @@ mod cpu;
 pub mod demand;
 pub mod exchange;
 mod floor;
+pub mod greeting;
 mod measurements;
 pub mod open_jobs;
 pub mod polls;

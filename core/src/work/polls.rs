@@ -73,6 +73,32 @@ impl Polls {
     }
 }
 
+/// Finds the poll of a worker that nobody has described. One that never times out has no pace to be told by.
+///
+/// A worker must fetch before it can work. So unless it plainly fetches in another way, the first calls that it waits for are
+/// its polls. If they were a job's, such jobs only lose the time that stock Kubernetes would not have given them either.
+#[derive(Clone, Debug, Default)]
+pub struct FirstCalls(Option<Vec<Call>>);
+
+impl FirstCalls {
+    /// Gives those of `open` that are not like the first.
+    pub fn work_among(&mut self, mut open: Vec<Call>, fetches_otherwise: bool, now: Moment) -> Vec<Call> {
+        if self.0.is_none() && fetches_otherwise {
+            self.0 = Some(Vec::new());
+        } else if self.0.is_none() && open.iter().any(|call| now.since(call.began) > READ_GAP) {
+            self.0 = Some(open.clone());
+        }
+        // A connection's first request is longer than the rest, by its handshake.
+        let is_poll = |call: &Call, first: &Call| call.is_like(first) || call.connection == first.connection;
+        open.retain(|call| self.0.as_ref().is_some_and(|all| !all.iter().any(|first| is_poll(call, first))));
+        open
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.0.is_some()
+    }
+}
+
 /// A connection's first request holds its handshake too, so on one connection the sizes need not agree.
 fn follows(call: &Call, before: &Seen) -> bool {
     let is_soon = call.began.since(before.last_seen) <= before.last_seen.since(before.call.began) + READ_GAP;
@@ -93,6 +119,16 @@ mod tests {
             polls.work_among(open.collect(), at(second)).len().to_string()
         };
         (0..20).map(at_second).collect()
+    }
+
+    #[test]
+    fn the_first_call_is_a_poll_unless_the_worker_fetches_in_another_way() {
+        let call = |connection, bytes| Call { connection, port: 443, bytes, began: at(0) };
+        for (fetches_otherwise, expected) in [(false, vec![call(3, 300)]), (true, vec![call(2, 900), call(3, 300)])] {
+            let mut first = FirstCalls::default();
+            first.work_among(vec![call(1, 900)], fetches_otherwise, at(5));
+            assert_eq!(first.work_among(vec![call(2, 900), call(3, 300)], false, at(900)), expected);
+        }
     }
 
     #[test]

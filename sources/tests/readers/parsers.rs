@@ -62,7 +62,7 @@ fn sockets(dump: &[u8]) {
     assert!(found.len() <= dump.len() / 88);
     for (second, socket) in (0..).zip(found) {
         let counters = Counters { asked: socket.received, answered: socket.sent, is_sending: false };
-        exchange.observe(counters, Moment::from_millis(second * 1000));
+        exchange.observe(counters, Moment::from_millis(second * 1000), &mut Default::default());
     }
 }
 

@@ -6,7 +6,7 @@ use idlefirst_tests::*;
 use k8s_openapi::api::core::v1::Event;
 
 use super::play::Pair;
-use super::shape::{Entrypoint, PreStop, Source, Trouble};
+use super::shape::{Ending, Entrypoint, PreStop, Source, Trouble};
 
 /// What the promise allows beyond the twin's time and `idle-after`.
 const SLACK: Duration = secs(10);
@@ -54,7 +54,10 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
     let mut faults = Vec::new();
     let is_lost_job =
         |(own, twins): (&Run, &Run)| own.finished.is_none() && twins.finished.is_some() && own.started < began;
-    if (is_cut && cuts(&twin_runs) == 0)
+    // With no deletion there is no stop action. If TERM does not stop the intake either, the kill meets a job or a pause by luck.
+    let is_luck =
+        shape.is_endless() && !shape.finishes_on_term() && matches!(shape.ending, Ending::Probe | Ending::Deadline);
+    if (is_cut && cuts(&twin_runs) == 0 && !is_luck)
         || (shape.trouble != Trouble::Shortage && runs.iter().zip(&twin_runs).any(is_lost_job))
     {
         faults.push(format!("a job of {pod} was cut, and its twin's finished"));
@@ -72,7 +75,9 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
         let has_left = shape.pre_stop == PreStop::Interrupt
             && step == "signal TERM"
             && !noted(pod, worker, "cleaned up").is_empty();
-        if !is_replaced && !has_left && !twins.is_empty() && own.is_empty() {
+        // A script that leaves right after its `kill` races the worker's note of that signal.
+        let is_raced = shape.entrypoint == Entrypoint::HastyTrap && worker.is_empty() && step == "signal TERM";
+        if !is_replaced && !has_left && !is_raced && !twins.is_empty() && own.is_empty() {
             faults.push(format!("{pod}{worker} skipped a step of its own shutdown: {step}"));
         }
         let may_repeat = match step {

@@ -41,7 +41,7 @@ fn no_shape_of_pod_is_worse_off_than_its_stock_twin() {
     // Each kind of trouble takes a round of its own, and has scenarios of its own in the short form.
     let drawn = std::iter::repeat_with(|| Shape::random(&mut random));
     let mut shapes: Vec<_> = drawn.filter(|shape| count(shape.trouble == Trouble::None, true)).take(total).collect();
-    shapes.sort_by_key(|shape| shape.trouble);
+    shapes.sort_by_key(|shape| std::cmp::Reverse(shape.trouble));
 
     let at_once = |shape: &Shape| if shape.trouble == Trouble::Shortage { EVICTED_AT_ONCE } else { AT_ONCE };
     let batches = shapes.chunk_by(|a, b| a.trouble == b.trouble).flat_map(|alike| alike.chunks(at_once(&alike[0])));

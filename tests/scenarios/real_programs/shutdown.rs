@@ -118,3 +118,32 @@ fn laravel_without_pcntl_is_not_signalled_in_mid_job() {
     t.wait_gone(&pod);
     assert!(t.runs(&pod)[0].finished.is_some());
 }
+
+#[test]
+#[ignore = "make real-programs"]
+fn pgbouncer_finishes_a_transaction_in_which_its_client_pauses() {
+    let (managed, stock) = beside_stock(|stock| {
+        let t = Test::shared();
+        let example = worker("pgbouncer", "pgbouncer pgbouncer.ini", Broker::Postgres, "").example(&t);
+        let pod = if stock { example.stock().deploy(1).remove(0) } else { deploy(example) };
+        let address = t.pod(&pod).ip().unwrap();
+        eventually("it listens", || std::net::TcpStream::connect((address, 6432)));
+        let client = t.real_pod(
+            "client",
+            &["sh", "-c", &format!("python3 transaction.py {address}; echo over; sleep inf")],
+            None,
+        );
+        eventually("the transaction is open", || t.is_working(&client));
+        t.delete(&pod);
+        if stock {
+            t.wait_gone(&pod);
+        } else {
+            holds_for(secs(20), "the pod stays for the transaction", || t.exists(&pod));
+        }
+        t.ask_to_end_jobs(&client);
+        eventually("the client has ended", || t.logs(&client, "client").contains("over"));
+        t.wait_gone(&pod);
+        t.runs(&client)[0].finished.is_some()
+    });
+    assert!(managed && !stock);
+}
