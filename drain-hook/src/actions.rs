@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, USER_AGENT};
 use http::{Request, StatusCode};
 use http_body_util::Full;
-use idlefirst_core::drain::machine::LEAST_GRACE;
+use idlefirst_core::drain::deadline::LEAST_GRACE;
 use idlefirst_core::objects::downward_api::expand;
 use idlefirst_core::objects::injection::{PreStop, StartupProbe};
 use idlefirst_core::objects::time::format_duration;
@@ -17,7 +17,7 @@ use idlefirst_core::text::quoted;
 use idlefirst_sources::http::Connection;
 use tokio::process::Command;
 
-use crate::settings::Settings;
+use crate::settings::{FLAGS_ENV, IS_CHILD_ENV, Settings};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -95,7 +95,8 @@ fn command(words: &[String]) -> Result<Command, String> {
     // The kubelet would wait for any child that keeps the hook's output open.
     command
         .args(arguments)
-        .env_remove(crate::wait::FLAGS_ENV)
+        .env_remove(FLAGS_ENV)
+        .env_remove(IS_CHILD_ENV)
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .stderr(Stdio::null());

@@ -8,6 +8,11 @@ use idlefirst_core::objects::injection::{HOST_IP_ENV, POD_INFO_DIR, POD_IP_ENV, 
 use idlefirst_core::objects::keys::{AGENT_PORT, SIDECAR_PORT};
 use idlefirst_sources::holds::Volume;
 
+/// The hook's flags, as JSON, once it has taken them off its command line.
+pub const FLAGS_ENV: &str = "IDLEFIRST_HOOK";
+/// Set for a hook that another has started to do its work.
+pub const IS_CHILD_ENV: &str = "IDLEFIRST_HOOK_IS_CHILD";
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub shared_dir: PathBuf,

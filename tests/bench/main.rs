@@ -12,6 +12,7 @@ mod node_use;
 mod order;
 mod plot;
 mod pod_count;
+mod reader_cost;
 mod scale_down;
 mod scaling;
 mod scrape;
@@ -29,6 +30,7 @@ const TOPICS: &[Topic] = &[
     ("agent-cost", agent_cost::measure),
     ("pod-count", pod_count::measure),
     ("source-cost", source_cost::measure),
+    ("reader-cost", reader_cost::measure),
     ("hook-cost", hook_cost::measure),
     ("cpu-demand", scaling::demand),
     ("burst", scaling::burst),

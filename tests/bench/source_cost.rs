@@ -20,14 +20,10 @@ const SOURCES: [(&str, &str); 5] = [
 
 pub fn measure() -> Vec<Row> {
     let t = Setup::private(1).value("controller.enabled=false").start();
-    // Each has an observer, so that its source can be changed in place.
     t.worker("w").set("requests", "8080").deployment(1);
     let pods = t.grow("w", size(5, 100));
-    let (agent, kubelet, observer) = (
-        t.process(NODE, "/idlefirst-agent"),
-        t.process(NODE, "kubelet"),
-        t.process(NODE, "/idlefirst/drain-hook observer"),
-    );
+    let [agent, reader, kubelet] =
+        ["/idlefirst-agent", "/idlefirst-reader", "kubelet"].map(|name| t.process(NODE, name));
     let cpu_of = |state, processes: &[&usage::Process]| {
         pods.iter().for_each(|pod| drop(t.wait_state(pod, state)));
         sleep(secs(8));
@@ -40,11 +36,7 @@ pub fn measure() -> Vec<Row> {
             .map(|(process, before)| millicores(process.cpu_time() - before, start.elapsed()))
             .collect::<Vec<_>>()
     };
-    let mut rows = vec![
-        Row::at_most("Observer CPU", cpu_of("idle", &[&observer])[0], 2.0, "mcores"),
-        Row::at_most("Observer resident memory", observer.resident_mb(), 3.0, "MB"),
-        detection(&t, &pods, "requests"),
-    ];
+    let mut rows = vec![detection(&t, &pods, "requests")];
     for (name, most, share) in
         [("mixed", 20.0, 5.0), ("process", 10.0, 10.0), ("connections", 10.0, 10.0), ("gauge", 20.0, 5.0)]
     {
@@ -57,9 +49,9 @@ pub fn measure() -> Vec<Row> {
             settings["idlefirst.io/preset"] = "none".into();
             t.patch::<Pod>(pod, json!({"metadata": {"annotations": settings}}));
         }
-        let [ours, theirs] = cpu_of("idle", &[&agent, &kubelet])[..] else { unreachable!() };
-        let what = format!("Agent CPU, {} pods with {name}", pods.len());
-        rows.push(Row::at_most(&what, ours, f64::min(most, theirs / share), "mcores").beside(
+        let [agents, readers, theirs] = cpu_of("idle", &[&agent, &reader, &kubelet])[..] else { unreachable!() };
+        let what = format!("Agent and reader CPU, {} pods with {name}", pods.len());
+        rows.push(Row::at_most(&what, agents + readers, f64::min(most, theirs / share), "mcores").beside(
             "the kubelet",
             theirs,
             "mcores",
@@ -80,7 +72,7 @@ pub fn measure() -> Vec<Row> {
 }
 
 /// Work starts on all pods within a few seconds, and each one's annotation is timed.
-fn detection(t: &Test, pods: &[String], source: &str) -> Row {
+pub fn detection(t: &Test, pods: &[String], source: &str) -> Row {
     let (history, mut random) = (t.history(), fastrand::Rng::with_seed(1));
     let (mut starts, mut clients) = (Vec::new(), Vec::new());
     for pod in pods {

@@ -38,6 +38,9 @@ install_wheels() {
   version=$(basename "$(readlink "$root/usr/bin/python3")")
   local pip=(python3 -m pip install -q --root-user-action ignore --no-compile --only-binary :all: --python-version "${version#python}")
   "${pip[@]}" --target "$root/usr/local/lib/$version/dist-packages" -r "$HERE/requirements$ALL.txt"
+  # It asks for an older redis than the others allow, and works with theirs.
+  [[ -z $ALL ]] || "${pip[@]}" --target "$root/arq" --no-deps arq==0.28.0
+  [[ -z $ALL ]] || cp -r "$root"/arq/* "$root/usr/local/lib/$version/dist-packages"
   # Apart from the rest, so that only the tests that ask for it have it.
   "${pip[@]}" --target "$root/usr/local/titles" setproctitle
   mv "$root/usr/local/lib/$version/dist-packages/bin" "$root/usr/local/bin"

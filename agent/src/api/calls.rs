@@ -116,7 +116,13 @@ pub async fn release(
     Extension(caller): Extension<Caller>,
     Json(release): Json<Release>,
 ) -> Result<Response, Refusal> {
+    let asked_at = agent.now();
     let id = as_hook(&agent, caller, &release.uid, &release.container, release.token).await?;
+    // The container runtime may have stopped since the last survey.
+    wait_on(&agent, &release.uid, HEARTBEAT, |entry, due, context| {
+        (entry.survey_since(asked_at, context) || due).then_some(())
+    })
+    .await;
     let note = |id: String| {
         agent.with_pod(&release.uid, |entry, context| {
             entry.note_release(&id, &release, context);

@@ -3,7 +3,8 @@
 use super::ending::Drain;
 use super::managed::Managed;
 use super::{Context, Effect, Entry, PodRef, notices};
-use idlefirst_core::drain::machine::{INTAKE_PATIENCE, LEAST_GRACE};
+use idlefirst_core::drain::deadline::LEAST_GRACE;
+use idlefirst_core::drain::machine::INTAKE_PATIENCE;
 use idlefirst_core::drain::result::{Cause, Doubt};
 use idlefirst_core::objects::injection::HookSpec;
 use idlefirst_core::objects::pod::Pod;
@@ -207,6 +208,9 @@ impl Entry {
         // The first measured container speaks for the pod, for as long as it runs.
         let Some(hook) = self.pod.hook_of(&release.container).filter(|hook| hook.is_measured()) else { return };
         if !hook.leads() && self.containers.any_runs(&hook.measured[..1]) {
+            if let Some(managed) = self.managed.as_deref_mut().filter(|_| release.outcome == Outcome::Idle) {
+                managed.evidence.note_idle_container(&release.container);
+            }
             return;
         }
         if let Some(managed) = self.managed.as_deref_mut() {

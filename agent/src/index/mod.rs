@@ -8,6 +8,7 @@ mod containers;
 mod context;
 mod counters;
 mod drain;
+mod drain_facts;
 mod ending;
 mod entry;
 mod inherit;

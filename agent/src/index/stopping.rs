@@ -2,7 +2,8 @@
 
 use super::{Context, Effect, Entry, PodRef, notices, results};
 use idlefirst_core::drain::containers::{Action, Obstacle, Survey};
-use idlefirst_core::drain::machine::{INTAKE_PATIENCE, LEAST_GRACE};
+use idlefirst_core::drain::deadline::LEAST_GRACE;
+use idlefirst_core::drain::machine::INTAKE_PATIENCE;
 use idlefirst_core::drain::peers::RESTART_PATIENCE;
 use idlefirst_core::drain::result::{Cause, Doubt, Verdict};
 use idlefirst_core::objects::time::Moment;

@@ -4,7 +4,7 @@ use crate::index::PodRef;
 use crate::shared::Agent;
 use anyhow::Context;
 use idlefirst_core::drain::containers::Action;
-use idlefirst_core::drain::machine::LEAST_GRACE;
+use idlefirst_core::drain::deadline::LEAST_GRACE;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_k8s::client::timed;
 use idlefirst_k8s::slim::Slim;

@@ -4,10 +4,10 @@
 //! ignores its signal. So the agent kills such a container. All of this follows from the pod and its processes, so a new
 //! agent comes to the same answer.
 
-use super::deadline::Deadline;
-use super::machine::{ALLOWANCE, Drain, Facts, Hook, LEAST_GRACE, Shutdown};
+use super::deadline::{Deadline, LEAST_GRACE};
+use super::machine::{ALLOWANCE, Drain, Facts, Hook, Shutdown};
 use super::peers::RESTART_PATIENCE;
-use crate::objects::injection::HookSpec;
+use crate::objects::injection::{HookSpec, SIDECAR_CONTAINER};
 use crate::objects::pod::Pod;
 use crate::objects::time::Moment;
 use crate::policy::{DrainUntil, Policy};
@@ -277,8 +277,9 @@ impl Containers {
         }
         // A native sidecar gets its signal only once those ahead of it have gone.
         let has_had_its_turn = |own: &Container| {
-            self.ahead_of(&own.name, facts)
-                .all(|other| other.ended.is_some_and(|at| now.since(at) >= LEAST_GRACE + SLACK))
+            let gets_signal = own.hook_ran.is_some() || !self.is_lost(facts);
+            let turn = if gets_signal { LEAST_GRACE + SLACK } else { Duration::ZERO };
+            self.ahead_of(&own.name, facts).all(|other| other.ended.is_some_and(|at| now.since(at) >= turn))
         };
         let overdue: Vec<_> =
             self.alive().filter(|(_, own)| own.step == Some(Step::Kill) && has_had_its_turn(own)).collect();
@@ -305,7 +306,9 @@ impl Containers {
         let spec = pod.long_lived().find(|spec| spec.name == name);
         let is_probed = facts.ending_since.is_none() && pod.running().any(|(own, _)| own == name);
         let probe_grace = spec.filter(|_| is_probed).and_then(|spec| spec.own_probe_grace());
-        let grace = probe_grace.unwrap_or(pod.hook()?.own_grace);
+        // Our own sidecar has nothing to finish.
+        let grace =
+            if name == SIDECAR_CONTAINER { Duration::ZERO } else { probe_grace.unwrap_or(pod.hook()?.own_grace) };
         let leads = pod.hook_of(name).is_some_and(HookSpec::leads);
         let catches_signal = leads && container.approach == Approach::LeastWork;
         if let Some(Release { at, grace_used, outcome }) = container.release {
@@ -398,16 +401,18 @@ impl Containers {
         if facts.ending_since.is_none() && self.is_lost(facts) && empty_for >= RESTART_PATIENCE {
             return Err(Obstacle::Lost);
         }
-        Ok(facts.ending_since.is_some()
-            && (self.is_lost(facts) || self.worker_left_under_hook(facts))
-            && empty_for >= LEAST_GRACE + ALLOWANCE)
+        let may_be_lost = self.worker_left_under_hook(facts) && empty_for >= LEAST_GRACE + ALLOWANCE;
+        Ok(facts.ending_since.is_some() && (may_be_lost || (self.is_lost(facts) && empty_for >= SLACK)))
     }
 
     /// The containers that the kubelet is stopping before this one: for a native sidecar, the app and the later sidecars.
     fn ahead_of<'a>(&'a self, name: &'a str, facts: &'a PodFacts) -> impl Iterator<Item = &'a Container> {
         let pod = facts.pod;
         let place = |name: &str| pod.spec.init_containers.iter().position(|init| init.name == name);
-        let goes_first = move |other: &Container| !is_sidecar(pod, &other.name) || place(&other.name) > place(name);
+        let goes_first = move |other: &Container| {
+            let is_app = pod.spec.containers.iter().any(|app| app.name == other.name);
+            is_app || (is_sidecar(pod, &other.name) && place(&other.name) > place(name))
+        };
         let is_stopped = |other: &Container| facts.ending_since.is_some() || other.hook_ran.is_some();
         self.all.values().filter(move |other| is_sidecar(pod, name) && goes_first(other) && is_stopped(other))
     }

@@ -1,11 +1,13 @@
 //! When a hook stops waiting, whatever is still running. Every deadline counts from the first hook's start, so no clock
 //! is compared with the API server's.
 
-use super::machine::LEAST_GRACE;
 use crate::objects::injection::UNDELETED_DRAIN;
 use crate::policy::{Origin, Policy, Setting};
 use crate::protocol::wire::{Deletion, Outcome};
 use std::time::Duration;
+
+/// What the kubelet itself always leaves between TERM and KILL.
+pub const LEAST_GRACE: Duration = Duration::from_secs(2);
 
 /// The longest that a pod's hook waits. `injected` is what its grace period was lengthened by, or None before
 /// injection. On a running pod the annotation can shorten that, but not lengthen it. `cap` is the chart's, if known.

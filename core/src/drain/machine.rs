@@ -3,7 +3,7 @@
 //! It decides when the pod's own shutdown begins, and how long that may take. The agent runs it, and the hook runs it
 //! while no agent answers. Its state follows from the facts, so nothing is handed over when one takes the other's place.
 
-use super::deadline::Deadline;
+use super::deadline::{Deadline, LEAST_GRACE};
 use super::turnover::Turnover;
 use crate::objects::injection::HookSpec;
 use crate::objects::time::Moment;
@@ -16,8 +16,6 @@ use std::time::Duration;
 #[cfg(test)]
 mod tests;
 
-/// What the kubelet itself always leaves between TERM and KILL.
-pub const LEAST_GRACE: Duration = Duration::from_secs(2);
 /// How long a signal, or news of a deletion, may take on a busy node. A stopped worker may start a fetched job for as long.
 pub const ALLOWANCE: Duration = Duration::from_secs(3);
 /// A shorter pause after a job is likely to be a worker's fetching the next one.

@@ -36,7 +36,8 @@ impl Peer {
     }
 
     pub fn observe(&mut self, state: Option<&HookState>, lives: bool, now: Moment) -> PeerState {
-        if lives {
+        // A hook that has released its container may stay on, to send a signal.
+        if lives && state.is_none_or(|state| state.released_at.is_none()) {
             self.seen_at = now;
             return if state.is_some_and(|state| state.clear) { PeerState::Clear } else { PeerState::Draining };
         }

@@ -1,6 +1,7 @@
 //! What became of a pod's work when the pod ended. Each managed pod gets one result, and only evidence makes it `clean`.
 
-use super::machine::{ALLOWANCE, LEAST_GRACE};
+use super::deadline::LEAST_GRACE;
+use super::machine::ALLOWANCE;
 use crate::objects::time::Moment;
 use crate::policy::{Policy, Source};
 use crate::protocol::wire::Outcome;
@@ -96,6 +97,8 @@ pub struct Evidence {
     cleared: Option<Moment>,
     /// When a worker left with work in flight, and the container that ended with it.
     departure: Option<(Moment, Option<String>)>,
+    /// The containers beside the worker's whose hooks found no work left. Their ends cut nothing.
+    idle_containers: Vec<String>,
     holds_killed: Option<u64>,
     hold_killed_at: Option<Moment>,
 }
@@ -111,6 +114,7 @@ impl Default for Evidence {
             finishes_by: None,
             cleared: None,
             departure: None,
+            idle_containers: Vec::new(),
             holds_killed: None,
             hold_killed_at: None,
         }
@@ -204,6 +208,7 @@ impl Evidence {
     /// A measured container has ended, or with `None` the worker in one has.
     pub fn note_departure(&mut self, container: Option<&str>, now: Moment) {
         match self.seen {
+            _ if self.idle_containers.iter().any(|idle| Some(idle.as_str()) == container) => return,
             // A hold is given back on purpose, and a kill is counted apart.
             Seen::Ended(work, at)
                 if now.since(at) < GLIMPSE && work.source != Source::Holds && self.cleared.is_none() =>
@@ -226,6 +231,10 @@ impl Evidence {
             Seen::Doubt(Doubt::Unknown) => Seen::NoWork,
             seen => seen,
         };
+    }
+
+    pub fn note_idle_container(&mut self, name: &str) {
+        self.idle_containers.push(name.into());
     }
 
     /// The last reading no longer holds, until another takes its place.

@@ -1,6 +1,6 @@
 //! What a hook tells the state machine of a drain, and what it is told to do next.
 
-use super::wire::Outcome;
+use super::outcome::Outcome;
 use crate::work::Activity;
 use serde::{Deserialize, Serialize};
 use std::fmt;

@@ -95,7 +95,7 @@ mod tests {
     fn count_after(lines: &str, second: u64) -> Result<usize, Doubt> {
         let mut jobs = OpenJobs::default();
         for (second, line) in (0..).zip(lines.split_whitespace()) {
-            let id = line.bytes().nth(1).map(u64::from);
+            let id = line.as_bytes().get(1).copied().map(u64::from);
             match &line[..1] {
                 "+" => jobs.start(id, at(second)),
                 "-" => jobs.end(id, at(second)),

@@ -1,18 +1,19 @@
 //! What the parts of one hook share. They all run on one thread.
 
 use std::cell::{Cell, RefCell};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use idlefirst_core::drain::deadline::{Deadline, drain_timeout};
 use idlefirst_core::drain::plan::Choice;
 use idlefirst_core::drain::stop_target::recognise;
 use idlefirst_core::objects::injection::HookSpec;
 use idlefirst_core::objects::time::Moment;
-use idlefirst_core::policy::{Policy, Shape};
+use idlefirst_core::policy::{Policy, Shape, Source};
 use idlefirst_core::protocol::step::{Intake, Progress, Step};
 use idlefirst_core::protocol::wire::{Deletion, DrainReply, StopTrouble};
 use idlefirst_core::work::{Activity, Sample};
-use idlefirst_sources::holds::Volume;
+use idlefirst_sources::holds::{Expiry, Volume};
+use rustix::process::{Pid, getppid};
 use tokio::sync::{Notify, watch};
 
 use super::state_file::StateFile;
@@ -45,6 +46,7 @@ pub struct Drain<'a> {
     pub state_file: StateFile,
     clock: Clock,
     first_pid: Option<u32>,
+    pub parent: Option<Pid>,
 
     pub contact: RefCell<Contact>,
     /// When the agent last answered, or this hook was first ready to ask.
@@ -88,6 +90,7 @@ impl<'a> Drain<'a> {
             state_file,
             clock,
             first_pid: first.map(|first| first.pid),
+            parent: getppid(),
             contact: RefCell::new(Contact::Untried),
             heard_at: Cell::new(clock.now()),
             deletion: Cell::default(),
@@ -142,6 +145,16 @@ impl<'a> Drain<'a> {
         self.reply().filter(|(_, asked)| asked == progress)?.0.step
     }
 
+    /// None if they cannot be read.
+    pub fn holds(&self) -> Option<u32> {
+        let expiry = if self.volume.sidecar_is_up() { Expiry::At(SystemTime::now()) } else { Expiry::Suspended };
+        self.volume.holds().count(expiry).ok().map(|count| count.total() as u32)
+    }
+
+    pub fn has_only_holds(&self) -> bool {
+        self.policy.as_ref().is_some_and(|policy| policy.sources().all(|source| source == Source::Holds))
+    }
+
     pub fn has_to_measure(&self) -> bool {
         !self.agent_decides()
             || self.reply().is_some_and(|(reply, _)| matches!(reply.activity, Activity::Unknown { .. }))
@@ -150,10 +163,9 @@ impl<'a> Drain<'a> {
     /// What the hook goes by when it decides. An agent that gives no steps can still see work in other containers.
     pub fn sample(&self) -> Sample {
         let sample = self.own_sample.borrow().clone().unwrap_or_default();
-        let is_holds_only = self.policy.as_ref().is_some_and(super::measure::has_only_holds);
         match self.reply().map(|(reply, _)| reply.activity) {
             Some(activity @ Activity::Working { .. }) => Sample { activity, ..sample },
-            _ if is_holds_only => Sample { taken_at: self.now(), ..sample },
+            _ if self.has_only_holds() => Sample { taken_at: self.now(), ..sample },
             _ => sample,
         }
     }

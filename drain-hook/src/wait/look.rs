@@ -1,6 +1,6 @@
 //! Looks at the container's processes, its holds and the other hooks, and sums them up as the hook's progress.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use idlefirst_core::drain::peers::{Peer, PeerState, RESTART_PATIENCE};
 use idlefirst_core::drain::plan::Container;
@@ -10,7 +10,6 @@ use idlefirst_core::policy::Policy;
 use idlefirst_core::protocol::step::{Intake, Plan, Progress};
 use idlefirst_core::work::process::{Process, with_descendants};
 use idlefirst_core::work::{Activity, CpuWindow, Reading};
-use idlefirst_sources::holds::Expiry;
 use idlefirst_sources::proc::TICK_MILLIS;
 
 use super::drain::{Drain, PACE};
@@ -70,8 +69,7 @@ impl<'a> Look<'a> {
         }
         // A taker makes its hold and then reads the gate; a hook closes the gate and then reads the holds.
         let gate_closed = drain.state_file.get().gate_closed_at.is_some();
-        let expiry = if drain.volume.sidecar_is_up() { Expiry::At(SystemTime::now()) } else { Expiry::Suspended };
-        let holds = drain.volume.holds().count(expiry).ok().map(|count| count.total() as u32);
+        let holds = drain.holds();
         if holds > Some(0) || matches!(drain.sample().activity, Activity::Working { .. }) {
             drain.state_file.change(|state| state.seen_busy = true);
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use idlefirst_core::drain::machine::INTAKE_PATIENCE;
-use idlefirst_core::policy::{Policy, Source};
+use idlefirst_core::policy::Source;
 use idlefirst_core::protocol::wire::HEARTBEAT;
 use idlefirst_core::work::{Activity, CpuWindow, Reading, Readings};
 use idlefirst_sources::cgroup::{Cgroup, CgroupError};
@@ -16,10 +16,6 @@ use crate::clock;
 use crate::container::{self, proc_root};
 
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
-
-pub fn has_only_holds(policy: &Policy) -> bool {
-    policy.sources().all(|source| source == Source::Holds)
-}
 
 pub async fn measure(drain: &Drain<'_>) {
     let Some(policy) = drain.policy.as_ref().filter(|_| drain.spec.is_measured()) else { return };
@@ -38,7 +34,7 @@ pub async fn measure(drain: &Drain<'_>) {
             let used = cpu_used(&mut cgroup).map_err(Reading::failed);
             readings.set(Source::Cpu, window.read(used, policy, taken_at));
         }
-        if !drain.has_to_measure() && !has_only_holds(policy) {
+        if !drain.has_to_measure() && !drain.has_only_holds() {
             drain.own_sample.take();
             sleep(TICK).await;
             continue;

@@ -30,14 +30,12 @@ use tokio::task::LocalSet;
 use tokio::time::{sleep, timeout};
 
 use crate::agent::Agent;
-use crate::settings::Settings;
-use crate::{actions, container, log, sidecar};
+use crate::settings::{FLAGS_ENV, IS_CHILD_ENV, Settings};
+use crate::{container, log, sidecar};
 use drain::{Drain, PACE, TICK};
 use look::Look;
+use stop::run_own_pre_stop;
 
-/// The hook's flags, as JSON, once it has taken them off its command line.
-pub const FLAGS_ENV: &str = "IDLEFIRST_HOOK";
-const IS_CHILD_ENV: &str = "IDLEFIRST_HOOK_IS_CHILD";
 const LOG_GAP: Duration = Duration::from_secs(10);
 
 pub fn wait(settings: &Settings, arguments: &[String]) {
@@ -175,19 +173,6 @@ fn close_gate(drain: &Drain<'_>) {
     drain.state_file.change(|state| state.gate_closed_at = state.gate_closed_at.or(Some(now)));
 }
 
-async fn run_own_pre_stop(drain: &Drain<'_>) {
-    let Some(pre_stop) = drain.spec.pre_stop.as_ref().filter(|_| !drain.state_file.get().pre_stop_done) else { return };
-    let _turn = drain.state_file.take_turn().await;
-    if !drain.state_file.get().pre_stop_done {
-        let began = drain.now();
-        if let Err(why) = actions::pre_stop(drain.settings, pre_stop, drain.spec.own_grace).await {
-            drain.log(&format!("the app's own preStop failed: {why}"));
-        }
-        let took = millis(drain.now().since(began));
-        drain.state_file.change(|state| (state.pre_stop_done, state.pre_stop_ms) = (true, took));
-    }
-}
-
 async fn begin_shutdown(drain: &Drain<'_>, outcome: Outcome, held_by: Option<String>) {
     let stayed = drain.grace_began.get().map(|at| drain.now().since(at)).unwrap_or_default();
     if drain.spec.is_measured() {
@@ -213,6 +198,10 @@ async fn begin_shutdown(drain: &Drain<'_>, outcome: Outcome, held_by: Option<Str
         holds_killed: Some(drain.volume.holds().killed()),
         repeat: false,
     };
+    if drain.parent != rustix::process::getppid() {
+        // The runtime has killed the hook that it started, and the agent needs a moment to see the runtime go.
+        sleep(HEARTBEAT).await;
+    }
     // An agent that does not hear this sees that the hook has gone, and only knows less about why.
     let mut agent = Agent::new(drain.settings, &drain.pod, Call::Release);
     loop {

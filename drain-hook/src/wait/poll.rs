@@ -46,7 +46,8 @@ fn request(drain: &Drain<'_>, progress: &Progress) -> DrainRequest {
         token: drain.token,
         elapsed_ms: millis(drain.elapsed()),
         deletion: drain.deletion.get(),
-        holds: progress.holds.filter(|_| drain.policy.as_ref().is_some_and(|policy| policy.holds)),
+        // The progress stands still while the app's own preStop runs.
+        holds: if drain.policy.as_ref().is_some_and(|policy| policy.holds) { drain.holds() } else { None },
         stop_trouble: drain.stop_trouble.borrow().clone(),
         stopped_after_ms: state.stop.map(|stop| millis(stop.at.0.since(state.started_at.0))),
         progress: Some(progress.clone()),

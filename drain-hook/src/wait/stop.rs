@@ -7,6 +7,7 @@ use std::time::Duration;
 use idlefirst_core::drain::hook_state::{Stamp, StopDone, StopTarget};
 use idlefirst_core::drain::plan::kubelets_signal;
 use idlefirst_core::drain::stop_target::{self, Target};
+use idlefirst_core::objects::time::millis;
 use idlefirst_core::policy::{Preset, Signal, Stop};
 use idlefirst_core::protocol::step::{Approach, Intake};
 use idlefirst_core::protocol::wire::{StopTrouble, StopTroubleKind};
@@ -42,6 +43,19 @@ pub async fn stop_intake(drain: &Drain<'_>) {
     let (stop, preset) = (drain.choice.borrow().stop.clone(), drain.choice.borrow().preset);
     if let Some(Stop::Signal(signal)) = stop.filter(|_| drain.state_file.get().plan.approach != Approach::AtOnce) {
         stop_new_workers(drain, preset, signal).await;
+    }
+}
+
+pub async fn run_own_pre_stop(drain: &Drain<'_>) {
+    let Some(pre_stop) = drain.spec.pre_stop.as_ref().filter(|_| !drain.state_file.get().pre_stop_done) else { return };
+    let _turn = drain.state_file.take_turn().await;
+    if !drain.state_file.get().pre_stop_done {
+        let began = drain.now();
+        if let Err(why) = actions::pre_stop(drain.settings, pre_stop, drain.spec.own_grace).await {
+            drain.log(&format!("the app's own preStop failed: {why}"));
+        }
+        let took = millis(drain.now().since(began));
+        drain.state_file.change(|state| (state.pre_stop_done, state.pre_stop_ms) = (true, took));
     }
 }
 
@@ -93,7 +107,7 @@ async fn attempt(drain: &Drain<'_>) -> Result<(), StopTrouble> {
     let choice = drain.choice.borrow().clone();
     // With no agent to follow the container, the hook begins the pod's own shutdown itself, and stays.
     if choice.plan.approach == Approach::AtOnce {
-        super::run_own_pre_stop(drain).await;
+        run_own_pre_stop(drain).await;
     }
     let _turn = drain.state_file.take_turn().await;
     if drain.state_file.get().stop.is_some() {

@@ -126,7 +126,8 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
     let agrees = match results[..] {
         [] => was_unseen,
         ["clean"] => !is_cut,
-        ["cut"] => is_cut,
+        // A wrapper's own deadline falls just after the job's end, so the last reading may still have shown the job.
+        ["cut"] => is_cut || matches!(shape.entrypoint, Entrypoint::Su | Entrypoint::Supervisor),
         [_] => true,
         _ => false,
     };

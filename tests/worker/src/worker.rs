@@ -61,6 +61,9 @@ pub struct Options {
     /// For this long, fail the health check and forget any signal
     #[arg(long, default_value_t = 0)]
     boot_ms: u64,
+    /// Log 20 lines a second, as a server under light load does, while this file exists
+    #[arg(long)]
+    log_lines_while: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -105,6 +108,7 @@ impl Worker {
     }
 
     pub async fn serve(self: Arc<Self>) -> Result<()> {
+        self.options.log_lines_while.clone().map(|file| tokio::spawn(log_lines_while(file)));
         let booted = Instant::now() + Duration::from_millis(self.options.boot_ms);
         for (kind, name) in NOTED {
             let (worker, mut received) = (self.clone(), signal(SignalKind::from_raw(kind.as_raw()))?);
@@ -259,6 +263,19 @@ impl Worker {
                 }
                 Err(_) => sleep(RETRY).await,
             }
+        }
+    }
+}
+
+async fn log_lines_while(file: PathBuf) {
+    loop {
+        if file.exists() {
+            println!(
+                r#"INFO 10.244.1.7:51234 - "GET /api/orders/20417?fields=id,state,total HTTP/1.1" 200 OK in 12.4 ms"#
+            );
+            sleep(Duration::from_millis(50)).await;
+        } else {
+            sleep(Duration::from_secs(2)).await;
         }
     }
 }

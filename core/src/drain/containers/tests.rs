@@ -234,7 +234,7 @@ fn in_a_pod_that_the_kubelet_has_lost_a_sidecars_hook_waits_its_turn_and_the_pod
         assert_eq!((scene.tick(), partings(scene)[1]), (Ok(None), parting));
     }
     [&mut lost, &mut followed].into_iter().for_each(|scene| scene.alive.retain(|name, _| name == "sandbox"));
-    assert_eq!([lost.next(), followed.next()], [Some((208, Ok(Action::DeletePod))), None]);
+    assert_eq!([lost.next(), followed.next()], [Some((204, Ok(Action::DeletePod))), None]);
 }
 
 #[test]

@@ -82,7 +82,8 @@ fn several_workers_are_signalled_only_if_their_script_outlives_them_all() {
 #[test]
 fn a_signal_is_trusted_only_where_this_process_will_finish_on_it() {
     let gauge = ("gauge", ":9090/jobs");
-    let cases: &[(&[Row], &[(&str, &str)], Approach)] = &[
+    type Case<'a> = (&'a [Row<'a>], &'a [(&'a str, &'a str)], Approach);
+    let cases: &[Case] = &[
         (&[(0, CELERY, TERM)], &[], AtOnce),
         (&[(0, CELERY, TERM)], &[gauge], AtOnce),
         (&[(0, CELERY, 0)], &[], NoWork),
