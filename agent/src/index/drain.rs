@@ -47,7 +47,7 @@ impl Entry {
 
     pub fn note_drain_call(&mut self, id: &str, request: &DrainRequest, context: &mut Context) {
         let (now, began) = (context.now, context.now - Duration::from_millis(request.elapsed_ms));
-        self.ending.containers.note_call(id, &request.container, now);
+        self.ending.containers.note_call(id, &request.container, request.token, now);
         self.begin_drain(began, request.stop_trouble.is_some(), context);
         self.follow_grant(request.deletion, now);
         if let Some((hook, managed)) = self.pod.hook_of(&request.container).zip(self.managed.as_deref_mut()) {
@@ -195,7 +195,13 @@ impl Entry {
     pub fn note_release(&mut self, id: &str, release: &Release, context: &mut Context) {
         let now = context.now;
         if !(release.repeat && self.ending.containers.is_released(id)) {
-            self.ending.containers.note_release(id, release.outcome, Duration::from_millis(release.grace_used_ms), now);
+            self.ending.containers.note_release(
+                id,
+                release.token,
+                release.outcome,
+                Duration::from_millis(release.grace_used_ms),
+                now,
+            );
         }
         if release.repeat {
             return;

@@ -95,6 +95,7 @@ pub enum Obstacle {
 
 #[derive(Clone, Copy, Debug)]
 struct Release {
+    token: Option<u64>,
     at: Moment,
     grace_used: Duration,
     outcome: Outcome,
@@ -161,8 +162,12 @@ impl Containers {
     pub fn follow(&mut self, pod: &Pod, now: Moment) {
         for (name, id) in pod.running() {
             let stored = self.stored.get(id);
-            let release =
-                stored.map(|at| Release { at: *at + SLACK, grace_used: Duration::ZERO, outcome: Outcome::Idle });
+            let release = stored.map(|at| Release {
+                token: None,
+                at: *at + SLACK,
+                grace_used: Duration::ZERO,
+                outcome: Outcome::Idle,
+            });
             self.all.entry(id.into()).or_insert_with(|| Container { release, ..Container::default() }).name =
                 name.into();
         }
@@ -223,16 +228,18 @@ impl Containers {
         self.alive().find(|(_, own)| own.name == name && !own.found).map(|(id, _)| id.clone())
     }
 
-    pub fn note_call(&mut self, id: &str, name: &str, now: Moment) {
+    pub fn note_call(&mut self, id: &str, name: &str, token: Option<u64>, now: Moment) {
         if let Some(container) = self.all.get_mut(id) {
+            // After a restart of the runtime two hooks run, and the kubelet waits only for the second.
+            container.release.take_if(|release| release.token != token);
             container.name = name.into();
             container.hook_ran = Some((container.hook_ran.map_or(now, |(started, _)| started), now));
         }
     }
 
-    pub fn note_release(&mut self, id: &str, outcome: Outcome, grace_used: Duration, now: Moment) {
+    pub fn note_release(&mut self, id: &str, token: Option<u64>, outcome: Outcome, grace_used: Duration, now: Moment) {
         if let Some(container) = self.all.get_mut(id) {
-            container.release = Some(Release { at: now, grace_used, outcome });
+            container.release = Some(Release { token, at: now, grace_used, outcome });
         }
     }
 
@@ -311,7 +318,7 @@ impl Containers {
             if name == SIDECAR_CONTAINER { Duration::ZERO } else { probe_grace.unwrap_or(pod.hook()?.own_grace) };
         let leads = pod.hook_of(name).is_some_and(HookSpec::leads);
         let catches_signal = leads && container.approach == Approach::LeastWork;
-        if let Some(Release { at, grace_used, outcome }) = container.release {
+        if let Some(Release { at, grace_used, outcome, .. }) = container.release {
             let finishes = outcome == Outcome::NotDeleted && container.approach == Approach::AtOnce;
             let awaits_exit = leads && (outcome == Outcome::Signalled || finishes);
             return Some(Shutdown { began: at, grace: grace.saturating_sub(grace_used), awaits_exit, catches_signal });

@@ -217,7 +217,12 @@ impl Drain {
         if !progress.gate_closed || progress.intake == Intake::Stopping {
             return Step::Wait(Wait::Stop);
         }
-        self.wait_for_work(facts, policy, spec, progress, now).map_or_else(Step::Wait, after_peers)
+        match self.wait_for_work(facts, policy, spec, progress, now) {
+            // Nothing is left here for the others to rely on, and a supervisor would soon start the worker again.
+            Ok(Outcome::Exited) if spec.leads() => begin(Outcome::Exited),
+            Ok(outcome) => after_peers(outcome),
+            Err(reason) => Step::Wait(reason),
+        }
     }
 
     fn wait_for_work(

@@ -109,7 +109,7 @@ impl Scene {
         let survey =
             Survey { containers, runtime_age: age(self.runtime_started), kubelet_age: age(self.kubelet_started) };
         for (name, _) in self.alive.iter().filter(|(_, (_, exited))| self.hears_releases && *exited == Some(now)) {
-            self.containers.note_release(name, Outcome::Idle, Duration::ZERO, at(now));
+            self.containers.note_release(name, None, Outcome::Idle, Duration::ZERO, at(now));
         }
         self.containers.note_survey(&survey, at(now));
         self.with_facts(Containers::step)
@@ -163,7 +163,7 @@ fn nothing_is_due_in_a_pod_that_runs_or_whose_hook_waits() {
 #[test]
 fn a_hook_that_runs_again_withdraws_the_release() {
     let mut again = scene(&["app"]).deleted();
-    again.containers.note_release("app", Outcome::Idle, Duration::ZERO, at(100));
+    again.containers.note_release("app", None, Outcome::Idle, Duration::ZERO, at(100));
     assert_eq!(again.hook("app", 105, Some(200)).next(), kill(200 + KILL_AFTER, "app"));
 }
 
@@ -200,14 +200,14 @@ fn sidecars_go_after_the_app_and_in_reverse_order() {
 fn a_container_that_the_node_does_not_show_is_named() {
     let mut hidden = scene(&["app"]).deleted();
     hidden.alive.remove("app");
-    hidden.containers.note_release("app", Outcome::Idle, Duration::ZERO, at(100));
+    hidden.containers.note_release("app", None, Outcome::Idle, Duration::ZERO, at(100));
     assert_eq!(hidden.next(), Some((100 + KILL_AFTER, Err(Obstacle::Unseen))));
 }
 
 #[test]
 fn a_proxy_waits_for_a_worker_that_finishes_its_jobs_after_its_hook_has_gone() {
     let mut scene = Scene { activity: WORKING, ..scene(&["app", "proxy"]).deleted().hook("proxy", 100, None) };
-    scene.containers.note_release("app", Outcome::Signalled, Duration::ZERO, at(100));
+    scene.containers.note_release("app", None, Outcome::Signalled, Duration::ZERO, at(100));
     assert_eq!((scene.next(), scene.step_of("proxy")), (None, Step::Wait(Wait::Container("app".into()))));
     scene.alive.remove("app");
     assert_eq!(
@@ -250,7 +250,7 @@ fn a_lost_pod_that_nobody_deleted_is_deleted_only_if_the_kubelet_was_ending_it()
     let traceless = Scene { ending_since: Some(at(100)), now: 110, ..scene(&["app", "mesh"]) };
     assert_eq!(last_step(traceless, "Never"), deleted, "a deadline whose hooks never started");
     let mut heard = Scene { now: 110, ..scene(&["app", "mesh"]) };
-    heard.containers.note_call("app", "app", at(100));
+    heard.containers.note_call("app", "app", None, at(100));
     assert_eq!(last_step(heard, "Never"), deleted, "a hook that was heard, and killed before it was seen");
     assert_eq!(last_step(stopped(), "Always"), Some(Err(Obstacle::Lost)));
 }
