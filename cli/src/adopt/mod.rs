@@ -5,5 +5,5 @@
 mod pods;
 mod template;
 
-pub use pods::{Turn, found, next_turn};
+pub use pods::{Limits, Turn, found, next_turn};
 pub use template::{Wanted, Workload, WorkloadKind};

@@ -16,29 +16,54 @@ use crate::output::counted;
 pub enum Turn<'a> {
     /// With this grace period in place of its own, if any.
     Replace(&'a Pod, Option<Duration>),
+    /// Only CPU shows its work, so the user must agree first.
+    Ask(&'a Pod),
     Wait(String),
     Done,
 }
 
-/// One pod at a time, and only while as many as `replicas` are ready. A pod is watched from `began` for `idle-after` first.
-pub fn next_turn(pods: &[Pod], replicas: usize, began: Moment, now: Moment) -> Turn<'_> {
+/// What limits the replacement of a workload's pods.
+pub struct Limits<'a> {
+    pub replicas: usize,
+    /// The name of a PodDisruptionBudget that lets none of its pods go now.
+    pub spent_budget: Option<&'a str>,
+    pub accepts_cpu_only: bool,
+}
+
+/// One pod at a time. A ready one goes only while all are ready. A pod is watched from `began` for `idle-after` first.
+pub fn next_turn<'a>(pods: &'a [Pod], limits: &Limits, began: Moment, now: Moment) -> Turn<'a> {
     let staying = || pods.iter().filter(|pod| !pod.is_deleted() && !pod.is_finished());
-    let old: Vec<_> = staying().filter(|pod| pod.hook().is_none()).collect();
-    let is_up = |pod: &&Pod| pod.status.ready_since.is_some() || pod.hook().is_none();
-    if staying().filter(is_up).count() < replicas {
+    let is_ready = |pod: &Pod| pod.status.ready_since.is_some();
+    if staying().filter(|pod| is_ready(pod) || pod.hook().is_none()).count() < limits.replicas {
         return Turn::Wait("waiting for a new pod to be ready".into());
     }
+    let mut old: Vec<_> = staying().filter(|pod| pod.hook().is_none()).collect();
+    old.sort_by_key(|pod| is_ready(pod));
     let mut reasons = Vec::new();
     for pod in &old {
-        match grace_to_replace(pod, now.since(began), now) {
-            Ok(grace) => return Turn::Replace(pod, grace),
-            Err(why) => reasons.push(format!("{} {why}", pod.metadata.name)),
-        }
+        let why = match (grace_to_replace(pod, now.since(began), now), limits.spent_budget) {
+            (Err(why), _) => why,
+            (Ok(_), _) if is_ready(pod) && !is_ready(old[0]) => {
+                format!("stays while {} is not ready", old[0].metadata.name)
+            }
+            (Ok(_), Some(budget)) if is_ready(pod) => {
+                format!("stays, since the PodDisruptionBudget {budget} lets no pod go")
+            }
+            (Ok(None), _) if !limits.accepts_cpu_only && may_hide_a_job(pod) => return Turn::Ask(pod),
+            (Ok(grace), _) => return Turn::Replace(pod, grace),
+        };
+        reasons.push(format!("{} {why}", pod.metadata.name));
     }
     match reasons.first() {
         Some(first) => Turn::Wait(format!("{} left: {first}", counted(old.len(), "old pod"))),
         None => Turn::Done,
     }
+}
+
+fn may_hide_a_job(pod: &Pod) -> bool {
+    let Some((detail, policy)) = agents_detail(pod).zip(policy_in_force(pod)) else { return false };
+    let is_cpu_only = is_watched_by_cpu_alone(&policy) || detail.findings.uncounted.is_some();
+    is_cpu_only && pod.running().next().is_some() && !detail.findings.is_released(pod)
 }
 
 fn grace_to_replace(pod: &Pod, watched: Duration, now: Moment) -> Result<Option<Duration>, String> {
@@ -50,7 +75,10 @@ fn grace_to_replace(pod: &Pod, watched: Duration, now: Moment) -> Result<Option<
         _ if detail.findings.is_released(pod) => Ok(None),
         _ if watched < policy.idle_after => Err("is being watched".into()),
         // Its own shutdown is a drain, given the time.
-        _ if detail.findings.finishes_on_term && !policy.is_held(now) => Ok(Some(policy.drain_timeout)),
+        _ if detail.findings.finishes_on_term && !policy.is_held(now) => {
+            let own = pod.spec.termination_grace_period_seconds.map_or(Duration::ZERO, Duration::from_secs);
+            Ok(Some(policy.drain_timeout.max(own)))
+        }
         State::Idle => Ok(None),
         // A service under steady traffic is never idle, and its hook would wait no longer.
         _ if policy.mode == Mode::Service && watched >= policy.drain_timeout => Ok(None),
@@ -94,24 +122,47 @@ mod tests {
             json!({"v": 1, "state": "busy", "since": at(0), "why": "", "finishesOnTerm": true}),
         );
         let service = patched(old("busy"), json!({"metadata": {"labels": {keys::MODE: "service"}}}));
-        let cases: [(Value, u64, &str); 9] = [
+        let finishing = annotated(old("busy"), keys::DETAIL, &detail.to_string());
+        let cases: [(Value, u64, &str); 10] = [
             (old("idle"), 10, "replace None"),
             (old("idle"), 9, "is being watched"),
             (old("busy"), 9999, "old is busy"),
             (old("unknown"), 9999, "old is unknown"),
             (annotated(old("busy"), keys::RELEASED, "now"), 0, "replace None"),
-            (annotated(old("busy"), keys::DETAIL, &detail.to_string()), 10, "replace Some(14400s)"),
+            (finishing.clone(), 10, "replace Some(14400s)"),
+            (patched(finishing, json!({"spec": {"terminationGracePeriodSeconds": 43200}})), 10, "replace Some(43200s)"),
             (service, 60, "replace None"),
             (deleted(old("idle"), 0), 10, "waiting for a new pod"),
             (new.clone(), 0, "done"),
         ];
         for (pod, seconds, wanted) in cases {
-            let turn = match next_turn(&[slim(&new), slim(&pod)], 2, at(0), at(seconds)) {
-                Turn::Replace(_, grace) => format!("replace {grace:?}"),
-                Turn::Wait(why) => why,
-                Turn::Done => "done".into(),
-            };
+            let turn = turn_of(&[&new, &pod], None, true, seconds);
             assert!(turn.contains(wanted), "{wanted}: {turn}");
+        }
+    }
+
+    #[test]
+    fn a_ready_pod_stays_for_an_unready_one_for_a_budget_and_until_the_user_accepts_cpu_alone() {
+        let old = |name, state| published(running(name, template(json!({}))), state, 0, 1);
+        let runs = json!([{"name": "worker", "containerID": "x://1", "state": {"running": {}}}]);
+        let old = |name, state| patched(old(name, state), json!({"status": {"containerStatuses": runs}}));
+        let unready = |pod| patched(pod, json!({"status": {"conditions": []}}));
+        let (ready, other) = (old("ready", "idle"), old("other", "idle"));
+        assert_eq!(turn_of(&[&ready, &unready(other.clone())], Some("b"), true, 10), "replace None other");
+        assert!(
+            turn_of(&[&ready, &unready(old("other", "busy"))], None, true, 10).starts_with("2 old pods left: other is")
+        );
+        assert!(turn_of(&[&ready, &other], Some("b"), true, 10).contains("PodDisruptionBudget b"));
+        assert_eq!(turn_of(&[&ready, &other], None, false, 10), "ask");
+    }
+
+    fn turn_of(pods: &[&Value], spent_budget: Option<&str>, accepts_cpu_only: bool, seconds: u64) -> String {
+        let pods: Vec<_> = pods.iter().map(|pod| slim(pod)).collect();
+        match next_turn(&pods, &Limits { replicas: 2, spent_budget, accepts_cpu_only }, at(0), at(seconds)) {
+            Turn::Replace(pod, grace) => format!("replace {grace:?} {}", pod.metadata.name),
+            Turn::Ask(_) => "ask".into(),
+            Turn::Wait(why) => why,
+            Turn::Done => "done".into(),
         }
     }
 }

@@ -77,6 +77,23 @@ impl Workload {
         self.object["spec"]["replicas"].as_u64().unwrap_or(1) as usize
     }
 
+    /// A pod such as its controller would make.
+    pub fn new_pod(&self, wanted: &Wanted) -> Value {
+        let mut pod = self.template().clone();
+        json_patch::merge(&mut pod, &json!({"metadata": wanted.metadata()}));
+        pod["metadata"]["generateName"] = format!("{}-", name(&self.object)).into();
+        let claims = self.object["spec"]["volumeClaimTemplates"].as_array().into_iter().flatten().map(name);
+        let mut volumes: Vec<_> =
+            claims.map(|claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}})).collect();
+        for own in pod["spec"]["volumes"].as_array().into_iter().flatten() {
+            if volumes.iter().all(|claim| claim["name"] != own["name"]) {
+                volumes.push(own.clone());
+            }
+        }
+        pod["spec"]["volumes"] = volumes.into();
+        pod
+    }
+
     /// What an earlier run has yet to put back.
     fn saved(&self) -> Option<Value> {
         serde_json::from_str(self.object["metadata"]["annotations"][ADOPTING].as_str()?).ok()
@@ -98,6 +115,10 @@ impl Workload {
             let is_rolling =
                 status["currentRevision"] != status["updateRevision"] && spec["updateStrategy"]["type"] != "OnDelete";
             ensure!(!is_rolling, "a rollout is under way: wait for it with kubectl rollout status");
+            ensure!(
+                status["updatedReplicas"].as_u64().unwrap_or(0) >= status["replicas"].as_u64().unwrap_or(0),
+                "its template has a change that some pods lack, and replacing them would roll that out: finish or undo it first"
+            );
             let metadata = save(json!({"updateStrategy": spec["updateStrategy"]}));
             let by_hand = json!({"type": "OnDelete", "rollingUpdate": null});
             return Ok(vec![
@@ -173,12 +194,16 @@ mod tests {
     }
 
     #[test]
-    fn a_deployment_that_is_paused_or_rolling_out_is_refused() {
+    fn a_workload_that_is_paused_or_rolling_out_or_has_a_staged_change_is_refused() {
+        let mut staged = workload(WorkloadKind::StatefulSet, json!({"updateStrategy": {"type": "OnDelete"}}));
+        staged.object["status"] = json!({"replicas": 2, "updatedReplicas": 1});
         let mut rolling = workload(WorkloadKind::Deployment, json!({}));
         rolling.replica_sets.push(json!({"metadata": {"name": "w-old"}, "spec": {"replicas": 1}}));
-        for (own, why) in
-            [(rolling, "under way"), (workload(WorkloadKind::Deployment, json!({"paused": true})), "paused")]
-        {
+        for (own, why) in [
+            (staged, "roll that out"),
+            (rolling, "under way"),
+            (workload(WorkloadKind::Deployment, json!({"paused": true})), "paused"),
+        ] {
             let refusal = own.steps_before(&Wanted { mode: Mode::Job, settings: Strings::new() }).unwrap_err();
             assert!(refusal.to_string().contains(why), "{refusal}");
         }

@@ -10,11 +10,13 @@ use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::policy::{Mode, Preset};
 use idlefirst_inject::{Options, Outcome, inject};
 use idlefirst_k8s::events::Event;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{DeleteParams, ListParams, Preconditions};
+use kube::core::{Selector, SelectorExt};
 use serde_json::{Value, json};
 
 use super::change::{Change, check_install};
-use crate::adopt::{Turn, Wanted, Workload, WorkloadKind, found, next_turn};
+use crate::adopt::{Limits, Turn, Wanted, Workload, WorkloadKind, found, next_turn};
 use crate::cluster::{Cluster, Failure, Kind, Writer, block_on, now, object_name, reference_to};
 use crate::doctor::program_started_by;
 use crate::output::counted;
@@ -22,6 +24,7 @@ use crate::status::mode_of;
 use crate::terminal;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+const BUDGETS: Kind = Kind("/apis/policy/v1", "poddisruptionbudgets");
 
 #[derive(clap::Args)]
 #[command(
@@ -39,6 +42,9 @@ pub struct Args {
     /// A setting for its pods, without the prefix. May be repeated
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting)]
     settings: Vec<(String, String)>,
+    /// Replace pods whose work only CPU shows, without asking first
+    #[arg(short, long)]
+    yes: bool,
     #[command(flatten)]
     change: Change,
 }
@@ -82,6 +88,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         let mut old = adoption.pods(&workload).await?;
         old.retain(|pod| pod.hook().is_none() && !pod.is_deleted());
 
+        if !old.is_empty() {
+            adoption.check_admission(&workload.new_pod(&wanted)).await?;
+        }
         // Every kind of write is tried first, so that a missing right leaves nothing half done.
         for dry_run in [true, args.change.is_dry_run()] {
             let writer = Writer { cluster: &cluster, dry_run };
@@ -103,7 +112,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             terminal::say("note", &old.iter().find_map(found).or(guess).unwrap_or(unknown));
             old.len()
         } else {
-            adoption.replace_pods(&writer, &wanted).await?
+            adoption.replace_pods(&writer, &wanted, args.yes).await?
         };
         let outcome = format!("adopted in {} mode, with {} replaced", wanted.mode.name(), counted(replaced, "pod"));
         writer
@@ -153,7 +162,38 @@ impl Adoption<'_> {
         Ok(pods)
     }
 
-    async fn replace_pods(&self, writer: &Writer<'_>, wanted: &Wanted) -> anyhow::Result<usize> {
+    /// A pod that is deleted must get a replacement, and injection adds to what that asks of a quota.
+    async fn check_admission(&self, pod: &Value) -> anyhow::Result<()> {
+        match (Writer { cluster: self.cluster, dry_run: true }).create(Kind::PODS, &self.cluster.namespace, pod).await {
+            Err(Failure::Forbidden(action)) => {
+                terminal::say(
+                    "warning",
+                    &format!("cannot check that a new pod is admitted: no permission to {action}"),
+                );
+                Ok(())
+            }
+            result => result.context("nothing was changed, since one more pod would be refused"),
+        }
+    }
+
+    /// The name of a PodDisruptionBudget that lets none of these pods go now. None too if the user may not look.
+    async fn spent_budget(&self, pods: &[Pod]) -> Result<Option<String>, Failure> {
+        let all = self.cluster.list(BUDGETS, Some(&self.cluster.namespace), &ListParams::default()).await;
+        let all: Vec<PodDisruptionBudget> = if let Err(Failure::Forbidden(_)) = all { Vec::new() } else { all? };
+        let is_spent = |budget: &PodDisruptionBudget| {
+            let selector = budget.spec.clone().and_then(|spec| Selector::try_from(spec.selector?).ok());
+            selector.is_some_and(|selector| pods.iter().any(|pod| selector.matches(&pod.metadata.labels)))
+                && json!(budget.status)["disruptionsAllowed"].as_i64().unwrap_or(0) < 1
+        };
+        Ok(all.into_iter().find(is_spent).and_then(|budget| budget.metadata.name))
+    }
+
+    async fn replace_pods(
+        &self,
+        writer: &Writer<'_>,
+        wanted: &Wanted,
+        mut accepts_cpu_only: bool,
+    ) -> anyhow::Result<usize> {
         let (namespace, began) = (&self.cluster.namespace, now());
         let (mut labelled, mut said, mut last_wait, mut replaced) =
             (BTreeSet::new(), BTreeSet::new(), String::new(), 0);
@@ -175,7 +215,21 @@ impl Adoption<'_> {
                     terminal::say("note", &format!("{name}: {note}"));
                 }
             }
-            match next_turn(&pods, workload.replicas(), began, now()) {
+            let spent_budget = self.spent_budget(&pods).await?;
+            let limits =
+                Limits { replicas: workload.replicas(), spent_budget: spent_budget.as_deref(), accepts_cpu_only };
+            match next_turn(&pods, &limits, began, now()) {
+                Turn::Ask(pod) => {
+                    let question = format!(
+                        "Only CPU shows the work of {}, so a job that waits would be cut. Go on?",
+                        pod.metadata.name
+                    );
+                    accepts_cpu_only = terminal::confirm(&question);
+                    ensure!(
+                        accepts_cpu_only,
+                        "its old pods were left running: count their work with --set, or pass --yes"
+                    );
+                }
                 Turn::Done => {
                     if let Some((kind, name, patch)) = workload.step_after() {
                         writer.patch(kind, namespace, &name, &patch).await?;

@@ -47,7 +47,7 @@ pub enum Command {
     /// End the protection and the drain of a pod, or of a node's pods, now
     Release(release::Args),
     /// Turn idlefirst off for the whole cluster: nothing is injected, guarded or protected, and no drain waits
-    Pause(change::Change),
+    Pause(pause::Args),
     /// Turn it on again
     Resume(change::Change),
     /// Scale busy workers down without and with idlefirst, in a namespace that it makes and deletes

@@ -2,14 +2,19 @@
 
 use std::process::ExitCode;
 
-use anyhow::bail;
-use idlefirst_core::objects::keys::PAUSE;
+use anyhow::{bail, ensure};
+use idlefirst_core::objects::keys::{MODE, PAUSE};
+use idlefirst_core::objects::pod::Pod;
+use idlefirst_core::protection::sweep::agents_detail;
+use idlefirst_core::work::State;
 use idlefirst_k8s::events::Event;
-use kube::api::DeleteParams;
+use kube::api::{DeleteParams, ListParams};
 use serde_json::json;
 
 use super::change::Change;
 use crate::cluster::{Cluster, Failure, Install, Kind, NOT_INSTALLED, Presence, block_on};
+use crate::output::counted;
+use crate::terminal;
 
 async fn install(cluster: &Cluster) -> anyhow::Result<Box<Install>> {
     match cluster.presence().await? {
@@ -21,10 +26,38 @@ async fn install(cluster: &Cluster) -> anyhow::Result<Box<Install>> {
     }
 }
 
-pub fn pause(change: &Change) -> anyhow::Result<ExitCode> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Do not ask first, even if that ends a drain
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    change: Change,
+}
+
+/// The pods whose work a pause would cut. A user who may not look learns of none.
+async fn draining(cluster: &Cluster) -> Result<Vec<Pod>, Failure> {
+    let mut found = Vec::new();
+    let has_work = |pod: &Pod| agents_detail(pod).is_some_and(|detail| detail.state != State::Idle);
+    let keep = |pod: Pod| found.extend((pod.is_deleted() && pod.hook().is_some() && has_work(&pod)).then_some(pod));
+    match cluster.each(Kind::PODS, None, &ListParams::default().labels(MODE), keep).await {
+        Ok(()) | Err(Failure::Forbidden(_)) => Ok(found),
+        Err(failure) => Err(failure),
+    }
+}
+
+pub fn pause(Args { yes, change }: &Args) -> anyhow::Result<ExitCode> {
     block_on(async {
         let cluster = change.connection.open().await?;
         let (install, writer) = (install(&cluster).await?, change.writer(&cluster));
+        let at_risk = if install.is_paused { Vec::new() } else { draining(&cluster).await? };
+        for Pod { metadata, .. } in &at_risk {
+            terminal::say("at risk", &format!("{}/{} is draining", metadata.namespace, metadata.name));
+        }
+        if !(*yes || change.is_dry_run() || at_risk.is_empty()) {
+            let question = format!("End the drain of {}?", counted(at_risk.len(), "pod"));
+            ensure!(terminal::confirm(&question), "idlefirst was not paused: answer y, or pass --yes");
+        }
         // So that it goes with an uninstall.
         let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": install.object.name, "uid": install.object.uid});
         let pause = json!({"metadata": {"name": PAUSE, "ownerReferences": [owner]}});

@@ -1,9 +1,11 @@
 //! From a workload that runs already to a managed one.
 
+use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 
 use idlefirst_tests::*;
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::core::v1::ResourceQuota;
 
 use super::{assert_has, assert_refused, printed, status_rows};
 
@@ -127,4 +129,31 @@ fn the_readmes_path_leads_from_a_dry_run_to_a_managed_workload() {
     assert!(eventually("adopt ends", || adopting.try_wait().unwrap()).success());
     wait_hooked(&t, "worker", 1);
     assert_eq!(t.jobs_cut(), 6);
+}
+
+#[test]
+fn adopt_deletes_nothing_under_a_full_quota_a_spent_budget_or_with_cpu_alone() {
+    let t = Test::shared();
+    let pods = t.worker("w").unlabelled().deployment(2);
+    pods.iter().for_each(|pod| drop(t.start_job(pod, Job::sleep())));
+    t.apply("{apiVersion: v1, kind: ResourceQuota, metadata: {name: full}, spec: {hard: {pods: 2}}}");
+    eventually("the quota is counted", || t.get::<ResourceQuota>("full").and_then(|quota| quota.status?.used));
+    assert_refused(&t, "adopt deployment/w", "exceeded quota");
+    assert!(t.pods("idlefirst.io/mode").is_empty());
+    t.kubectl(&["delete", "resourcequota/full"]);
+
+    let asked = t.plugin(&["adopt", "deployment/w", "-n", &t.namespace], "");
+    assert!(!asked.status.success() && String::from_utf8_lossy(&asked.stderr).contains("pass --yes"), "{asked:?}");
+
+    t.apply("{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: all}, spec: {minAvailable: 2, selector: {}}}");
+    pods.iter().for_each(|pod| t.end_jobs(pod));
+    let mut plugin = t.command(repository("target/debug/kubectl-idlefirst"));
+    plugin.args(["adopt", "deployment/w", "--yes", "-n", &t.namespace]).env("NO_PROXY", "*");
+    let mut adopting = plugin.stderr(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+    let mut said = BufReader::new(adopting.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(said.any(|line| line.contains("PodDisruptionBudget all")));
+    assert!(pods.iter().all(|pod| !t.pod(pod).is_terminating()));
+    t.kubectl(&["delete", "poddisruptionbudget/all"]);
+    assert!(eventually("adopt ends", || adopting.try_wait().unwrap()).success());
+    assert_eq!(t.jobs_cut(), 0);
 }

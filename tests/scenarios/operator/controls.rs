@@ -106,7 +106,9 @@ fn a_pause_outlasts_restarts_and_a_node_is_freed_by_its_release() {
     eventually("the guard refuses", || t.would_refuse_eviction(&bare));
 
     assert_refused(&t, "pause --as=nobody", "no permission");
-    printed(&t, "pause");
+    let asked = t.plugin(&["pause"], "");
+    assert!(!asked.status.success() && String::from_utf8_lossy(&asked.stderr).contains("is draining"), "{asked:?}");
+    assert!(t.plugin(&["pause"], "y\n").status.success());
     t.wait_gone(&draining);
     wait_unprotected(&t, &busy);
     eventually("the node is free", || !node_is_protected());
