@@ -72,9 +72,8 @@ impl PodInfo {
         Some(policy)
     }
 
-    /// By the last thing that an agent published.
-    pub fn was_seen_busy(&self) -> bool {
-        let detail = self.annotations.get(keys::DETAIL).and_then(|json| serde_json::from_str::<Detail>(json).ok());
-        detail.is_some_and(|detail| detail.seen_busy)
+    /// The last thing that an agent published.
+    pub fn detail(&self) -> Option<Detail> {
+        serde_json::from_str(self.annotations.get(keys::DETAIL)?).ok()
     }
 }

@@ -4,7 +4,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
 
 use idlefirst_core::drain::stop_target::{self, is_shell};
 use idlefirst_core::policy::Signal;
@@ -15,29 +14,21 @@ use idlefirst_sources::exchanges::ExchangeProbe;
 use idlefirst_sources::probe::{Target, TargetError};
 use idlefirst_sources::proc;
 
-/// A worker that has not fetched by then is taken to have no way of fetching that shows.
-const START_UP: Duration = Duration::from_secs(120);
-
 #[derive(Debug)]
 pub struct Unfinished {
     calls: Option<ExchangeProbe>,
     /// The children that the worker had at its signal, by PID and start. One that it starts later may be its next job.
     children: Mutex<BTreeSet<(u32, u64)>>,
-    since: Instant,
 }
 
 impl Unfinished {
     /// A host-network pod's calls cannot be told from its node's.
     pub fn new(host_network: bool) -> Self {
-        Self {
-            calls: (!host_network).then(ExchangeProbe::of_unknown_worker),
-            children: Mutex::default(),
-            since: Instant::now(),
-        }
+        Self { calls: (!host_network).then(ExchangeProbe::of_unknown_worker), children: Mutex::default() }
     }
 
     pub fn rests(&self) -> bool {
-        self.since.elapsed() > START_UP || !self.calls.as_ref().is_some_and(ExchangeProbe::is_learning)
+        !self.calls.as_ref().is_some_and(ExchangeProbe::is_learning)
     }
 
     pub fn count(&self, target: &Target, phase: Phase) -> Result<f64, TargetError> {

@@ -20,6 +20,8 @@ use crate::sock_diag::{self, Socket, State};
 
 /// Younger work is a probe or a heartbeat as often as not.
 const LEAST_AGE: Duration = Duration::from_millis(100);
+/// A worker that has not fetched by then has its jobs brought to it.
+const START_UP: Duration = Duration::from_secs(120);
 /// A crawler calls ever new servers.
 const MOST_SERVERS: usize = 1000;
 
@@ -99,14 +101,14 @@ impl ExchangeProbe {
         Self { known, ..Self::new(Direction::Outbound, Ports::all_calls()) }
     }
 
-    /// Whether it is still to be seen how the worker fetches its jobs.
+    /// Whether it is still to be seen how the worker fetches its jobs. That is given up once its start-up is over.
     pub fn is_learning(&self) -> bool {
-        self.known
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .first_calls
-            .as_ref()
-            .is_some_and(|own| !own.is_settled())
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(first_calls) = &mut known.first_calls else { return false };
+        if self.started.elapsed() > START_UP {
+            first_calls.settle();
+        }
+        !first_calls.is_settled()
     }
 
     pub fn count(&self, target: &Target) -> Result<Reading, String> {

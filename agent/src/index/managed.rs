@@ -64,13 +64,15 @@ impl Managed {
         let findings = detail.as_ref().map(|detail| detail.findings.clone()).unwrap_or_default();
         let policy = findings.program().and_then(|program| Policy::of_running(pod, Some(program))).unwrap_or(policy);
         let is_young = pod.metadata.creation_timestamp.is_none_or(|at| now.since(at) < YOUNG);
+        let mut measurements = Measurements::new(&policy, now);
+        measurements.had_logged_work = detail.as_ref().is_some_and(Detail::has_logged_work);
         Self {
             recognition: Recognition::resume(findings.program()),
             floor: if is_young || findings.suggested_cpu.is_some() { Floor::default() } else { Floor::has_been_idle() },
             findings,
             coverage: Readings::pending(&policy).coverage(&policy),
             uncounted_since: None,
-            measurements: Measurements::new(&policy, now),
+            measurements,
             tracker: detail.as_ref().map_or_else(|| Tracker::new(now), |detail| detail.resume(now)),
             errors_reported: if detail.is_some() { policy.errors.clone() } else { Vec::new() },
             publisher: Publisher::new(detail, now),

@@ -120,6 +120,7 @@ impl Entry {
                 && *step == Step::Kill
                 && held_by.is_none()
                 && managed.policy.may_hide_jobs()
+                && !managed.measurements.is_counted_by_logs()
             {
                 managed.evidence.note_doubt(Doubt::Uncounted);
             }

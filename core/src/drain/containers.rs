@@ -318,7 +318,10 @@ impl Containers {
             if name == SIDECAR_CONTAINER { Duration::ZERO } else { probe_grace.unwrap_or(pod.hook()?.own_grace) };
         let leads = pod.hook_of(name).is_some_and(HookSpec::leads);
         let catches_signal = leads && container.approach == Approach::LeastWork;
-        if let Some(Release { at, grace_used, outcome, .. }) = container.release {
+        // The kubelet no longer waits for a hook that is older than the runtime. It runs another before it signals.
+        let runs_again =
+            container.hook_ran.is_some_and(|(at, _)| self.runtime_started > Some(at)) && !self.is_lost(facts);
+        if let Some(Release { at, grace_used, outcome, .. }) = container.release.filter(|_| !runs_again) {
             let finishes = outcome == Outcome::NotDeleted && container.approach == Approach::AtOnce;
             let awaits_exit = leads && (outcome == Outcome::Signalled || finishes);
             return Some(Shutdown { began: at, grace: grace.saturating_sub(grace_used), awaits_exit, catches_signal });

@@ -35,6 +35,8 @@ const SERVICES: [&str; 9] =
     ["Xvfb", "cron", "crond", "memcached", "pgbouncer", "redis-server", "rsyslogd", "sshd", "stunnel"];
 const SHELLS: [&str; 7] = ["sh", "ash", "dash", "bash", "ksh", "mksh", "zsh"];
 const SIGINT: i32 = 2;
+/// Two minutes, in clock ticks.
+const START_UP_TICKS: u64 = 12_000;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Target {
@@ -85,10 +87,14 @@ pub fn workers<'a>(tree: &'a [Process], program: &Regex) -> Vec<&'a Process> {
 }
 
 /// By `app_processes`. A wrapper's command line holds the words of what it may run later.
+///
+/// What another program starts long after the container did is likely to be part of one job, and not the pod's worker.
 pub fn recognise(tree: &[Process]) -> Option<&'static Preset> {
-    Preset::recognise(
-        tree.iter().filter(|process| !is_init(process) && !is_shell(process)).map(|process| process.command.as_str()),
-    )
+    let is_wrapper = |process: &Process| is_init(process) || is_shell(process);
+    let started_by = oldest(tree)?.start_ticks + START_UP_TICKS;
+    let is_the_pods = |process: &Process| process.start_ticks <= started_by || ancestors(tree, process).all(is_wrapper);
+    let programs = tree.iter().filter(|process| !is_wrapper(process) && is_the_pods(process));
+    Preset::recognise(programs.map(|process| process.command.as_str()))
 }
 
 /// Whether the kubelet's TERM would reach the worker alone, and be its own stop. By `app_processes`.
@@ -279,6 +285,18 @@ mod tests {
             }
             let reversed = processes(&rows, TERM).into_iter().rev().collect();
             prop_assert_eq!(pick(reversed, TERM), picked);
+        }
+    }
+
+    #[test]
+    fn a_worker_that_a_job_starts_late_is_not_the_pods_program() {
+        for (parent, start_ticks, is_recognised) in
+            [("/runner", 500, true), ("/runner", 50_000, false), ("sh run.sh", 50_000, true)]
+        {
+            let first = Process { pid: 1, command: parent.into(), ..Process::default() };
+            let worker =
+                Process { pid: 2, parent: 1, start_ticks, command: "celery worker".into(), ..Process::default() };
+            assert_eq!(recognise(&[first, worker]).is_some(), is_recognised, "{parent} {start_ticks}");
         }
     }
 }

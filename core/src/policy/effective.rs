@@ -169,10 +169,13 @@ impl Policy {
         self.sources().any(|source| self.is_read_inside(source)) || (is_behind_mesh && !self.holds)
     }
 
-    /// Whether it may have jobs that none of its sources counts. A server can run tasks after it has answered.
+    /// Whether it may have jobs that none of its sources counts. A server can run tasks after it has answered, and a log
+    /// may not have the lines that are looked for.
     pub fn may_hide_jobs(&self) -> bool {
         self.sources().all(|source| {
-            self.is_hint(source) || source == Source::Cpu || (source == Source::Requests && self.recognises)
+            self.is_hint(source)
+                || matches!(source, Source::Cpu | Source::Logs)
+                || (source == Source::Requests && self.recognises)
         })
     }
 

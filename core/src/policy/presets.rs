@@ -136,7 +136,13 @@ impl Preset {
                 distinct.push(command);
             }
         }
-        SIGNS.iter().find(|(_, sign)| distinct.iter().any(|command| sign.is_match(command))).map(|(preset, _)| *preset)
+        let fits = |(preset, sign): &&(&Preset, Regex)| {
+            // Its signal would come at once. A program that runs beside it may have jobs that rely on it.
+            let must_be_alone = preset.last_resort && preset.mode == Mode::Job && preset.settings.contains_key("stop");
+            let mut matches = distinct.iter().map(|command| sign.is_match(command));
+            if must_be_alone { !distinct.is_empty() && matches.all(|is| is) } else { matches.any(|is| is) }
+        };
+        SIGNS.iter().find(fits).map(|(preset, _)| *preset)
     }
 
     /// A guess from a container's command. Some programs are recognised only by the title that they then set.
@@ -198,7 +204,7 @@ mod tests {
             ("python manage.py run_huey", "huey"),
             ("/usr/bin/python3 /usr/local/bin/arq --burst jobs.WorkerSettings", "arq"),
             ("python -m procrastinate --app=jobs.app worker", "procrastinate"),
-            ("java -Xmx1g -jar app.jar", "spring"),
+            ("java -Xmx1g -jar app.jar", "java"),
             (&format!("java {}-jar /opt/selenium/selenium-server.jar node", "-Dsome.option=1 ".repeat(40)), "selenium"),
             ("python /usr/local/bin/celery -A app beat", "-"),
             ("python /usr/local/bin/celery -A worker_app flower", "-"),
@@ -215,6 +221,9 @@ mod tests {
         let found = |commands: &[&str]| Preset::recognise(commands.iter().copied()).unwrap().name.as_str();
         assert_eq!(found(&["nginx: master process", "gunicorn web:app", "celery worker"]), "celery");
         assert_eq!(found(&["nginx: master process", "uvicorn web:app"]), "uvicorn");
+        assert_eq!(found(&["puma 6.4.2 (tcp://0.0.0.0:3000)", "solid-queue-worker(1.1.0): waiting"]), "puma");
+        assert_eq!(found(&["/usr/sbin/pgbouncer x.ini"]), "pgbouncer");
+        assert_eq!(Preset::recognise(["python worker.py", "pgbouncer -d x.ini"]), None);
     }
 
     #[test]

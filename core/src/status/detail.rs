@@ -3,7 +3,7 @@
 use crate::objects::keys;
 use crate::objects::pod::Pod;
 use crate::objects::time::Moment;
-use crate::policy::{Policy, Preset};
+use crate::policy::{Policy, Preset, Source};
 use crate::ranking::node_rank::NodeRank;
 use crate::work::{State, Tracker};
 use serde::{Deserialize, Serialize};
@@ -146,6 +146,10 @@ impl Detail {
     /// The name of the source that a busy pod's reason gives.
     pub fn source(&self) -> Option<&str> {
         self.why.split_once(':').map(|(name, _)| name)
+    }
+
+    pub fn has_logged_work(&self) -> bool {
+        self.state != State::Idle && self.source() == Some(Source::Logs.name())
     }
 
     /// The state that its cost is of.

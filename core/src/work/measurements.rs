@@ -45,6 +45,8 @@ pub struct Measurements {
     reader_unreachable: bool,
     totals: Option<(u64, u64)>,
     is_unfinished: bool,
+    /// The last count from the logs was above zero.
+    pub had_logged_work: bool,
     awaits_stop: bool,
     holds_at: Option<Moment>,
     relayed_gauge_at: Option<Moment>,
@@ -70,6 +72,7 @@ impl Measurements {
             reader_unreachable: false,
             totals: None,
             is_unfinished: false,
+            had_logged_work: false,
             awaits_stop: false,
             holds_at: None,
             relayed_gauge_at: None,
@@ -106,6 +109,16 @@ impl Measurements {
         if is_unproven { self.readings.without(Source::Logs) } else { self.readings.clone() }
     }
 
+    pub fn is_counted_by_logs(&self) -> bool {
+        matches!(self.proven().get(Source::Logs), Some(Reading::Count(_)))
+    }
+
+    /// A preset's count that fails is passed over. But a job that its log showed has not ended just because of that.
+    fn doubt(&self, policy: &Policy) -> Option<Activity> {
+        let has_lost_sight = self.had_logged_work && policy.logs.is_some() && self.readings.count(policy).is_none();
+        has_lost_sight.then(Activity::log_is_lost)
+    }
+
     /// Whether the sidecar should read the gauge, since the node cannot.
     pub fn wants_relayed_gauge(&self) -> bool {
         self.gauge_unreachable
@@ -134,7 +147,8 @@ impl Measurements {
             return Activity::HELD;
         }
         if policy.recognised().is_some() {
-            return self.readings.clone().only_answers(policy).activity(policy);
+            let activity = self.readings.clone().only_answers(policy).activity(policy);
+            return self.doubt(policy).filter(|_| activity == Activity::Quiet).unwrap_or(activity);
         }
         if worker_down {
             return self.readings.clone().without_those_of_a_dead_worker(self.gauge_unreachable).activity(policy);
@@ -216,7 +230,12 @@ impl Measurements {
         match source {
             Source::Gauge => self.gauge_unreachable = result.unreachable,
             Source::Process => self.awaits_stop = result.awaits_stop,
-            Source::Logs => self.totals = result.totals,
+            Source::Logs => {
+                self.totals = result.totals;
+                if let Reading::Count(jobs) = result.reading {
+                    self.had_logged_work = jobs > 0.0;
+                }
+            }
             Source::Requests | Source::Calls | Source::Pool => self.reader_unreachable = result.unreachable,
             _ => {}
         }
@@ -273,7 +292,7 @@ impl Measurements {
 
     /// Whether a hook's own reading can stand in for this one. No hook can read the logs.
     pub fn hook_can_tell(&self, policy: &Policy) -> bool {
-        policy.alternatives.contains(&Source::Logs)
+        (policy.alternatives.contains(&Source::Logs) && self.doubt(policy).is_none())
             || self.readings.get(Source::Logs).is_none_or(|logs| matches!(logs, Reading::Count(_)))
     }
 
@@ -284,7 +303,31 @@ impl Measurements {
         let reads = self.probed.iter().map(|(_, read_at)| read_at.unwrap_or_default());
         let taken_at = reads.chain(policy.cpu.map(|_| self.cpu_read_at)).min().unwrap_or(now);
         let sample = readings.sample(policy, self.awaits_stop, taken_at);
-        let sample = Sample { totals: self.totals, is_unfinished: self.is_unfinished, ..sample };
+        let activity = self.doubt(policy).filter(|_| sample.activity == Activity::Quiet).unwrap_or(sample.activity);
+        let is_unfinished = self.is_unfinished && !self.is_counted_by_logs();
+        let sample = Sample { activity, totals: self.totals, is_unfinished, ..sample };
         if self.is_held { Sample { activity: Activity::HELD, ..sample } } else { sample }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::Preset;
+    use crate::testing::{at, pod};
+
+    #[test]
+    fn a_job_that_a_presets_log_showed_is_not_over_when_the_log_fails() {
+        let policy = Policy::of_running(&pod("job", &[]), Preset::named("arq")).unwrap();
+        for (jobs, after) in [(0.0, Activity::Quiet), (1.0, Activity::log_is_lost())] {
+            let mut measurements = Measurements::new(&policy, at(0));
+            measurements.record(Source::Cpu, Reading::Count(0.0));
+            for reading in [Reading::Count(jobs), Reading::failed("no answer")] {
+                measurements.note_probe(Source::Logs, reading.into(), at(1), at(1));
+            }
+            assert_eq!(measurements.activity(&policy, false), after);
+            assert_eq!(measurements.sample_for_hook(&policy, false, at(1)).activity, after);
+            assert_eq!(measurements.hook_can_tell(&policy), jobs == 0.0);
+        }
     }
 }

@@ -55,7 +55,8 @@ impl OpenJobs {
         };
         if started.is_some() {
             self.ended += 1;
-        } else {
+        } else if id.is_some() {
+            // With no id, one end too many would cancel the next start, that job's end the one after, and so on.
             self.early_ends.push_front((id, at));
             self.early_ends.truncate(MOST_EARLY_ENDS);
         }
@@ -72,8 +73,13 @@ impl OpenJobs {
     pub fn count(&mut self, longest: Duration, now: Moment) -> Result<usize, Doubt> {
         // A doubt must end too, or one missed line would leave the pod unknown for the rest of its life.
         let is_remembered = |began: &Moment| now.since(*began) < longest * 2;
+        let before = self.named.len() + self.unnamed.len();
         self.named.retain(|_, began| is_remembered(began));
         self.unnamed.retain(is_remembered);
+        if self.named.len() + self.unnamed.len() < before {
+            // That job may still run, so a zero is no evidence until the log has shown another.
+            (self.begun, self.ended) = (0, 0);
+        }
         let open = || self.named.values().chain(&self.unnamed);
         match open().filter(|began| now.since(**began) < longest).count() {
             0 if open().next().is_some() => Err(Doubt::NeverEnded),
@@ -131,6 +137,14 @@ mod tests {
         jobs.end(Some(1), at(5));
         jobs.start(Some(1), at(5) + Duration::from_millis(2));
         assert_eq!(jobs.count(LONGEST, at(6)), Ok(0));
+        jobs.end(None, at(7));
+        jobs.start(None, at(7));
+        assert_eq!(jobs.count(LONGEST, at(8)), Ok(1), "an end with no id may be one too many");
+        assert_eq!(
+            (jobs.count(LONGEST, at(999)), jobs.begun),
+            (Ok(0), 0),
+            "a job that is forgotten leaves the log unproven"
+        );
     }
 
     proptest! {

@@ -94,6 +94,11 @@ impl FirstCalls {
         open
     }
 
+    /// Whatever the worker waits for from now on is no poll.
+    pub fn settle(&mut self) {
+        self.0.get_or_insert_default();
+    }
+
     pub fn is_settled(&self) -> bool {
         self.0.is_some()
     }

@@ -111,6 +111,10 @@ impl Activity {
     /// Of a pod whose `busy-until` has not passed.
     pub const HELD: Self = Self::Working { source: Source::BusyUntil, amount: 1.0 };
     pub const STOPPED_TEXT: &str = "no container is running";
+
+    pub fn log_is_lost() -> Self {
+        Self::Unknown { reason: "logs: a job was in flight, and the log gives no count now".into() }
+    }
 }
 
 impl Readings {

@@ -54,6 +54,8 @@ pub struct Drain<'a> {
     /// These two outlast the agent that told them.
     pub deletion: Cell<Deletion>,
     pub cap: Cell<Option<Duration>>,
+    /// What an agent last said of the logs, which the hook cannot read.
+    pub had_logged_work: Cell<bool>,
     /// None until the hook has looked at its container.
     pub progress: watch::Sender<Option<Progress>>,
     pub own_sample: RefCell<Option<Sample>>,
@@ -84,6 +86,7 @@ impl<'a> Drain<'a> {
             settings,
             spec,
             token,
+            had_logged_work: Cell::new(pod.detail().is_some_and(|detail| detail.has_logged_work())),
             pod,
             policy,
             volume,

@@ -54,7 +54,7 @@ impl<'a> Look<'a> {
             Some(_) => {}
             None => drain.log("the pod is no longer managed, so there is no drain"),
         }
-        drain.state_file.change(|state| state.seen_busy |= drain.pod.was_seen_busy());
+        drain.state_file.change(|state| state.seen_busy |= drain.pod.detail().is_some_and(|detail| detail.seen_busy));
         drain.heard_at.set(drain.now());
         look
     }

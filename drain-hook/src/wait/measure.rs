@@ -52,6 +52,13 @@ pub async fn measure(drain: &Drain<'_>) {
             readings = readings.without_those_of_a_dead_worker(gauge_is_unreachable);
         }
         let mut sample = readings.sample(policy, awaits_stop, taken_at);
+        if !drain.agent_decides()
+            && drain.had_logged_work.get()
+            && sample.activity == Activity::Quiet
+            && sample.count.is_none()
+        {
+            sample.activity = Activity::log_is_lost();
+        }
         if policy.is_held(clock::wall_time()) {
             sample.activity = Activity::HELD;
         }

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use idlefirst_core::objects::time::millis;
+use idlefirst_core::policy::Source;
 use idlefirst_core::protocol::step::Progress;
 use idlefirst_core::protocol::wire::{Call, Deletion, DrainReply, DrainRequest};
+use idlefirst_core::work::Activity;
 use tokio::time::timeout;
 
 use super::drain::{Contact, Drain, PACE};
@@ -64,6 +66,11 @@ fn take_in(drain: &Drain<'_>, reply: &DrainReply) {
         Deletion::Unknown => {}
         Deletion::NotDeleted if drain.state_file.get().deleted => {}
         deletion => drain.deletion.set(deletion),
+    }
+    match reply.activity {
+        Activity::Working { source: Source::Logs, .. } => drain.had_logged_work.set(true),
+        Activity::Quiet => drain.had_logged_work.set(false),
+        _ => {}
     }
     drain.heard_at.set(drain.now());
     drain.cap.set(reply.max_drain_timeout_seconds.map(Duration::from_secs).or(drain.cap.get()));

@@ -6,7 +6,7 @@ use idlefirst_tests::*;
 use k8s_openapi::api::core::v1::Event;
 
 use super::play::Pair;
-use super::shape::{Ending, Entrypoint, PreStop, Source, Trouble};
+use super::shape::{Ending, Entrypoint, PreStop, Sidecar, Source, Trouble};
 
 /// What the promise allows beyond the twin's time and `idle-after`.
 const SLACK: Duration = secs(10);
@@ -26,6 +26,8 @@ pub struct Round {
 #[derive(Clone, Debug, Default)]
 pub struct Judgement {
     pub faults: Vec<String>,
+    /// The kubelet lost the pod, and a container of it got no signal. `docs/drain.md` gives this limit.
+    pub lost_a_signal: bool,
     /// Whether its result is `clean`, if its jobs were counted and none was cut.
     pub is_clean: Option<bool>,
 }
@@ -45,7 +47,10 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
     let Pair { shape, pods: [pod, twin] } = pair;
     let [Some(ended), Some(twin_ended)] = ended else {
         println!("{pod}: hung, {shape:?}\n{}", t.agent_view(pod));
-        return Judgement { faults: vec![format!("{pod} or its twin hung: they ended at {ended:?}")], is_clean: None };
+        return Judgement {
+            faults: vec![format!("{pod} or its twin hung: they ended at {ended:?}")],
+            ..Judgement::default()
+        };
     };
     let [began, twin_began] = pair.pods.each_ref().map(|pod| evicted_at(t, pod).unwrap_or(round.began));
     let (runs, twin_runs, records) = (t.runs(pod), t.runs(twin), t.records());
@@ -54,12 +59,13 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
     let mut faults = Vec::new();
     let is_lost_job =
         |(own, twins): (&Run, &Run)| own.finished.is_none() && twins.finished.is_some() && own.started < began;
-    // With no deletion there is no stop action. If TERM does not stop the intake either, the kill meets a job or a pause by luck.
-    let is_luck =
-        shape.is_endless() && !shape.finishes_on_term() && matches!(shape.ending, Ending::Probe | Ending::Deadline);
-    if (is_cut && cuts(&twin_runs) == 0 && !is_luck)
-        || (shape.trouble != Trouble::Shortage && runs.iter().zip(&twin_runs).any(is_lost_job))
-    {
+    // With no deletion both get their TERM at once. A restart of the runtime may hold up just one of them, and on an
+    // endless queue the kill meets a job or a pause.
+    let is_undeleted = matches!(shape.ending, Ending::Probe | Ending::Deadline) && !shape.finishes_on_term();
+    let is_luck = is_undeleted && shape.trouble == Trouble::RuntimeRestart;
+    let is_any_cut = is_cut && cuts(&twin_runs) == 0 && !(is_undeleted && shape.is_endless());
+    let is_same_cut = shape.trouble != Trouble::Shortage && runs.iter().zip(&twin_runs).any(is_lost_job);
+    if (is_any_cut || is_same_cut) && !is_luck {
         faults.push(format!("a job of {pod} was cut, and its twin's finished"));
     }
 
@@ -67,6 +73,9 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
         let worker = format!("{pod}{worker}");
         records.notes.iter().filter(|note| note.worker == worker && note.text == step).map(|note| note.at).collect()
     };
+    let may_be_lost =
+        shape.trouble == Trouble::RuntimeRestart && (shape.sidecar != Sidecar::None || shape.source == Source::Holds);
+    let mut lost_a_signal = false;
     for (worker, step) in WORKERS.into_iter().flat_map(|worker| STEPS.map(|step| (worker, step))) {
         let (own, twins) = (noted(pod, worker, step), noted(twin, worker, step));
         // An owner whose stop makes the worker leave has chosen that in place of the pod's own shutdown.
@@ -78,7 +87,11 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
         // A script that leaves right after its `kill` races the worker's note of that signal.
         let is_raced = shape.entrypoint == Entrypoint::HastyTrap && worker.is_empty() && step == "signal TERM";
         if !is_replaced && !has_left && !is_raced && !twins.is_empty() && own.is_empty() {
-            faults.push(format!("{pod}{worker} skipped a step of its own shutdown: {step}"));
+            if may_be_lost {
+                lost_a_signal = true;
+            } else {
+                faults.push(format!("{pod}{worker} skipped a step of its own shutdown: {step}"));
+            }
         }
         let may_repeat = match step {
             // A preStop that sends TERM makes the kubelet's the second, on stock too.
@@ -123,11 +136,17 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
         let results = t.results(t.node(), pod);
         (!results.is_empty() || was_unseen || asked.elapsed() > SLACK * 3).then_some(results)
     });
+    let signalled = noted(pod, "", "signal TERM").into_iter().min();
     let agrees = match results[..] {
         [] => was_unseen,
         ["clean"] => !is_cut,
-        // A wrapper's own deadline falls just after the job's end, so the last reading may still have shown the job.
-        ["cut"] => is_cut || matches!(shape.entrypoint, Entrypoint::Su | Entrypoint::Supervisor),
+        // While the runtime restarts, the last reading can be seconds old.
+        ["cut"] if shape.trouble == Trouble::RuntimeRestart => true,
+        // A job that ends in the last moment of a dying worker is still in the last reading.
+        ["cut"] => {
+            is_cut
+                || (!shape.finishes_on_term() && runs.iter().any(|run| run.finished > signalled && signalled.is_some()))
+        }
         [_] => true,
         _ => false,
     };
@@ -160,5 +179,5 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
                 .collect::<Vec<_>>()
         );
     }
-    Judgement { faults, is_clean }
+    Judgement { faults, lost_a_signal, is_clean }
 }

@@ -54,6 +54,7 @@ fn no_shape_of_pod_is_worse_off_than_its_stock_twin() {
         let results: Vec<_> = alike.filter_map(|(_, judged)| judged.is_clean).collect();
         (results.iter().filter(|is_clean| **is_clean).count(), results.len())
     });
+    let lost = played.iter().filter(|(_, judged)| judged.lost_a_signal).count();
     let failed: Vec<_> = played
         .into_iter()
         .map(|(shape, judged)| (shape, judged.faults))
@@ -63,7 +64,8 @@ fn no_shape_of_pod_is_worse_off_than_its_stock_twin() {
     let (twins, managed): (Vec<_>, Vec<_>) = cut.partition(|run| run.worker.starts_with("twin"));
     announce(&format!(
         "differential, seed {seed}: {} shapes, {} failed; jobs cut: {} with the label, {} without; \
-         clean: {clean} of {counted} counted pods that cut nothing, and {clean_away} of {counted_away} more whose agent was away",
+         clean: {clean} of {counted} counted pods that cut nothing, and {clean_away} of {counted_away} more whose agent was away; \
+         {lost} pods with a native sidecar missed a signal after a restart of the runtime",
         shapes.len(),
         failed.len(),
         managed.len(),

@@ -48,8 +48,8 @@ impl Shape {
     pub fn random(random: &mut Rng) -> Self {
         loop {
             let shape = Self::draw(random);
-            // A pod that never starts shows little else, and a job that uses CPU slows the rest.
-            let is_rare = shape.init == Init::Stuck || shape.source == Source::Cpu;
+            // A pod that never starts shows little else, a job that uses CPU slows the rest, and most pods meet no trouble.
+            let is_rare = shape.init == Init::Stuck || shape.source == Source::Cpu || shape.trouble != Trouble::None;
             if shape.makes_sense() && (!is_rare || random.bool()) {
                 return shape;
             }
@@ -62,8 +62,10 @@ impl Shape {
             is_stuck && (self.work != Work::None || self.ending == Ending::Probe || self.second == Second::Debugger);
         // A probe ends one container, and the pod only if that is the last.
         let never_ends = self.ending == Ending::Probe && self.second != Second::None;
-        // TERM is a stop only for a worker that does not drop its job on it.
-        let asks_for_a_cut = self.source == Source::GaugeAndTerm && matches!(self.worker, Worker::Dies | Worker::Saves);
+        // TERM is a stop only for a worker that does not drop its job on it, under no script that leaves on it.
+        let drops_its_job =
+            matches!(self.worker, Worker::Dies | Worker::Saves) || self.entrypoint == Entrypoint::HastyTrap;
+        let asks_for_a_cut = self.source == Source::GaugeAndTerm && drops_its_job;
         // A shell leaves on INT, so nobody sends it one.
         let signals_a_wrapper = self.pre_stop == PreStop::Interrupt && self.entrypoint != Entrypoint::None;
         // These two troubles end the pods themselves. A shortage does so one pod at a time, and at no known moment.
