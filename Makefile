@@ -19,6 +19,7 @@ MAIN_SCENARIOS := with_the_agent_away protection_lasts \
 	an_eviction_with_too_little_grace an_agent_may_change
 # Costly even in their short forms, so `make test` leaves them to `make scenarios` and `make soak`.
 LONG_SCENARIOS := faults::chaos scale:: no_burst_node a_hot_service batch_workers_follow \
+	from_0_1 has_lost_stays so_does_ a_soft_eviction with_a_backlog exit_is_put_off a_preset_of_the_chart \
 	$(addsuffix _is_seen_and_drained,dramatiq rq nginx php_fpm puma)
 # These boot a virtual machine each, and two at once starve each other.
 OWN_VM := with_the_agent_away protection_lasts a_node_whose_clock the_local_cluster_starts

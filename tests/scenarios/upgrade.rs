@@ -125,7 +125,7 @@ fn json_shown(t: &Test, plugin: &Path) -> Value {
     json!({
         "node": t.agent_get("node1", "/v1/pods").json(),
         "pod": t.agent_view("draining"),
-        "presets": printed("presets"),
+        "presets": printed("presets airflow"),
         "plugin": Value::from_iter(commands.map(|command| (command, printed(&format!("{command} -n {}", t.namespace))))),
     })
 }

@@ -137,6 +137,13 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
         (!results.is_empty() || was_unseen || asked.elapsed() > SLACK * 3).then_some(results)
     });
     let signalled = noted(pod, "", "signal TERM").into_iter().min();
+    // Nothing can show that such a job was not cancelled, or that none began in the last pause.
+    let mut signals =
+        ["deregistered", "signal INT", "signal TERM"].into_iter().flat_map(|step| noted(pod, "", step)).chain([began]);
+    let ends_near =
+        |at| runs.iter().filter_map(|run| run.finished).any(|end| since(end, at).max(since(at, end)) < secs(5));
+    let is_doubtful =
+        shape.source == Source::Cpu || shape.trouble != Trouble::None || shape.is_endless() || signals.any(ends_near);
     let agrees = match results[..] {
         [] => was_unseen,
         ["clean"] => !is_cut,
@@ -147,7 +154,7 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
             is_cut
                 || (!shape.finishes_on_term() && runs.iter().any(|run| run.finished > signalled && signalled.is_some()))
         }
-        [_] => true,
+        ["unverified"] => is_cut || is_doubtful,
         _ => false,
     };
     if !agrees {
