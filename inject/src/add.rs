@@ -13,15 +13,17 @@ use crate::json::{edit_list, items, long_lived_mut, name};
 use crate::record::{Record, place};
 use crate::{Error, Options, check, parts, pre_stop, resources};
 
-/// A year. The hook reads no longer duration, and no app needs one.
+/// The longest grace period that a pod may have is a year, because the hook cannot read a longer duration.
 const LONGEST_GRACE_SECONDS: u64 = 365 * 24 * 3600;
 
+/// Writes a setting into the pod's annotations, and records that injection wrote it.
 pub fn setting(pod: &mut Value, record: &mut Record, name: &str, text: &str) {
     record.replace(&mut pod["metadata"]["annotations"], "", &format!("{}{name}", keys::SETTING_PREFIX), text.into());
     record.wrote.insert(name.into(), text.into());
 }
 
-/// `kept` are parts of an earlier injection to use again, by name.
+/// Adds the hook and all that it needs. `kept` holds the containers and volumes of an earlier injection. One of those
+/// is used again in place of a new one with the same name.
 pub fn hook(
     pod: &mut Value,
     record: &mut Record,
@@ -62,7 +64,8 @@ pub fn hook(
         Some(old) => resources::refreshed(old, &new, options.limit_ranges),
         None => new,
     };
-    // The kubelet takes a second or more over each init container, so a sidecar does the installer's part too.
+    // The kubelet takes a second or more over each init container. So a pod that gets the sidecar gets no installer,
+    // and the sidecar copies the hook instead.
     let mut ours = Vec::new();
     if !policy.holds || kept.iter().any(|old| name(old) == INSTALL_CONTAINER) {
         ours.push(reuse(parts::installer(spec, options)?));
@@ -87,7 +90,8 @@ pub fn hook(
         let own = HookSpec { container: name(container).into(), pre_stop, stop_signal, startup_probe, ..hook.clone() };
         hook_container(container, record, &own);
     }
-    // First, so that the app's own init containers can take holds, and the sidecar is the last to be stopped.
+    // Our containers go first, so that the app's own init containers can take holds, and so that the kubelet stops the
+    // sidecar last.
     edit_list(spec, "initContainers", |list| drop(list.splice(..0, ours)));
     resources::cover_containers(spec);
     edit_list(spec, "volumes", |list| list.extend(parts::volumes().map(reuse)));
@@ -106,7 +110,8 @@ fn hook_container(container: &mut Value, record: &mut Record, hook: &HookSpec) {
     edit_list(container, "volumeMounts", |list| list.extend(parts::mounts()));
     let handler = json!({"exec": {"command": hook.to_command()}});
     record.replace(&mut container["lifecycle"], &hook.container, "preStop", handler);
-    // Without a grace of its own, a failed probe would give a hung app the pod's, which now runs to hours.
+    // A probe that has no grace period of its own takes the pod's, which is now hours long. A hung app would then get
+    // those hours after a failed probe.
     for probe in PROBES {
         if let Some(settings) = container.get_mut(probe).filter(|settings| settings.is_object()) {
             let own = settings[GRACE].as_u64().unwrap_or(hook.own_grace.as_secs());

@@ -1,4 +1,5 @@
-//! Refuses a pod that cannot be injected, naming the field. What passes can be edited with no further check.
+//! Refuses a pod that cannot be injected, and names the field at fault. The other modules rely on these checks, and
+//! edit the pod's JSON with no checks of their own.
 
 use idlefirst_core::objects::injection::{
     HOST_IP_ENV, INSTALL_CONTAINER, POD_INFO_DIR, POD_INFO_VOLUME, POD_IP_ENV, SHARED_DIR, SHARED_VOLUME,
@@ -27,7 +28,8 @@ fn list_of_maps(value: &Value, field: impl FnOnce() -> String) -> Result<(), Err
     }
 }
 
-/// That everything which injection edits is a map or a list, as it should be.
+/// Checks that each field which injection edits has the right type. serde_json panics on a write into a value that is
+/// not a map.
 pub fn structure(pod: &Value) -> Result<(), Error> {
     let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
     map(metadata, || "metadata".into())?;
@@ -70,7 +72,7 @@ pub fn parse(pod: &Value) -> Result<Pod, Error> {
     })
 }
 
-/// That the pod uses none of our names and paths for things of its own.
+/// Checks that the pod does not already use one of our names or paths for something of its own.
 pub fn names_are_free(spec: &Value) -> Result<(), Error> {
     let free = |list: &Value, field: &dyn Fn() -> String, key: &str, ours: [&str; 2]| {
         let value = |item: &Value| item[key].as_str().unwrap_or_default().trim_end_matches('/').to_owned();

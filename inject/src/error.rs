@@ -3,7 +3,7 @@
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {message}")]
 pub struct Error {
-    /// Such as `spec.containers[0].env`.
+    /// The path of the field at fault, such as `spec.containers[0].env`.
     pub field: String,
     pub message: String,
 }

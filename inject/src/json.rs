@@ -1,4 +1,5 @@
-//! Edits of a pod as JSON, which keeps the fields that this release has never heard of, and their order.
+//! Helpers that edit a pod as JSON. A typed pod would lose the fields that this release does not know, and the order of
+//! the rest.
 
 use serde_json::{Map, Value};
 
@@ -14,7 +15,8 @@ fn is_long_lived(list: &str, container: &Value) -> bool {
     list == "containers" || container["restartPolicy"] == "Always"
 }
 
-/// The containers that can have a preStop hook, each with its list and its place in that.
+/// Gives the containers that can have a preStop hook: the regular ones and the native sidecars. Each comes with the
+/// name of its list and its index in that list.
 pub fn long_lived(spec: &Value) -> impl Iterator<Item = (&'static str, usize, &Value)> {
     let of = |list| items(&spec[list]).iter().enumerate().map(move |(index, container)| (list, index, container));
     of("containers").chain(of("initContainers")).filter(|(list, _, container)| is_long_lived(list, container))
@@ -49,7 +51,7 @@ pub fn take_named(parent: &mut Value, key: &str, names: &[impl AsRef<str>]) -> V
     list.extract_if(.., |item| names.iter().any(|wanted| wanted.as_ref() == name(item))).collect()
 }
 
-/// Sets `key` where it stands, or removes it for `None`.
+/// Sets `key` without moving it in its map, or removes it if `value` is `None`.
 pub fn restore(parent: &mut Value, key: &str, value: Option<Value>) {
     let Some(map) = parent.as_object_mut() else { return };
     match value {
@@ -62,7 +64,7 @@ pub fn is_empty(value: &Value) -> bool {
     value.is_null() || value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(Map::is_empty)
 }
 
-/// To the API server a null field is an absent one.
+/// Copies a value without its null fields. The API server takes a null field for an absent one, and so must we.
 pub fn without_nulls(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(without_nulls).collect(),

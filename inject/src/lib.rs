@@ -30,10 +30,10 @@ use record::Record;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Hooked,
-    /// It has no label, or the label is `off`.
+    /// The pod has no label, or its label is `off`.
     Unmanaged,
     Windows,
-    /// A pod that runs to completion, and has not asked for a drain.
+    /// The pod runs to completion and has not asked for a drain, so it gets no hook.
     Batch,
 }
 
@@ -41,13 +41,13 @@ pub enum Outcome {
 pub struct Injection {
     pub pod: Value,
     pub outcome: Outcome,
-    /// Wrong settings. The pod is injected as if they were absent.
+    /// The settings that are wrong. The pod is injected as if they were absent.
     pub errors: Vec<PolicyError>,
-    /// Settings that are right, but do not take effect as written.
+    /// A sentence for each setting that is valid, but does not take effect as written.
     pub notes: Vec<String>,
 }
 
-/// The pod as it should run. One that should have no hook loses any that it had.
+/// Gives the pod as it should run. If it should have no hook, a hook from an earlier injection is taken out.
 pub fn inject(pod: &Value, options: &Options) -> Result<Injection, Error> {
     let (mut pod, mut kept) = undone(pod)?;
     if !options.keep_parts {
@@ -70,7 +70,7 @@ pub fn inject(pod: &Value, options: &Options) -> Result<Injection, Error> {
 
     let mut record = Record { version: record::VERSION, ..Record::default() };
     record.note_empty(&pod);
-    // The controller and the plugin find pods by the label.
+    // The namespace's label is copied into the pod, because the controller and the plugin find pods by their own label.
     if let Some(mode) = &inherited.mode {
         pod["metadata"]["labels"][keys::MODE] = mode.as_str().into();
         pod["metadata"]["annotations"][keys::MODE_FROM] = "namespace".into();
@@ -96,17 +96,18 @@ pub fn inject(pod: &Value, options: &Options) -> Result<Injection, Error> {
     Ok(Injection { pod, outcome, errors: policy.errors, notes })
 }
 
-/// The pod as it was before injection, with any edits made since. A label that came from its namespace stays,
-/// with the annotation that says so.
+/// Gives the pod as it was before injection, with any edits that were made since. A label that came from the pod's
+/// namespace stays, and so does the annotation that says where it came from.
 pub fn uninject(pod: &Value) -> Result<Value, Error> {
     undone(pod).map(|(pod, _)| pod)
 }
 
+/// Gives the pod without its earlier injection, and the containers and volumes that were taken out of it.
 fn undone(pod: &Value) -> Result<(Value, Vec<Value>), Error> {
     check::structure(pod)?;
     let mut pod = pod.clone();
     let Some(parts) = undo::undo(&mut pod)? else { return Ok((pod, Vec::new())) };
-    // The record is the user's to edit too, so what it restored is checked like the rest.
+    // A user can edit the record too, so the values that it has restored need the same check as the rest of the pod.
     check::structure(&pod)?;
     Ok((pod, parts))
 }

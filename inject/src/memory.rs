@@ -8,7 +8,8 @@ use crate::record::{Record, place};
 use crate::resources::quantity;
 
 const MIB: u64 = 1 << 20;
-/// The hook's file, which counts against the whole pod, the runtime's start of it, and two copies running.
+/// The memory that a container gets for the hook. It has to cover the hook's file, which counts against the whole pod,
+/// the runtime's work in starting the hook, and two copies of the hook that run at once.
 const ROOM: u64 = 12 * MIB;
 const LISTS: [&str; 2] = ["containers", "initContainers"];
 const SIDES: [&str; 2] = ["limits", "requests"];
@@ -21,7 +22,8 @@ fn is_ours(container: &Value) -> bool {
     [INSTALL_CONTAINER, SIDECAR_CONTAINER].contains(&name(container))
 }
 
-/// `limit_ranges` are as for `Options`. The note says where one of them leaves no room.
+/// Raises the memory limits as far as the LimitRanges allow (see `Options::limit_ranges`). Gives a warning that names
+/// the containers which got less than `ROOM`.
 pub fn make_room(spec: &mut Value, record: &mut Record, limit_ranges: &[Value]) -> Option<String> {
     let most = |kind: &str| {
         let of_kind = limit_ranges.iter().filter(|range| range["type"] == kind);
@@ -38,7 +40,7 @@ pub fn make_room(spec: &mut Value, record: &mut Record, limit_ranges: &[Value]) 
         for container in items_mut(spec.get_mut(list)).iter_mut().filter(|container| !is_ours(container)) {
             let Some(limit) = bytes(&container["resources"]["limits"]) else { continue };
             let (owner, room) = (name(container).to_owned(), share.min(most("Container").saturating_sub(limit)));
-            // A request that equals the limit keeps doing so, and the pod its QoS class.
+            // A request that equals its limit is raised with it. Otherwise a Guaranteed pod would become Burstable.
             let both = keeps_ratio || bytes(&container["resources"]["requests"]) == Some(limit);
             requests_raised |= both || container["resources"]["requests"]["memory"].is_null();
             raise(container, &owner, &SIDES[..1 + usize::from(both)], room, record);
@@ -56,7 +58,7 @@ pub fn make_room(spec: &mut Value, record: &mut Record, limit_ranges: &[Value]) 
     })
 }
 
-/// `parent` is a container, or the pod's spec.
+/// Adds `room` bytes to the memory of each of `sides`. `parent` is a container, or the pod's spec.
 fn raise(parent: &mut Value, owner: &str, sides: &[&str], room: u64, record: &mut Record) {
     for side in sides.iter().filter(|_| room > 0) {
         let Some(raised) = bytes(&parent["resources"][side]).and_then(|own| own.checked_add(room)) else { continue };
@@ -67,12 +69,14 @@ fn raise(parent: &mut Value, owner: &str, sides: &[&str], room: u64, record: &mu
     }
 }
 
-/// An amount that has been changed since is the user's. The API server may have written ours in another unit.
+/// Puts back the amounts that `make_room` raised, except for those that the user has changed since. They are compared
+/// in bytes, because the API server may have rewritten ours in another unit.
 pub fn undo(spec: &mut Value, record: &Record) {
     let put_back = |parent: &mut Value, owner: &str| {
         let key = |side| place(&place(owner, side), "memory");
         for side in SIDES {
-            // Where a template has no request, the API server gives its pods the limit.
+            // If a template has no request, the API server copies the raised limit into each pod's request. That
+            // request then goes back to the old limit.
             let source = if record.memory.contains_key(&key(side)) { key(side) } else { key("limits") };
             if let Some(was) = record
                 .was

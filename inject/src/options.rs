@@ -13,19 +13,19 @@ pub struct Options<'a> {
     pub image: &'a str,
     pub pull_secrets: &'a [String],
     pub max_drain_timeout: Duration,
-    /// The template is a Job's or a CronJob's. A pod says so itself, by its owner.
+    /// Whether the template belongs to a Job or a CronJob. A pod does not need this, since its owner reference tells.
     pub batch: bool,
     /// The namespace's label and settings, which are defaults for its pods.
     pub namespace: Option<&'a Defaults>,
     /// The `spec.limits` items of the namespace's LimitRanges.
     pub limit_ranges: &'a [Value],
-    /// Keep the containers and volumes of an earlier injection as they are, with their image and whatever others
-    /// have done to them.
+    /// Whether to keep the containers and volumes of an earlier injection, with their image and any changes that others
+    /// have made to them.
     pub keep_parts: bool,
 }
 
 impl<'a> Options<'a> {
-    /// As with the chart's default values.
+    /// Gives the options that match the chart's default values.
     pub fn new(image: &'a str) -> Self {
         Self {
             image,
@@ -43,6 +43,7 @@ impl<'a> Options<'a> {
         drain_timeout(Some(policy), None, Some(self.cap()))
     }
 
+    /// The longest drain that the chart and the namespace allow.
     pub(crate) fn cap(&self) -> Duration {
         Limits { drain: self.max_drain_timeout, protection: Duration::ZERO }.within(self.namespace).drain
     }

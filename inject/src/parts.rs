@@ -10,14 +10,14 @@ use crate::json::items;
 use crate::resources::{self, Role};
 use crate::{Error, Options};
 
-/// The image's own user.
+/// The user that idlefirst's image runs as.
 const USER: u32 = 65532;
 
 fn field(path: &str) -> Value {
     json!({"apiVersion": "v1", "fieldPath": path})
 }
 
-/// In memory, since an emptyDir on disk would keep Cluster Autoscaler from removing the node.
+/// The shared volume is in memory, because an emptyDir on disk would keep Cluster Autoscaler from removing the node.
 pub fn volumes() -> [Value; 2] {
     let files = POD_INFO_FILES.map(|file| json!({"path": file, "fieldRef": field(&format!("metadata.{file}"))}));
     [
@@ -60,7 +60,7 @@ fn container(name: &str, role: Role, spec: &Value, options: &Options) -> Result<
     let mut container = json!({
         "name": name,
         "image": options.image,
-        // The agent has pulled it already, so a pod starts even while the registry is down.
+        // The node has already pulled this image for the agent, so the pod starts even while the registry is down.
         "imagePullPolicy": "IfNotPresent",
         "resources": resources::for_container(role, spec, options.limit_ranges)?,
         "securityContext": {
@@ -70,12 +70,14 @@ fn container(name: &str, role: Role, spec: &Value, options: &Options) -> Result<
             "capabilities": {"drop": ["ALL"]},
         },
     });
-    // Restricted Pod Security asks for one, and OpenShift's `anyuid` refuses one. The app shows which applies.
+    // Restricted Pod Security requires a seccomp profile, and OpenShift's `anyuid` refuses one. So ours has a profile
+    // only if the app has one.
     let has_profile = |part: &Value| !part["securityContext"]["seccompProfile"].is_null();
     if has_profile(spec) || items(&spec["containers"]).iter().any(has_profile) {
         container["securityContext"]["seccompProfile"] = json!({"type": "RuntimeDefault"});
     }
-    // Otherwise the user is left open: OpenShift gives each namespace its own range.
+    // In a pod that runs as root, our container needs a user of its own to satisfy `runAsNonRoot`. In any other pod it
+    // names none, because OpenShift gives each namespace its own range of users.
     if spec["securityContext"]["runAsUser"] == 0 {
         container["securityContext"]["runAsUser"] = USER.into();
     }

@@ -1,4 +1,4 @@
-//! The app's own preStop and postStart, to and from the form in which the hook runs it.
+//! Converts the app's own preStop and postStart handlers to the form in which the hook runs them, and back.
 
 use std::net::IpAddr;
 
@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use crate::Error;
 use crate::json::{items, name};
 
-/// Our hook, if that is this container's preStop.
+/// Gives our hook's flags, if this container's preStop is our hook.
 pub fn hook_of(container: &Value) -> Option<HookSpec> {
     HookSpec::from_command(&Vec::<String>::deserialize(&container["lifecycle"]["preStop"]["exec"]["command"]).ok()?)
 }
 
-/// The same of the observer's postStart.
+/// Gives the observer's flags, if this container's postStart starts our observer.
 pub fn observer_of(container: &Value) -> Option<HookSpec> {
     match &Vec::<String>::deserialize(&container["lifecycle"]["postStart"]["exec"]["command"]).ok()?[..] {
         [program, verb, flags @ ..] if program == HOOK_PATH && verb == OBSERVE => Some(HookSpec::from_flags(flags)),
@@ -23,7 +23,8 @@ pub fn observer_of(container: &Value) -> Option<HookSpec> {
     }
 }
 
-/// Whether the observer's postStart could stand in for each container's own. The kubelet fails a `tcpSocket` one.
+/// Whether the hook can run every container's own postStart, which it must if the observer is to take that one's place.
+/// A `tcpSocket` handler rules this out: the kubelet fails it, and the hook would hide that failure.
 pub fn can_run_post_starts(spec: &Value) -> bool {
     items(&spec["containers"]).iter().all(|container| {
         own(container, "postStart", "", 0)
@@ -31,7 +32,8 @@ pub fn can_run_post_starts(spec: &Value) -> bool {
     })
 }
 
-/// A `tcpSocket` handler gives none: the kubelet does not run it either.
+/// Reads the container's own handler, where `when` is `preStop` or `postStart`. `list` and `index` only name the field
+/// in an error. A `tcpSocket` handler gives None, since the kubelet does not run it either.
 pub fn own(container: &Value, when: &str, list: &str, index: usize) -> Result<Option<PreStop>, Error> {
     let error =
         |field: &str, message: String| Error::new(format!("spec.{list}[{index}].lifecycle.{when}.{field}"), message);
@@ -69,13 +71,14 @@ pub fn own(container: &Value, when: &str, list: &str, index: usize) -> Result<Op
     Ok(Some(PreStop::HttpGet { host, port, path, headers: headers.collect() }))
 }
 
-/// The container's startup probe, as far as the hook can make it.
+/// Gives the container's startup probe in a form that the hook can run. For a probe that it cannot run, such as a gRPC
+/// one, only the port is kept.
 pub fn startup_probe(container: &Value) -> Option<StartupProbe> {
     let probe = container.get("startupProbe")?;
     let as_handler = json!({"ports": container["ports"], "lifecycle": {"probe": probe}});
     let handler = own(&as_handler, "probe", "", 0).ok().flatten();
     let port = ["httpGet", "tcpSocket", "grpc"].into_iter().find_map(|kind| port(&probe[kind]["port"], container));
-    // The defaults are Kubernetes' own.
+    // These defaults are the ones that Kubernetes gives a probe.
     let number = |field: &str, default: u64| probe[field].as_u64().filter(|number| *number > 0).unwrap_or(default);
     let each_try = number("periodSeconds", 10).max(number("timeoutSeconds", 1));
     let passed_after_seconds =
@@ -94,7 +97,7 @@ fn port(port: &Value, container: &Value) -> Option<u16> {
     u16::try_from(number).ok().filter(|port| *port != 0)
 }
 
-/// The handler that does the same, for a pod whose record is lost.
+/// Turns the hook's form of a handler back into Kubernetes' form. Undoing needs this where the pod has lost its record.
 pub fn handler(pre_stop: PreStop) -> Value {
     match pre_stop {
         PreStop::Exec { command } => json!({"exec": {"command": command}}),

@@ -1,4 +1,5 @@
-//! The `keys::INJECTION` annotation: what injection wrote, and what stood there before. Later releases only add fields.
+//! The record in the `keys::INJECTION` annotation. It says what injection wrote and what stood there before, so that
+//! injection can be undone. Pods outlive releases, so a later release may only add fields.
 
 use std::collections::BTreeMap;
 
@@ -17,27 +18,29 @@ pub const VERSION: u32 = 1;
 pub struct Record {
     #[serde(rename = "v")]
     pub version: u32,
-    /// Settings, without their prefix. One that still has this value is ours; any other is the user's.
+    /// The settings that we wrote, by their names without the prefix. A setting that still has this value is ours to
+    /// undo. One with another value has been changed by the user, and stays.
     pub wrote: Strings,
-    /// The grace periods that we set, by place.
+    /// The grace periods that we set, in seconds. This map and the next two are keyed by `place`.
     pub grace: BTreeMap<String, u64>,
-    /// The memory limits and requests that we raised, in bytes, by place.
+    /// The memory limits and requests that we raised, with their new amounts in bytes.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub memory: BTreeMap<String, u64>,
-    /// The values that we replaced or filled, by place. A place that is not here was absent.
+    /// The old values of the fields that we replaced or filled. A field that is not listed here was absent.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub was: BTreeMap<String, Value>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pull_secrets: Vec<String>,
 }
 
-/// Names a field in the record: `volumes` in the pod, `app/env` in a container.
+/// Gives a field's key in the record: `volumes` for the pod's volumes, and `app/env` for the variables of container
+/// `app`.
 pub fn place(owner: &str, key: &str) -> String {
     if owner.is_empty() { key.into() } else { format!("{owner}/{key}") }
 }
 
 impl Record {
-    /// None if it is absent or garbled.
+    /// Reads the pod's record. Gives None if it is absent or garbled, and an error if a later release wrote it.
     pub fn of(pod: &Value) -> Result<Option<Self>, Error> {
         let text = pod["metadata"]["annotations"][keys::INJECTION].as_str().unwrap_or_default();
         let stored: Value = serde_json::from_str(text).unwrap_or_default();
@@ -48,7 +51,7 @@ impl Record {
         Ok(Self::deserialize(stored).ok().filter(|record| record.version == VERSION))
     }
 
-    /// Sets `parent[key]`, and notes what it replaces.
+    /// Sets `parent[key]`, and records the value that it replaces.
     pub fn replace(&mut self, parent: &mut Value, owner: &str, key: &str, value: Value) {
         if let Some(old) = parent.get(key) {
             self.was.insert(place(owner, key), old.clone());
@@ -56,7 +59,8 @@ impl Record {
         parent[key] = value;
     }
 
-    /// Notes which of the lists and maps that injection fills are there but empty, so that undoing leaves them.
+    /// Records which of the lists and maps that injection fills were present but empty. Without this, undoing would
+    /// remove an `env: []` that the user wrote.
     pub fn note_empty(&mut self, pod: &Value) {
         for (parent, owner, key) in filled_places(pod) {
             if let Some(value) = pod.pointer(&parent).and_then(|parent| parent.get(key)).filter(|value| is_empty(value))
@@ -76,7 +80,8 @@ impl Record {
     }
 }
 
-/// Each as its parent's JSON pointer, its owner and its key.
+/// Lists the lists and maps that injection may fill. Each is given as its parent's JSON pointer, its container's name
+/// (empty for the pod) and its key.
 fn filled_places(pod: &Value) -> Vec<(String, String, &'static str)> {
     let mut places = vec![("/metadata".into(), String::new(), "annotations")];
     places.extend(["volumes", "initContainers", "imagePullSecrets"].map(|key| ("/spec".into(), String::new(), key)));

@@ -1,7 +1,9 @@
-//! What an added container requests: as little as keeps the pod's QoS class, its quota and its LimitRanges content.
+//! Chooses the requests and limits of an added container. They are the least that keeps the pod's QoS class, and that
+//! satisfies its quota and its LimitRanges.
 //!
-//! The app's containers show what is needed. A quota demands a request or limit of every container, an HPA demands
-//! every request, and Guaranteed demands both. So ours has exactly those that all of the app's have.
+//! We cannot see everything that applies to the pod, but its own containers show what is needed. A quota can demand a
+//! request or a limit of every container, an HPA needs every container's request, and the Guaranteed class needs both.
+//! So our container gets exactly those requests and limits that all of the app's containers have.
 
 use idlefirst_core::objects::quantity::Quantity;
 use serde_json::{Map, Value, json};
@@ -10,19 +12,20 @@ use crate::{Error, json::items};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// Runs alone, so whatever it asks for within the app's total costs the pod nothing.
+    /// The installer runs alone, so it adds nothing to what the pod reserves as long as it asks for no more than the
+    /// app.
     Installer,
-    /// Runs beside the app, so it adds to the pod's total.
+    /// The sidecar runs beside the app, so what it asks for is added to the pod's total.
     Sidecar,
 }
 
-/// Amounts are in the resource's `unit`.
+/// Our containers' amounts of one resource. They are multiples of `unit`, which is a millicore or a mebibyte.
 struct Resource {
     name: &'static str,
     unit: f64,
     suffix: &'static str,
     request: u64,
-    /// Lower limits make the runtime slow to start the container, or kill it.
+    /// With a lower limit than this, the runtime is slow to start the container, or the container is killed.
     least_limit: u64,
     installer_limit: u64,
     sidecar_limit: u64,
@@ -47,11 +50,13 @@ const MEMORY: Resource = Resource {
     sidecar_limit: 32,
 };
 
-/// `limit_ranges` are the `spec.limits` items of the namespace's LimitRanges.
+/// Gives the `resources` of an added container. `limit_ranges` are the `spec.limits` items of the namespace's
+/// LimitRanges.
 pub(crate) fn for_container(role: Role, spec: &Value, limit_ranges: &[Value]) -> Result<Value, Error> {
     let mut resources = Map::new();
-    // Pod-level resources settle the class and the quota alone, and leave no room to be sure of. A LimitRange that bounds
-    // each container still demands its amounts of ours.
+    // Pod-level resources decide the QoS class and the quota by themselves, and may leave no room for amounts of ours.
+    // So our container then gets none, except of a resource that a LimitRange bounds for each container. Without that
+    // exception the API server would refuse the pod.
     let pod_level = |side: &str| [CPU, MEMORY].iter().any(|resource| !spec["resources"][side][resource.name].is_null());
     let is_pod_level = pod_level("requests") || pod_level("limits");
     let is_bounded = |resource: &Resource| {
@@ -75,8 +80,9 @@ pub(crate) fn for_container(role: Role, spec: &Value, limit_ranges: &[Value]) ->
     Ok(resources.into())
 }
 
-/// A part of an earlier injection, with `new`'s resources if its own could get the pod refused or change its class:
-/// the plugin saw no LimitRange, and another webhook may have given the app resources since.
+/// Gives a container or volume of an earlier injection, to be used again. It takes the resources of `new` if its own
+/// could get the pod refused or change the pod's QoS class. That can happen because the plugin sees no LimitRange, and
+/// because another webhook may have given the app resources since.
 pub(crate) fn refreshed(old: &Value, new: &Value, limit_ranges: &[Value]) -> Value {
     let mut part = old.clone();
     let Some(wanted) = new.get("resources") else { return part };
@@ -88,7 +94,8 @@ pub(crate) fn refreshed(old: &Value, new: &Value, limit_ranges: &[Value]) -> Val
     part
 }
 
-/// The API server refuses a pod that requests less than its containers do together, and the sidecar adds to those.
+/// Raises a pod-level request to the sum of the containers' requests. Our sidecar adds to that sum, and the API server
+/// refuses a pod that requests less than its containers do together.
 pub(crate) fn cover_containers(spec: &mut Value) {
     for resource in [CPU, MEMORY] {
         let sidecars = items(&spec["initContainers"]).iter().filter(|init| init["restartPolicy"] == "Always");
@@ -102,7 +109,7 @@ pub(crate) fn cover_containers(spec: &mut Value) {
 
 impl Resource {
     fn amount(&self, resources: &Value) -> Option<f64> {
-        // Rounded, so that `0.1` and `100m` are equal.
+        // The amount is rounded, or `0.1` and `100m` would differ by a floating-point error.
         quantity(&resources[self.name]).map(|amount| (amount / self.unit * 1e7).round() / 1e7)
     }
 
@@ -118,10 +125,12 @@ impl Resource {
         if amount.fract() == 0.0 {
             return format!("{amount}{}", self.suffix);
         }
-        // Only a bound such as `20M` is no whole number of units, and it must be met exactly.
+        // A fraction comes only from a LimitRange's bound such as `20M`, which is no whole number of Mi. It is written
+        // in bytes, since a rounded amount could break that bound.
         (amount * self.unit).round().to_string()
     }
 
+    /// Gives our container's request and limit, in that order.
     fn choose(
         &self,
         role: Role,
@@ -137,7 +146,8 @@ impl Resource {
         let max = of_type("Container").filter_map(|range| self.amount(&range["max"])).fold(f64::MAX, f64::min);
         let ratio = of_type("Container").filter_map(|range| quantity(&range["maxLimitRequestRatio"][self.name]));
 
-        // Zero is "none" to the QoS class and "set" to a quota, so it is kept.
+        // If the app's limit is zero, so is ours. The QoS class takes zero for no limit, while a quota takes it for a
+        // limit that is set, so any other value would upset one of them.
         let limit = app_limit.map(|app| match role {
             _ if app == 0.0 => 0.0,
             Role::Installer => app.clamp(self.least_limit as f64, self.installer_limit as f64).max(min).min(max),

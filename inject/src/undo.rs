@@ -1,4 +1,4 @@
-//! Takes injection out of a pod. A value that someone has changed since is theirs, and stays.
+//! Takes injection out of a pod. A value that someone has changed since the injection is left as it is.
 
 use idlefirst_core::objects::injection::{
     HOST_IP_ENV, HookSpec, INSTALL_CONTAINER, POD_INFO_VOLUME, POD_IP_ENV, SHARED_VOLUME, SIDECAR_CONTAINER,
@@ -12,7 +12,8 @@ use crate::json::{items, long_lived, long_lived_mut, name, restore, take_named};
 use crate::record::{Record, place};
 use crate::{Error, memory, pre_stop};
 
-/// Returns our init containers and volumes, as they were in the pod, or None if it was not injected.
+/// Undoes the injection, and returns our init containers and volumes as they were in the pod. Returns None if the pod
+/// was not injected.
 pub fn undo(pod: &mut Value) -> Result<Option<Vec<Value>>, Error> {
     let hook = items(&pod["spec"]["containers"]).iter().find_map(pre_stop::hook_of);
     let record = match (Record::of(pod)?, hook) {
@@ -70,7 +71,8 @@ fn undo_grace(parent: &mut Value, owner: &str, record: &Record) {
     }
 }
 
-/// Some tools copy a pod's spec without its annotations. The hook's command line still says what was added.
+/// Rebuilds a lost record from the hook's command line, which says how much grace was added. Some tools copy a pod's
+/// spec without its annotations, and such a pod would otherwise get the drain timeout added twice.
 fn reconstruct(hook: &HookSpec, spec: &Value) -> Record {
     let own = hook.own_grace.as_secs();
     let mut record = Record::default();

@@ -7,7 +7,8 @@ use idlefirst_core::objects::pod::{Metadata, Pod};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 
-/// Gives the pod as written, or a conflict if it has changed since it was read.
+/// Sends one change, and gives the pod as the API server stored it. Fails with a conflict if the pod has changed since
+/// it was read.
 pub async fn write(client: &Client, manager: &str, pod: &Metadata, change: &Change) -> kube::Result<Pod> {
     let pods = Api::<Slim<Pod>>::namespaced(client.clone(), &pod.namespace);
     let params = PatchParams { field_manager: Some(manager.into()), ..PatchParams::default() };

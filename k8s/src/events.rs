@@ -1,4 +1,4 @@
-//! Sends Events in the background, so that no caller waits or fails for one.
+//! Sends Events in the background, so that a slow or failed Event never delays or fails its caller.
 
 use crate::client::timed;
 use idlefirst_core::objects::pod::Pod;
@@ -8,18 +8,19 @@ use kube::runtime::events::{self, EventType, Recorder, Reporter};
 use std::time::Duration;
 use tokio::sync::mpsc;
 
-/// The API server's limit on a note.
+/// The API server refuses an Event whose note is longer than this.
 const NOTE_BYTES: usize = 1024;
-/// The recorder names an Event after its object, with a suffix, and a name has 253 bytes at most.
+/// The object's name is cut to this length. kube names an Event after its object and adds a suffix, and the API server
+/// refuses a name of over 253 bytes.
 const NAME_BYTES: usize = 236;
 const QUEUED: usize = 512;
-/// The waits before each try. They outlast a restart of the API server.
+/// The seconds to wait before each try. Together they outlast a restart of the API server.
 const TRIES: [u64; 4] = [0, 1, 5, 25];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     pub warning: bool,
-    /// One word in CamelCase.
+    /// The reason is one word in CamelCase, such as `WorkCut`.
     pub reason: &'static str,
     pub note: String,
 }
@@ -49,7 +50,7 @@ pub fn reference(pod: &Pod) -> ObjectReference {
 }
 
 impl Events {
-    /// `reporter` is the program, and `instance` its node or pod.
+    /// Starts the task that sends the Events. `reporter` names the program, and `instance` names its node or pod.
     pub fn start(client: kube::Client, reporter: &'static str, instance: &str) -> Self {
         let (sender, mut queue) = mpsc::channel::<(ObjectReference, Event)>(QUEUED);
         let reporter = Reporter { controller: reporter.into(), instance: Some(plain(instance, 128)) };
@@ -63,7 +64,8 @@ impl Events {
         Self(sender)
     }
 
-    /// Logs it too. Callers see to it that they do not repeat themselves.
+    /// Queues the Event, and logs it. Nothing here filters out repeats, so the caller must not send the same Event
+    /// twice.
     pub fn send(&self, regarding: ObjectReference, mut event: Event) {
         event.note = plain(&event.note, NOTE_BYTES);
         let (namespace, name) = (regarding.namespace.as_deref(), regarding.name.as_deref());
@@ -80,7 +82,8 @@ async fn record(
     mut regarding: ObjectReference,
     event: &Event,
 ) -> kube::Result<()> {
-    // A pod that is being created may have only the start of a name, which ends in a dash.
+    // A pod that is being created may have only its `generateName`. That ends in a dash, which would make the Event's
+    // name invalid.
     regarding.name =
         regarding.name.map(|name| name[..name.floor_char_boundary(NAME_BYTES)].trim_end_matches(['-', '.']).into());
     let event = events::Event {
@@ -90,7 +93,8 @@ async fn record(
         note: Some(event.note.clone()),
         secondary: None,
     };
-    // One that is kept would count a second Event of the same reason as a repeat of the first, and drop its note.
+    // Each Event gets a new recorder. A recorder that was kept would count a second Event with the same reason as a
+    // repeat of the first, and drop its note.
     let recorder = Recorder::new(client.clone(), reporter.clone());
     let mut result = Ok(());
     for wait in TRIES {

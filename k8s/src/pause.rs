@@ -1,4 +1,4 @@
-//! Follows the pause of the whole install.
+//! Watches the ConfigMap by which `kubectl idlefirst pause` turns idlefirst off for the whole cluster.
 
 use crate::watch::{Change, watch};
 use futures::StreamExt;
@@ -8,7 +8,7 @@ use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 
-/// Never ends. `note` is given whether idlefirst is paused, or None while that cannot be read.
+/// Calls `note` with whether idlefirst is paused, or with None while that cannot be read. This function never returns.
 pub async fn follow(client: Client, namespace: &str, note: impl Fn(Option<bool>)) {
     let config = Config::default().fields(&format!("metadata.name={}", keys::PAUSE)).timeout(120);
     let mut changes = watch(Api::<PartialObjectMeta<ConfigMap>>::namespaced(client, namespace), config, |_| ());

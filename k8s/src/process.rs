@@ -1,4 +1,4 @@
-//! Logs, the clock and shutdown for a long-running part.
+//! Logging, the clock and shutdown for the programs that keep running.
 
 use idlefirst_core::objects::time::Moment;
 use std::time::SystemTime;
@@ -24,7 +24,7 @@ pub struct Logging {
 
 impl Logging {
     pub fn start(&self) {
-        // The libraries' own lines repeat errors that reach us anyway.
+        // Only our own crates log. The libraries' lines would repeat errors that they also return to us.
         let logs = tracing_subscriber::registry().with(Targets::new().with_target("idlefirst", self.log_level));
         match self.log_format {
             LogFormat::Json => logs.with(fmt::layer().json().flatten_event(true).with_target(false)).init(),
@@ -37,7 +37,8 @@ pub fn now() -> Moment {
     SystemTime::now().into()
 }
 
-/// Ends at SIGTERM or SIGINT. It listens from this call on, since PID 1 drops a signal that it does not catch.
+/// Gives a future that ends at SIGTERM or SIGINT. The handlers are set now, and not when the future is first polled,
+/// because the kernel drops a signal to PID 1 if there is no handler for it.
 pub fn shutdown() -> std::io::Result<impl Future<Output = ()>> {
     let (mut term, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {

@@ -1,4 +1,4 @@
-//! Lets kube list and watch our few-field types in place of whole Pods and Nodes.
+//! Lets kube list and watch our own small types, which keep only a few fields, in place of whole Pods and Nodes.
 
 use idlefirst_core::objects::namespace::Namespace;
 use idlefirst_core::objects::node::{Node, NodeEvent};
@@ -43,7 +43,8 @@ impl Part for Namespace {
     }
 }
 
-/// For `Api<Slim<Pod>>` and `watcher`. Cache the `object` alone.
+/// Wraps one of our types as a kube `Resource`, for `Api<Slim<Pod>>` and `watcher`. A cache should keep only `object`,
+/// since `meta` is a copy that exists for kube's sake.
 #[derive(Clone, Debug)]
 pub struct Slim<T> {
     meta: ObjectMeta,

@@ -1,4 +1,4 @@
-//! A watch that never ends, reduced to what a cache needs.
+//! A watch that never ends, with its events reduced to the changes that a cache needs.
 
 use futures::{Stream, StreamExt, stream};
 use idlefirst_core::retry::Failures;
@@ -13,11 +13,12 @@ use tokio::time::{Instant, sleep_until};
 #[derive(Debug)]
 pub enum Change<K, Key> {
     Applied(K),
-    /// It was deleted, or no longer matches the selector.
+    /// The object was deleted, or no longer matches the selector.
     Deleted(K),
-    /// A list is whole, and has these objects. Any other went while the watch was down.
+    /// A list has been read to its end, and these are the keys of its objects. A cached object that is not among them
+    /// was deleted while the watch was down.
     Listed(HashSet<Key>),
-    /// It is being retried.
+    /// The list or the watch failed. It is retried, so the caller need do nothing.
     Failed(watcher::Error),
 }
 
@@ -30,7 +31,7 @@ struct Reducer<K, Key> {
 impl<K: Resource<DynamicType = ()>, Key: Eq + Hash> Reducer<K, Key> {
     fn reduce(&mut self, event: watcher::Result<Event<K>>) -> Option<Change<K, Key>> {
         let change = match event {
-            // A list is announced before it is tried, so this is no sign that the watch works.
+            // kube sends `Init` before it tries a list, so this event does not show that the watch works again.
             Ok(Event::Init) => {
                 self.listed.clear();
                 return None;
@@ -54,9 +55,11 @@ impl<K: Resource<DynamicType = ()>, Key: Eq + Hash> Reducer<K, Key> {
     }
 }
 
-/// It backs off while it fails. kube's own backoff starts over at the `Init` that announces each list, so a list that
-/// fails would be retried at full pace. After a failure it lists again: if etcd was restored, a watch from the last version
-/// would be silent until the versions had caught up.
+/// Watches the objects, and waits ever longer between tries while that fails. kube's own backoff will not do: it starts
+/// over at the `Init` that comes before each list, so a list that keeps failing would be retried at full pace.
+///
+/// After any failure this lists again, and does not resume. If etcd has been restored from a backup, a watch from the
+/// last known version would be silent until the versions had caught up.
 pub fn watch<K, Key>(
     api: Api<K>,
     config: Config,

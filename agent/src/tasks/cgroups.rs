@@ -1,4 +1,4 @@
-//! Walks the node's cgroups, off the runtime's thread and without the index's lock.
+//! Walks the node's cgroup tree. A walk blocks, so it runs on a thread of its own, and without the index's lock.
 
 use crate::shared::Agent;
 use idlefirst_core::objects::time::Moment;
@@ -10,7 +10,7 @@ use tokio::task::spawn_blocking;
 
 type Walk = Box<dyn FnOnce(&Agent, &Cgroups) + Send>;
 
-/// One walk at a time: an agent that starts on a full node would otherwise start a thread for each container.
+/// Runs the walks one at a time. An agent that starts on a full node would otherwise start a thread for each container.
 pub struct Walker {
     cgroups: Arc<Cgroups>,
     surveyor: Arc<Mutex<Surveyor>>,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::MissedTickBehavior;
 
-/// What is kept, between rounds, of a pod whose threads are read.
+/// What is remembered from one round to the next about a pod whose threads are being read.
 #[derive(Default)]
 struct Followed {
     threads: Threads,

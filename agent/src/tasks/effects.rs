@@ -1,4 +1,4 @@
-//! Carries out what the index asks for. Nothing here waits, so a slow effect delays no other.
+//! Carries out the effects that the index asks for. Each is handed to another task, so a slow effect delays no other.
 
 use super::cgroups::Walker;
 use super::{enforce, probe, watch, write};
@@ -30,13 +30,14 @@ pub async fn run(agent: Arc<Agent>, mut asked: UnboundedReceiver<Effect>, writes
             Effect::LiveRead(pod) => drop(spawn(live_read(agent.clone(), pod))),
             Effect::Enforce(pod, action) => drop(spawn(enforce::run(agent.clone(), walker.cgroups(), pod, action))),
             Effect::FollowNodeEvents(true) => drop(node_events.spawn(watch::node_events(agent.clone()))),
-            // A set that is dropped ends its tasks.
+            // Dropping the old `JoinSet` aborts the watch that runs in it.
             Effect::FollowNodeEvents(false) => node_events = JoinSet::new(),
             Effect::Label(pod, version, inherited) => drop(spawn(write::label(agent.clone(), pod, version, inherited))),
         }
     }
 }
 
+/// Reads a pod straight from the API server, for when the watch may not have shown its deletion yet.
 async fn live_read(agent: Arc<Agent>, PodRef { namespace, name, uid }: PodRef) {
     match agent.live_read(&namespace, &name, &uid).await {
         Ok(Some(pod)) => drop(agent.with_pod(&uid, |entry, context| entry.note_live_read(pod, context))),

@@ -1,4 +1,5 @@
-//! Ends a container that has run past its own grace. The kubelet would give it the rest of the drain timeout.
+//! Kills a container that has run past its own grace, since the kubelet would give it the rest of the drain timeout.
+//! Also deletes a pod that the kubelet has lost.
 
 use crate::index::PodRef;
 use crate::shared::Agent;
@@ -23,7 +24,8 @@ pub async fn run(agent: Arc<Agent>, cgroups: Arc<Cgroups>, pod: PodRef, action: 
     let done = match &action {
         Action::Kill(ids) => {
             let (proc_root, ids) = (agent.config.proc_root.clone(), ids.clone());
-            // On a thread of its own: reading one pod's processes can hang.
+            // This gets a thread of its own, because reading a pod's processes can hang, and that must not hold up
+            // other pods.
             let kill_all =
                 move || ids.iter().try_fold(false, |any, id| Ok(any | kill_container(&proc_root, &cgroups, id)?));
             spawn_blocking(kill_all).await.unwrap_or_else(|panic| Err(panic.into()))
@@ -34,6 +36,7 @@ pub async fn run(agent: Arc<Agent>, cgroups: Arc<Cgroups>, pod: PodRef, action: 
     agent.with_pod(&pod.uid, |entry, context| entry.note_enforcement(&action, done, context));
 }
 
+/// Deletes the pod with no grace. Gives false if it has already gone, or if another pod now has its name.
 async fn delete(agent: &Agent, pod: &PodRef) -> anyhow::Result<bool> {
     let same_pod = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
     let pods = Api::<Slim<Pod>>::namespaced(agent.client.clone(), &pod.namespace);
@@ -43,14 +46,15 @@ async fn delete(agent: &Agent, pod: &PodRef) -> anyhow::Result<bool> {
     }
 }
 
-/// False if it had no process left to kill.
+/// Kills every process of the container. Gives false if it killed none.
 fn kill_container(proc_root: &Path, cgroups: &Cgroups, id: &str) -> anyhow::Result<bool> {
     let cgroup = match cgroups.find(id) {
         Err(CgroupError::Missing) => return Ok(false),
         found => found?,
     };
     let pids = cgroup.pids()?;
-    // The kubelet may have run the hook again since the survey.
+    // The kubelet may have run the hook again since the survey. A drain is then under way, and the kill could cut a
+    // job.
     if hooks(proc_root, &pids)?.iter().any(|hook| hook.waits && hook.age < LEAST_GRACE) {
         return Ok(false);
     }
@@ -60,7 +64,8 @@ fn kill_container(proc_root: &Path, cgroups: &Cgroups, id: &str) -> anyhow::Resu
 fn kill(cgroup: &Cgroup, pids: &[u32]) -> anyhow::Result<bool> {
     let open = |pid: &u32| Some((*pid, pidfd_open(Pid::from_raw((*pid).try_into().ok()?)?, PidfdFlags::empty())));
     let handles: Vec<_> = pids.iter().filter_map(open).collect();
-    // A PID may have been reused before its handle was opened. One that is still in the cgroup has not.
+    // A PID may have been reused by another process before its handle was opened. So the cgroup is read again, and only
+    // the PIDs that are still in it are killed.
     let (members, mut sent) = (cgroup.pids()?, false);
     for (_, handle) in handles.into_iter().filter(|(pid, _)| members.contains(pid)) {
         match handle.and_then(|handle| pidfd_send_signal(handle, Signal::KILL)) {
@@ -72,7 +77,8 @@ fn kill(cgroup: &Cgroup, pids: &[u32]) -> anyhow::Result<bool> {
     Ok(sent)
 }
 
-/// The file only permits `CAP_KILL`, so that it also runs where that is dropped. This thread holds it while it signals.
+/// Runs `act` with `CAP_KILL` in effect on this thread. The agent's file has that capability as permitted but not as
+/// effective, because the kernel would otherwise refuse to run it in a container that drops the capability.
 fn with_kill_capability(act: impl FnOnce() -> anyhow::Result<bool>) -> anyhow::Result<bool> {
     let usual = capabilities(None)?;
     let mut raised = usual;

@@ -21,7 +21,7 @@ use tokio::time::MissedTickBehavior;
 
 const TICK: Duration = Duration::from_millis(250);
 
-/// None of them ever ends.
+/// Starts the agent's tasks. None of them ever returns, so one that has ended has panicked.
 pub fn start(agent: &Arc<Agent>, asked: UnboundedReceiver<Effect>, running: &mut JoinSet<()>) {
     let (writes, resizes) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
     running.spawn(watch::pods(agent.clone()));

@@ -1,4 +1,5 @@
-//! Reads one source of one pod each second, for as long as the index wants it. Each has a task of its own, so none delays another.
+//! Reads one source of one pod each second, for as long as the index wants it. Each such probe has a task of its own,
+//! so a slow one delays no other.
 
 use super::reader::ReaderLink;
 use crate::index::{Look, Probing, READ_TIMEOUT, ReadBy};
@@ -17,22 +18,24 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, sleep_until, timeout};
 
-/// While a hook waits for a reading.
+/// The shortest time between two reads. A source is read this often while a hook waits for a reading.
 const HURRIED_EVERY: Duration = Duration::from_millis(250);
-/// A source rests for so many times what its read took, which holds it to 5 millicores.
+/// The time from one read to the next is at least this many times the CPU time of the read. That holds a costly source
+/// to 5 millicores.
 const REST_PER_COST: u32 = 200;
-/// Any longer, and the probe would be taken for dead.
+/// The longest time between two reads. The index takes a probe that is silent for much longer to be dead.
 const LONGEST_REST: Duration = Duration::from_secs(9);
-/// A program is recognised by its first processes.
+/// Recognition looks at no more than this many of a container's processes, those with the lowest PIDs.
 const MOST_RECOGNISED: usize = 64;
 
+/// Who does the reading: the agent itself, or the node's reader.
 enum Link<'a> {
     Own { probe: Arc<dyn Probe>, target: Arc<Target>, may_be_costly: bool },
     Reader(ReaderLink<'a>),
 }
 
 impl Link<'_> {
-    /// None if there is nothing to say yet.
+    /// Takes one reading. Gives None while the node's reader may still be starting.
     async fn read(&mut self, readers: &Readers, phase: Phase) -> Option<Answer> {
         let (read, may_be_costly) = match self {
             Self::Reader(link) => return link.read(phase).await,
@@ -48,7 +51,8 @@ impl Link<'_> {
         };
         let (mut cost, mut at_most) = (Duration::ZERO, Duration::ZERO);
         let measurement = poll_fn(|context| {
-            // The thread's CPU time takes a system call, and the clock does not.
+            // Reading the thread's CPU time takes a system call, and reading the clock does not. So CPU time is
+            // measured only if the clock showed that the last read may have been costly.
             let (since, before) = (Instant::now(), may_be_costly.then(thread_time));
             let step = read.as_mut().poll(context);
             cost += before.map_or(Duration::ZERO, |before| thread_time() - before);
@@ -70,7 +74,7 @@ pub async fn run(agent: Arc<Agent>, readers: Readers, Probing { uid, source, by,
         let (began, started, phase) = (Instant::now(), agent.now(), *wanted.borrow());
         let record = |result: Measurement| {
             agent.with_pod(&uid, |entry, context| {
-                // A probe that has been replaced may have read another container.
+                // If the index has replaced this probe, the reading may be of an earlier container, and is dropped.
                 if wanted.has_changed().is_ok() {
                     entry.note_measurement(source, result, started, context);
                 }
@@ -78,7 +82,8 @@ pub async fn run(agent: Arc<Agent>, readers: Readers, Probing { uid, source, by,
             });
         };
         let mut read = pin!(link.read(&readers, phase));
-        // One stuck thread for a pod is enough, so the probe waits for it, and says that it lives.
+        // If the read hangs, a second one would only tie up another thread. So the probe goes on waiting for the first,
+        // and reports a failure at intervals so that the index does not take it for dead.
         let answer = loop {
             match timeout(READ_TIMEOUT + HURRIED_EVERY, &mut read).await {
                 Ok(answer) => break answer,
@@ -102,7 +107,8 @@ pub async fn run(agent: Arc<Agent>, readers: Readers, Probing { uid, source, by,
     }
 }
 
-/// `seen` is the `Look::commands` of the last look. Matching is most of the cost, so the same commands are not tried again.
+/// Tries to recognise the program that runs in a container. `seen` is the hash of the command lines at the last look
+/// (`Look::commands`). Matching them is most of the cost, so it is skipped if they have not changed.
 pub async fn look_for_program(agent: Arc<Agent>, readers: Readers, uid: String, cgroup: Cgroup, seen: u64) {
     let proc_root = agent.config.proc_root.clone();
     let look = move || {

@@ -9,11 +9,12 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::time::Instant;
 
-/// The reader starts after the agent, and comes back within seconds after a crash.
+/// A reader that has been silent for less than this is not yet reported as failed. It starts after the agent, and comes
+/// back within seconds after a crash.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct ReaderLink<'a> {
-    /// None if the chart has no reader.
+    /// The path of the reader's socket. It is None if the chart has no reader.
     socket: Option<&'a Path>,
     order: Box<Order>,
     open: Option<BufReader<UnixStream>>,
@@ -25,7 +26,8 @@ impl<'a> ReaderLink<'a> {
         Self { socket, order, open: None, heard_at: Instant::now() }
     }
 
-    /// None while the reader may only be starting.
+    /// Asks for one reading. Gives None while the reader may only be starting, and a failed reading once `PATIENCE` has
+    /// passed.
     pub async fn read(&mut self, phase: Phase) -> Option<Answer> {
         let why = match self.socket {
             None => "the chart has reader.enabled=false",

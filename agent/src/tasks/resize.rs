@@ -26,9 +26,10 @@ pub async fn run(agent: Arc<Agent>, wake: Arc<Notify>) {
     }
 }
 
-/// Takes the steps that are due.
+/// Takes the steps of one pod's burst that are due now.
 async fn advance(agent: &Agent, uid: String) {
-    /// Reading the HPAs, the record and the resize. A webhook that undoes a write must not cause a loop.
+    /// A raise takes three steps: reading the HPAs, writing the record, and the resize. Without this bound, a webhook
+    /// that undoes one of the writes would cause an endless loop.
     const MOST_STEPS: usize = 3;
     for _ in 0..MOST_STEPS {
         let next = agent.with_pod(&uid, Entry::next_burst_step).flatten();
@@ -49,6 +50,7 @@ async fn advance(agent: &Agent, uid: String) {
     }
 }
 
+/// Gives the name of an HPA that would take a raised request in this container for a fall in load.
 async fn misled_hpa(agent: &Agent, pod: &Pod, container: &str) -> kube::Result<Option<String>> {
     #[derive(Deserialize)]
     struct List {
@@ -76,7 +78,8 @@ async fn misled_hpa(agent: &Agent, pod: &Pod, container: &str) -> kube::Result<O
 fn classify(error: &kube::Error) -> Failure {
     let kube::Error::Api(status) = error else { return Failure::Passing };
     match status.code {
-        // A pod that has gone is named. A route that does not exist is not.
+        // Both a pod that has gone and a cluster with no `pods/resize` give 404. The message names the pod in the first
+        // case, and says "the requested resource" in the second.
         404 if status.message.contains("the requested resource") => Failure::Refused(Refusal::ClusterTooOld),
         409 => Failure::Stale,
         404 | 429 | 502..=504 => Failure::Passing,

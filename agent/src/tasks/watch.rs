@@ -14,9 +14,10 @@ use kube::runtime::watcher::Config;
 use serde::de::DeserializeOwned;
 use std::sync::Arc;
 
-/// A dead connection is noticed only when the watch should have ended.
+/// The length of each watch. It is short, because a dead connection is noticed only when the watch should have ended.
 const WATCH_SECONDS: u32 = 120;
-/// A node's pods fit in one. Before Kubernetes 1.34, each later page has etcd go through the whole cluster's pods.
+/// The size of a list's page. A node's pods must fit in one, because before Kubernetes 1.34 each later page makes etcd
+/// go through all the pods of the cluster.
 const PAGE: u32 = 500;
 
 async fn follow<T>(agent: &Agent, field: &str, handle: fn(&mut Index, Change<Slim<T>, String>, Moment))
@@ -34,7 +35,8 @@ where
 pub async fn pods(agent: Arc<Agent>) {
     follow::<Pod>(&agent, "spec.nodeName", |index, change, now| match change {
         Change::Applied(pod) => index.apply(pod.object, now),
-        // Its last status says how its containers ended.
+        // The pod's last status says how its containers ended. The result depends on that, so it is applied before the
+        // pod is removed.
         Change::Deleted(pod) => {
             let uid = pod.uid();
             if index.with(&uid, now, |_, _| ()).is_some() {
@@ -58,11 +60,12 @@ pub async fn node(agent: Arc<Agent>) {
     .await;
 }
 
-/// The API server has no index for this, so only a node that is leaving asks for it.
+/// Watches the Events about this Node, for signs of its end. The API server has no index for this selector, so the
+/// watch is costly, and only a node that is leaving runs it.
 pub async fn node_events(agent: Arc<Agent>) {
     let selector = format!("involvedObject.kind=Node,involvedObject.name={}", agent.config.node_name);
     let config = Config::default().fields(&selector).timeout(WATCH_SECONDS).page_size(PAGE);
-    // Events about an object that has no namespace are kept in this one.
+    // Kubernetes keeps the Events about an object that has no namespace in `default`.
     let mut changes = watch(Api::<Slim<NodeEvent>>::namespaced(agent.client.clone(), "default"), config, Slim::uid);
     while let Some(change) = changes.next().await {
         agent.with(|index, now| match change {

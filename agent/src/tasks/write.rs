@@ -1,4 +1,4 @@
-//! Sends the pods' writes, by server-side apply.
+//! Writes the pods' annotations, by server-side apply. The index decides what to write, and when.
 
 use crate::index::{NextWrite, PodRef, PodWrite};
 use crate::shared::Agent;
@@ -36,7 +36,7 @@ pub async fn run(agent: Arc<Agent>, wake: Arc<Notify>) {
 
 async fn send(agent: Arc<Agent>, sent: PodWrite) {
     let PodWrite { namespace, name, uid, write, is_retry, .. } = &sent;
-    // The UID keeps the write off a namesake.
+    // With the UID, the write fails if another pod has taken this one's name.
     let mut metadata = json!({"name": name, "uid": uid, "annotations": write.annotations});
     if let Some(version) = &write.if_version {
         metadata["resourceVersion"] = version.as_str().into();
@@ -59,7 +59,8 @@ async fn send(agent: Arc<Agent>, sent: PodWrite) {
     agent.with(|index, now| index.note_write(&sent, answer, now, fastrand::f64()));
 }
 
-/// The watch brings the answer, and the index asks again if none comes.
+/// Gives a pod its namespace's label and settings. The index is not told how this went: it sees the label arrive by the
+/// watch, and asks again if it does not.
 pub async fn label(agent: Arc<Agent>, PodRef { namespace, name, uid }: PodRef, version: String, inherited: Inherited) {
     let (labels, annotations) = (inherited.labels(), inherited.annotations());
     let metadata = json!({"uid": uid, "resourceVersion": version, "labels": labels, "annotations": annotations});
@@ -74,7 +75,8 @@ pub async fn label(agent: Arc<Agent>, PodRef { namespace, name, uid }: PodRef, v
 
 fn classify(error: &kube::Error) -> WriteResult {
     let kube::Error::Api(status) = error else { return WriteResult::Unavailable };
-    // A policy's refusal is a 422 as well, so only the message tells a pod that has gone.
+    // A write to a pod that has been replaced can give 422, and so does an admission policy's refusal. Only the message
+    // tells them apart.
     match status.code {
         404 => WriteResult::Gone,
         409 if status.message.contains("uid mismatch") => WriteResult::Gone,

@@ -1,4 +1,4 @@
-//! The CPU request that a new pod of a bursting workload is admitted at.
+//! Decides the CPU request at which a new pod of a bursting workload is admitted.
 
 use super::{Part, Workload, target};
 use crate::objects::burst_record::BurstRecord;
@@ -10,15 +10,18 @@ use crate::policy::Policy;
 pub enum Admission<'a> {
     Unchanged,
     Raised(BurstRecord),
-    /// It keeps its own request, since this quota has no room for the raised one.
+    /// The pod keeps its own request, because this quota has no room for the raised one.
     OverQuota {
         quota: &'a str,
         wanted: Millicores,
     },
 }
 
-/// A new pod is raised if a sibling's agent has raised that sibling. So whatever stops the agents, such as an HPA on
-/// utilization, stops this too. `parts` and `quotas` are the namespace's: each quota's name, and what it has left.
+/// Raises a new pod's request only if an agent has raised that of another pod of its workload. So whatever keeps the
+/// agents from raising, such as an HPA on CPU utilization, keeps the webhook from it too.
+///
+/// `parts` are the raised pods of the namespace. `quotas` are its ResourceQuotas, each with its name and the CPU that
+/// it has left.
 pub fn admit<'a, 'p>(
     pod: &Pod,
     parts: impl IntoIterator<Item = &'p Part>,
@@ -33,7 +36,8 @@ pub fn admit<'a, 'p>(
     }
 }
 
-/// The CPU requests that a ResourceQuota has left, given its status's `hard` and `used` by name. None if it limits none.
+/// Gives how much CPU may still be requested under a ResourceQuota. `hard` and `used` look up a resource in the quota's
+/// status. Gives None if the quota does not limit CPU requests.
 pub fn quota_left<'a>(
     hard: impl Fn(&str) -> Option<&'a str>,
     used: impl Fn(&str) -> Option<&'a str>,
@@ -45,8 +49,8 @@ pub fn quota_left<'a>(
     ["cpu", "requests.cpu"].into_iter().filter_map(left).min()
 }
 
-/// Whether a new pod fits in what is `left` of a quota's CPU requests, once raised. If not, raising it would turn a
-/// replica that could run into none at all.
+/// Whether a new pod, once raised, still fits in the CPU that a quota has `left`. If it does not, the API server would
+/// refuse it, and a replica that could have run at its own request would not run at all.
 pub(super) fn quota_has_room(pod: &Pod, raise: &BurstRecord, left: Millicores) -> bool {
     let request = |container: &Container| match container.name == raise.container {
         true => u64::from(raise.to.0),

@@ -1,4 +1,4 @@
-//! When one pod's request goes up and comes down.
+//! Decides when one pod's CPU request goes up, and when it comes down again.
 
 use super::{Change, Refusal, target};
 use crate::objects::burst_record::{BurstRecord, usual_requests};
@@ -9,20 +9,24 @@ use crate::policy::Policy;
 use crate::work::demand::Sample;
 use std::time::Duration;
 
-/// CPU that a container uses to start is not load. If it were, each move to a new node would ask for another.
+/// The CPU that a container uses in this first stretch is not taken for load. If it were, each pod that moved to a new
+/// node would burst as it started, and ask for yet another node.
 const START_UP: Duration = Duration::from_secs(30);
-/// Two samples, less the timer's jitter.
+/// How long demand must stay high before the pod counts as loaded. It is two samples of a second, less an allowance for
+/// the timer's jitter.
 const LOADED_AFTER: Duration = Duration::from_millis(1900);
-/// The HPAs are read right before a raise, this often during a burst, and ever more seldom in a quiet pod.
+/// How often the HPAs are read during a burst. They are also read right before a raise. For a quiet pod the gap grows,
+/// up to `SCALERS_AT_LEAST_EVERY`.
 const SCALERS_EVERY: Duration = Duration::from_secs(30);
 const SCALERS_AT_LEAST_EVERY: Duration = Duration::from_secs(600);
-/// Above the time that a call may take, or a slow API server would be asked for ever.
+/// A raise needs a reading of the HPAs that is no older than this. It must be longer than a call may take, or a slow
+/// API server's answer would always be too old, and be asked for again.
 const SCALERS_FRESH: Duration = Duration::from_secs(12);
 const AFTER_CONFLICT: Duration = Duration::from_millis(100);
 const AFTER_OUTAGE: Duration = Duration::from_secs(5);
 const AFTER_REFUSAL: Duration = Duration::from_secs(15);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
-/// The node will not grow.
+/// The wait after the kubelet has found the pod too large for its node. It is long, because the node will not grow.
 const AFTER_INFEASIBLE: Duration = Duration::from_secs(24 * 3600);
 
 /// What the chart sets for every pod.
@@ -36,11 +40,11 @@ pub struct Rules {
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub pod: &'a Pod,
-    /// None in a pod that lost its label during a burst.
+    /// The pod's policy. It is None if the pod has lost its label during a burst.
     pub policy: Option<&'a Policy>,
     pub allocatable: Option<Millicores>,
     pub rules: Rules,
-    /// A pod of its workload on this node has been raised under load.
+    /// Whether a pod of the same workload on this node has been raised under load.
     pub beside_load: bool,
 }
 
@@ -53,7 +57,8 @@ pub enum Step {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failure {
-    /// The pod has changed since it was read. Its next version is on the way.
+    /// The pod has changed since it was read. The watch is about to bring the new version, so the step is soon tried
+    /// again.
     Stale,
     /// The pod has gone, or the API server is away.
     Passing,
@@ -63,17 +68,22 @@ pub enum Failure {
 #[derive(Clone, Debug)]
 pub struct Planner {
     since: Moment,
-    /// When the container that has been seen ready started.
+    /// The start time of the container that has been seen ready. A container that restarts has another, and must become
+    /// ready again.
     ready_life: Option<Moment>,
     loaded_for: Duration,
-    /// It is too young to show load, and came just too early to be admitted at the burst request.
+    /// Whether the pod is raised because a loaded pod of its workload is on the same node. It is too young to show load
+    /// of its own, and was created just too early for the webhook to raise it.
     joins: bool,
+    /// A raised request stays raised until this time.
     hold_until: Moment,
     scalers_read_at: Option<Moment>,
     misled_hpa: Option<String>,
-    /// Why the last try failed, and the setting that it failed with.
+    /// Why the last try failed, and the value of `burst-cpu` at that time. A new value is tried at once.
     refused: Option<(Refusal, Option<Millicores>)>,
+    /// After a refused raise, no other is tried before this time.
     raise_at: Moment,
+    /// After any other failure, no step at all is taken before this time.
     retry_at: Moment,
     failures: u32,
 }
@@ -87,7 +97,7 @@ impl Inputs<'_> {
         })
     }
 
-    /// When the youngest of its measured containers did.
+    /// Gives when the youngest of the pod's measured containers started.
     fn started(&self) -> Option<Moment> {
         let (measured, statuses) = (&self.policy?.containers, self.pod.status.container_statuses.iter());
         statuses.filter(|status| measured.contains(&status.name)).filter_map(|status| status.started_at()).max()
@@ -99,7 +109,8 @@ impl Inputs<'_> {
 }
 
 impl Planner {
-    /// A pod that is raised already gets a whole quiet time: nobody knows that it was quiet before.
+    /// If the pod is already raised, as after a restart of the agent, it stays so for the whole of `shrink_after`.
+    /// Nothing tells how long it has been quiet before now.
     pub fn new(inputs: &Inputs, now: Moment) -> Self {
         let hold_until = BurstRecord::in_force(inputs.pod).map_or(now, |record| {
             now + inputs.rules.shrink_after + if record.loaded { Duration::ZERO } else { START_UP }
@@ -119,7 +130,8 @@ impl Planner {
         }
     }
 
-    /// Takes each second's demand. None, where it could not be read, counts as quiet.
+    /// Takes the pod's CPU demand, once a second. `sample` is None if that could not be read, and the second then
+    /// counts as quiet.
     pub fn observe(&mut self, inputs: &Inputs, sample: Option<Sample>, now: Moment) {
         if self.refused.take_if(|(_, setting)| *setting != inputs.setting()).is_some() {
             (self.raise_at, self.retry_at, self.failures) = (now, now, 0);
@@ -141,11 +153,12 @@ impl Planner {
         }
     }
 
-    /// The demand, in cores, above which the pod is loaded. None while it starts.
+    /// Gives the demand, in cores, above which the pod is loaded. Gives None while the pod is still starting.
     fn threshold(&mut self, inputs: &Inputs, now: Moment) -> Option<f64> {
         let (pod, measured) = (inputs.pod, &inputs.policy?.containers);
         let (burst, started) = (inputs.setting()?, inputs.started()?);
-        // Ready once is enough: a pod under load may well fail its probe.
+        // It is enough that the container has been ready once, since a pod under load may well fail its readiness
+        // probe.
         let was_loaded_before = started < self.since && BurstRecord::in_force(pod).is_some_and(|record| record.loaded);
         if pod.status.ready_since.is_some() || was_loaded_before {
             self.ready_life = Some(started);
@@ -160,7 +173,7 @@ impl Planner {
         self.loaded_for >= LOADED_AFTER
     }
 
-    /// Why `burst-cpu` does nothing for this pod, or its request cannot go back.
+    /// Gives the reason why `burst-cpu` has no effect on this pod, or why its request cannot be put back.
     pub fn refusal(&self, inputs: &Inputs) -> Option<Refusal> {
         let by_hpa = || self.misled_hpa.clone().filter(|_| inputs.setting().is_some()).map(Refusal::UtilizationHpa);
         inputs.target().and_then(Result::err).or_else(by_hpa).or_else(|| Some(self.refused.as_ref()?.0.clone()))
@@ -179,7 +192,8 @@ impl Planner {
             Some(raised) => now < self.hold_until && (&raised.container, raised.to) == (&target.container, target.to),
             None => rises,
         });
-        // Going back never waits for the HPAs, which may be unreadable.
+        // The request is put back without reading the HPAs first. If they could not be read, the pod would otherwise
+        // stay raised for good.
         if let Some(change) = Change::to_end(pod).filter(|_| wanted.is_none()) {
             return Some(Step::Write(change));
         }
@@ -226,7 +240,7 @@ impl Planner {
         };
         self.refused = Some((refusal, inputs.setting()));
         match step {
-            // The record that went before it is taken off at once.
+            // Only the next raise is put off, so that the record which was written for this one can be removed at once.
             Step::Write(Change::Raise(_)) => self.raise_at = again,
             _ => self.retry_at = again,
         }

@@ -5,7 +5,7 @@ use crate::objects::pod::{Container, Pod};
 use crate::objects::quantity::{Millicores, Quantity};
 use crate::policy::Policy;
 
-/// Each continues a sentence that starts with the setting's name.
+/// Why a pod cannot burst. Each message continues a sentence that starts with the setting's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("bursts are switched off. Set the chart's bursts.enabled to true")]
@@ -38,7 +38,8 @@ pub enum Refusal {
     ByApiServer(String),
 }
 
-/// None if the pod asks for no burst. The first measured container takes the request.
+/// Gives the raise that `burst-cpu` asks for, or why it is refused. Gives None if the pod has no such setting. The
+/// request that is raised is the first measured container's.
 pub fn target(pod: &Pod, policy: &Policy) -> Option<Result<BurstRecord, Refusal>> {
     let to = policy.burst_cpu?;
     let container = pod.spec.containers.iter().find(|own| Some(&own.name) == policy.containers.first())?;

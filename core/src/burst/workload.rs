@@ -1,4 +1,4 @@
-//! A burst as its whole workload sees it: siblings and HPAs.
+//! The parts of a burst that concern a whole workload: its other pods, and its HPAs.
 
 use crate::objects::burst_record::BurstRecord;
 use crate::objects::keys;
@@ -8,10 +8,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use std::time::Duration;
 
-/// Cluster Autoscaler gives a node this long to come. After it, a pod that may fit at its own request stops waiting.
+/// How long a raised pod waits for a node, which is as long as Cluster Autoscaler waits for one to come. After that the
+/// pod gets its own request back, at which it may fit somewhere.
 const LONGEST_PENDING: Duration = Duration::from_secs(15 * 60);
 
-/// What a pod is a replica of, within its namespace. It stays the same through a rollout.
+/// The workload that a pod is a replica of, within its namespace. It stays the same through a rollout.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct Workload {
@@ -20,31 +21,34 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// None for a bare pod, and for one that is bound to its node: no other node can take that one's load.
+    /// Gives None for a bare pod, which has no other replicas. Also gives None for a pod that is bound to its node,
+    /// since no other node could take its load.
     pub fn of(pod: &Pod) -> Option<Self> {
         pod.controller().filter(|_| !pod.is_bound_to_node())?;
         let (kind, name) = pod.workload();
         Some(Self { kind: kind.into(), name: name.into() })
     }
 
-    /// The workload whose burst a pod may join at its admission. A webhook may be called twice, and a pod that names
-    /// its node would be rejected there rather than wait.
+    /// Gives the workload whose burst a new pod may join at its admission. A pod that has a record is left out, because
+    /// the webhook can be called twice for one pod. So is a pod that names its node: if it did not fit there, the
+    /// kubelet would reject it, and it would not wait for another node.
     pub(super) fn of_new(pod: &Pod) -> Option<Self> {
         Self::of(pod).filter(|_| pod.annotation(keys::BURST).is_none() && pod.spec.node_name.is_empty())
     }
 
-    /// `parts` are those of the namespace's pods.
+    /// Whether any pod of this workload has been raised under load. `parts` are the raised pods of the namespace.
     pub(super) fn is_bursting<'a>(&self, parts: impl IntoIterator<Item = &'a Part>) -> bool {
         parts.into_iter().any(|part| matches!(part, Part::Loaded(own) if own == self))
     }
 }
 
-/// The part that a raised pod has in its workload's burst.
+/// The part that a raised pod plays in its workload's burst.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Part {
-    /// It has been loaded, so its workload is bursting.
+    /// The pod has been under load, so its workload is bursting.
     Loaded(Workload),
-    /// It was admitted at the burst request and has no node, so no agent can put its request back.
+    /// The pod was admitted at the burst request, and has no node yet. So it has no agent, and the controller must put
+    /// its request back.
     Unscheduled { workload: Option<Workload>, gives_up_at: Moment },
 }
 
@@ -60,8 +64,8 @@ impl Part {
         Workload::of(pod).filter(|_| record.loaded && stands).map(Self::Loaded)
     }
 
-    /// Whether it should have its own request again, since no node came in time or the burst is over.
-    /// `parts` are those of the namespace's pods.
+    /// Whether a pod that has no node should get its own request back, because no node came in time or the burst is
+    /// over. `parts` are the raised pods of the namespace.
     pub fn should_fall_back<'a>(&self, parts: impl IntoIterator<Item = &'a Part>, now: Moment) -> bool {
         match self {
             Self::Loaded(_) => false,
@@ -81,7 +85,7 @@ pub struct Scaler {
 }
 
 impl Scaler {
-    /// Whether it would take a raised request in this container for a fall in load.
+    /// Whether this HPA would take a raised request in this container for a fall in load, and so scale the workload in.
     pub fn is_misled_by(&self, pod: &Pod, container: &str) -> bool {
         let Workload { kind, name } = &self.scale_target_ref;
         let scales_it = Workload::of(pod).as_ref() == Some(&self.scale_target_ref)
@@ -90,7 +94,8 @@ impl Scaler {
     }
 }
 
-/// Of an HPA's `spec.metrics`. With none, it targets 80% of the CPU request.
+/// Whether an HPA with these `spec.metrics` scales on the container's CPU utilization. An HPA with no metrics does: by
+/// default it targets 80% of the CPU request.
 pub fn targets_cpu_utilization(metrics: &[Value], container: &str) -> bool {
     let is_it = |source: &Value| source["name"] == "cpu" && source["target"]["type"] == "Utilization";
     let is_containers = |source: &Value| is_it(source) && source["container"] == container;

@@ -1,4 +1,4 @@
-//! A pod's own CPU request, while a burst has raised it.
+//! Remembers a pod's own CPU request while a burst has raised it.
 
 use super::keys;
 use super::pod::{Amounts, Container, Pod};
@@ -19,7 +19,8 @@ pub struct BurstRecord {
     pub from: Millicores,
     #[serde(with = "cpu")]
     pub to: Millicores,
-    /// False in a pod that was only admitted at the burst request. It must not keep its workload bursting.
+    /// Whether this pod has itself been under load. It is false in a pod that was only admitted at the burst request.
+    /// Such a pod must not keep its workload bursting, or each new pod would prolong the burst.
     #[serde(default)]
     pub loaded: bool,
 }
@@ -41,12 +42,13 @@ impl BurstRecord {
         Self { version: VERSION, container, from, to, loaded: false }
     }
 
-    /// None if it is absent or garbled.
+    /// Reads the pod's record. Gives None if the annotation is absent or garbled.
     pub fn of(pod: &Pod) -> Option<Self> {
         serde_json::from_str(pod.annotation(keys::BURST)?).ok().filter(|record: &Self| record.from < record.to)
     }
 
-    /// The record of a pod whose request is raised. A request that is neither of the two is someone else's doing.
+    /// Gives the record only if the pod's request is raised right now. If the request is neither `from` nor `to`,
+    /// someone else has resized the pod, and their request must stay.
     pub fn in_force(pod: &Pod) -> Option<Self> {
         Self::of(pod).filter(|record| record.request_in(pod) == Some(record.to))
     }

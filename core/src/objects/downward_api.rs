@@ -2,7 +2,8 @@
 
 use crate::objects::pod::Strings;
 
-/// Reads one `key="value"` a line, quoted as Go does it. None if any line is not that.
+/// Parses a downward API file of labels or annotations. Each line is `key="value"`, with the value quoted as Go quotes
+/// it. Gives None if any line has another form.
 pub fn parse_map(text: &str) -> Option<Strings> {
     let entry = |line: &str| {
         let (key, quoted) = line.split_once('=')?;
@@ -38,7 +39,8 @@ fn unquote(quoted: &str) -> Option<String> {
     Some(text)
 }
 
-/// Replaces each `$(NAME)`; `$$(` stands for `$(`. The error is the name of a variable that is not set.
+/// Replaces each `$(NAME)` with that variable's value. `$$(` stands for a literal `$(`. If a variable is not set, the
+/// error is its name.
 pub fn expand(mut text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<String, String> {
     let is_name =
         |name: &str| !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b));
@@ -48,7 +50,8 @@ pub fn expand(mut text: &str, variable: impl Fn(&str) -> Option<String>) -> Resu
         expanded += escaped.unwrap_or(before);
         match after.split_once(')').filter(|(name, _)| escaped.is_none() && is_name(name)) {
             Some((name, rest)) => {
-                // A Secret made from a file ends in a line break, which its owner does not mean.
+                // A Secret that was made from a file often ends in a line break, which is no part of the value that its
+                // owner meant.
                 expanded += variable(name).ok_or(name)?.trim_end_matches(['\r', '\n']);
                 text = rest;
             }

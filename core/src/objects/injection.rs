@@ -1,4 +1,5 @@
-//! What injection puts in a pod, as the hook and the agent read it back. Pods outlive releases: these names only grow.
+//! What injection puts in a pod, in the form in which the hook and the agent read it back. Pods outlive releases, so a
+//! name here may be added but never changed or removed.
 
 use crate::objects::quantity::{Millicores, Quantity};
 use crate::objects::time::{format_duration, parse_duration};
@@ -9,16 +10,16 @@ use std::time::Duration;
 pub const SHARED_VOLUME: &str = "idlefirst";
 pub const SHARED_DIR: &str = "/idlefirst";
 pub const HOOK_PATH: &str = "/idlefirst/drain-hook";
-/// The hook's place in the image.
+/// The path of the hook in idlefirst's image.
 pub const IMAGE_HOOK_PATH: &str = "/drain-hook";
 
 /// The downward API volume, and where it is mounted.
 pub const POD_INFO_VOLUME: &str = "idlefirst-pod";
 pub const POD_INFO_DIR: &str = "/idlefirst-pod";
-/// Its files. Each holds the field of `metadata` that has its name.
+/// The files of the downward API volume. Each holds the field of `metadata` that has its name.
 pub const POD_INFO_FILES: [&str; 5] = ["name", "namespace", "uid", "labels", "annotations"];
 
-/// `status.hostIP` and `status.podIP`, which a volume cannot carry.
+/// The variables that hold `status.hostIP` and `status.podIP`. A downward API volume cannot carry those two fields.
 pub const HOST_IP_ENV: &str = "IDLEFIRST_HOST_IP";
 pub const POD_IP_ENV: &str = "IDLEFIRST_POD_IP";
 
@@ -29,7 +30,8 @@ pub const SIDECAR_CONTAINER: &str = "idlefirst-sidecar";
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 /// The default `drain-timeout` in job mode.
 pub const JOB_DRAIN_TIMEOUT: Duration = Duration::from_secs(4 * 3600);
-/// How much longer than its own grace a working container gets if it is stopped with no deletion, as by a liveness probe.
+/// The time that a working container gets on top of its own grace if the kubelet stops it with no deletion, as after a
+/// failed liveness probe.
 pub const UNDELETED_DRAIN: Duration = Duration::from_secs(30);
 
 /// The app's own preStop or postStart, which `drain-hook` runs in its place.
@@ -40,7 +42,7 @@ pub enum PreStop {
         command: Vec<String>,
     },
     HttpGet {
-        /// Empty for the pod's own address.
+        /// The host to call. It is empty for the pod's own address.
         #[serde(default, skip_serializing_if = "String::is_empty")]
         host: String,
         port: u16,
@@ -53,18 +55,21 @@ pub enum PreStop {
     },
 }
 
-/// The app's startup probe. The kubelet stops running it at a deletion, so the hook runs it before a stop action.
+/// The app's startup probe. An app that is still starting may forget a stop action, and the kubelet stops probing at a
+/// deletion. So the hook runs the probe itself before it runs the stop action.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StartupProbe {
-    /// None for a probe that the hook cannot make. It then only connects to `port`.
+    /// The probe's handler. It is None if the hook cannot run that kind of probe, and the hook then only connects to
+    /// `port`.
     pub handler: Option<PreStop>,
     pub port: Option<u16>,
     /// A container that is older than this has passed the probe, or the kubelet would have restarted it.
     pub passed_after_seconds: u64,
 }
 
-/// The command line of one container's hook: what it must know of the pod's spec, which cannot change.
+/// The command line of one container's hook. The hook has no access to the API, so this carries what it must know of
+/// the pod's spec. Those fields cannot change while the pod runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HookSpec {
     pub container: String,
@@ -74,16 +79,16 @@ pub struct HookSpec {
     pub own_grace: Duration,
     /// What injection added to the grace period.
     pub drain_timeout: Duration,
-    /// What a percentage in `cpu` refers to.
+    /// The CPU limit or request that a percentage in the `cpu` setting refers to.
     pub cpu_basis: Option<Millicores>,
-    /// The pod is a batch Job's.
+    /// Whether the pod belongs to a batch Job, or runs to completion like one. See `Pod::is_task`.
     pub batch: bool,
     pub host_network: bool,
-    /// The app has a native sidecar, or is given one.
+    /// Whether the pod has a native sidecar, either its own or ours.
     pub has_sidecar: bool,
-    /// The first measured container starts the observer.
+    /// Whether the first measured container's postStart starts the observer.
     pub observed: bool,
-    /// The pod takes the preset of the program that runs in it.
+    /// Whether the pod takes the preset of the program that is found running in it.
     pub recognises: bool,
     /// The chart's own presets, as JSON.
     pub presets: Option<String>,
@@ -93,7 +98,8 @@ pub struct HookSpec {
     pub startup_probe: Option<StartupProbe>,
 }
 
-/// The postStart hook that starts the observer. It takes the flags of `HookSpec`, with the app's own handler among them.
+/// The hook's subcommand that starts the observer, as a postStart. It takes the flags of `HookSpec`, where `pre_stop`
+/// then holds the app's own postStart.
 pub const OBSERVE: &str = "observe";
 
 impl HookSpec {
@@ -132,7 +138,7 @@ impl HookSpec {
         command
     }
 
-    /// None if the command is not our hook.
+    /// Reads a container's preStop command. Gives None if it is not our hook.
     pub fn from_command(command: &[String]) -> Option<Self> {
         match command {
             [program, verb, flags @ ..] if program == HOOK_PATH && verb == "wait" => Some(Self::from_flags(flags)),
@@ -140,7 +146,8 @@ impl HookSpec {
         }
     }
 
-    /// Never fails, since a hook that exits releases its pod. A later release's flags are ignored.
+    /// Reads the hook's flags. This never fails, because a hook that exited with an error would bring the app its TERM
+    /// in mid-job. A missing flag gets its default, and a flag from a later release is ignored.
     pub fn from_flags(flags: &[String]) -> Self {
         let flag = |name: &str| flags.iter().find_map(|flag| flag.strip_prefix(name)?.strip_prefix('='));
         let duration = |name| flag(name).and_then(|text| parse_duration(text).ok());

@@ -1,4 +1,4 @@
-//! The most that a pod may have of a drain and of protection, whatever it asks for.
+//! The caps on how long a pod may drain and be protected, whatever its own settings ask for.
 
 use crate::objects::keys;
 use crate::objects::namespace::Defaults;
@@ -11,10 +11,11 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// For a pod that is released, and for all while idlefirst is paused.
+    /// Allows no drain and no protection. It applies to a pod after `kubectl idlefirst release`, and to every pod
+    /// during a pause.
     pub const NOTHING: Self = Self { drain: Duration::ZERO, protection: Duration::ZERO };
 
-    /// A namespace can lower the chart's, but not raise them.
+    /// Applies a namespace's caps. They can lower the chart's limits, but not raise them.
     pub fn within(self, namespace: Option<&Defaults>) -> Self {
         let lower = |own: Duration, key| namespace.and_then(|caps| caps.cap(key).ok()?).map_or(own, |cap| cap.min(own));
         Self {

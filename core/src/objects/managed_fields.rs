@@ -1,11 +1,12 @@
-//! Who has set each of the keys that the agent publishes.
+//! Reads from `managedFields` who has set each of the annotations that the agent publishes.
 
 use super::keys;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use std::collections::BTreeMap;
 
-/// What `managedFields` says about the keys in `keys::PUBLISHED`.
+/// Says which of the keys in `keys::PUBLISHED` the agent has applied, and which another manager has set. A key can be
+/// in both lists.
 #[derive(Clone, Debug, Default)]
 pub struct Owners {
     pub(crate) ours: Vec<&'static str>,

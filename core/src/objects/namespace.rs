@@ -21,13 +21,14 @@ pub struct Defaults {
 }
 
 impl Defaults {
-    /// One of `keys::CAPS`. The error is the sentence for a wrong one, which caps nothing.
+    /// Reads the cap with this key, which is one of `keys::CAPS`. For a value that is no duration, the error is a
+    /// sentence for the user, and nothing is capped.
     pub fn cap(&self, key: &str) -> Result<Option<Duration>, String> {
         let Some(text) = self.annotations.get(key).filter(|text| !text.trim().is_empty()) else { return Ok(None) };
         parse_duration(text).map(Some).map_err(|why| format!("the namespace's {key}: {} {why}", quoted(text)))
     }
 
-    /// Of a Namespace object.
+    /// Reads the defaults from a Namespace in JSON.
     pub fn of(namespace: &serde_json::Value) -> Self {
         Namespace::deserialize(namespace).unwrap_or_default().defaults()
     }

@@ -59,7 +59,7 @@ impl Node {
         self.spec.taints.iter().any(|taint| taint.key == key)
     }
 
-    /// False too once its kubelet has stopped reporting.
+    /// Whether the Node is Ready. It is not once its kubelet has stopped reporting.
     pub fn is_ready(&self) -> bool {
         self.status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
     }
@@ -69,7 +69,8 @@ impl Node {
         self.status.conditions.iter().any(|own| own.r#type == "Ready" && own.message.contains("node is shutting down"))
     }
 
-    /// Whether Karpenter has begun to take the node. v1alpha5 had no taint: it deleted the Node.
+    /// Whether Karpenter has begun to remove the node. Its v1alpha5 API had no taint for that, and deleted the Node
+    /// instead.
     pub fn is_disrupted(&self) -> bool {
         self.has_taint(keys::KARPENTER_TAINT)
             || self.has_taint(keys::KARPENTER_V1BETA1_TAINT)
@@ -85,7 +86,7 @@ impl Node {
             || self.has_taint(keys::SPOT_TAINT)
     }
 
-    /// `selector` is `KEY` or `KEY=VALUE`.
+    /// Whether the Node has the label that `selector` gives, as `KEY` or `KEY=VALUE`.
     pub fn has_label(&self, selector: &str) -> bool {
         match selector.split_once('=') {
             Some((key, value)) => self.metadata.labels.get(key.trim()).is_some_and(|own| own == value.trim()),

@@ -13,7 +13,8 @@ use std::time::Duration;
 
 pub type Strings = BTreeMap<String, String>;
 
-/// Manifests often hold `annotations:` with nothing under it.
+/// Reads a null as the type's default. Manifests often hold `annotations:` with nothing under it, which is a null in
+/// YAML.
 fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
@@ -40,7 +41,7 @@ pub struct Metadata {
     pub deletion_grace_period_seconds: Option<u64>,
     #[serde(deserialize_with = "or_empty")]
     pub labels: Strings,
-    /// Only those that pass `keys::is_relevant`.
+    /// Only the annotations that pass `keys::is_relevant` are kept.
     #[serde(deserialize_with = "relevant_annotations")]
     pub annotations: Strings,
     #[serde(deserialize_with = "or_empty")]
@@ -73,7 +74,7 @@ pub struct Spec {
     active_deadline_seconds: Option<u32>,
     pub restart_policy: Option<String>,
     pub containers: Vec<Container>,
-    /// Of the pod as a whole.
+    /// The pod-level resources, as opposed to those of each container.
     #[serde(deserialize_with = "or_empty")]
     pub resources: Resources,
     #[serde(deserialize_with = "or_empty")]
@@ -99,7 +100,7 @@ pub struct Container {
     #[serde(deserialize_with = "or_empty")]
     pub resources: Resources,
     restart_policy: Option<String>,
-    /// Our hook, if that is this container's preStop.
+    /// Our hook's flags, if this container's preStop is our hook.
     #[serde(rename = "lifecycle", deserialize_with = "our_hook")]
     pub hook: Option<Box<HookSpec>>,
     #[serde(rename = "resizePolicy", deserialize_with = "restarts_on_resize")]
@@ -159,7 +160,7 @@ pub struct Status {
     ephemeral_container_statuses: Vec<ContainerStatus>,
     pub host_ip: String,
     start_time: Option<Moment>,
-    /// None unless the pod is Ready. The epoch if the condition gives no time.
+    /// When the pod became Ready, or None if it is not Ready. It is the epoch if the condition gives no time.
     pub ready_since: Option<Moment>,
     pub pending_resize: Option<PendingResize>,
 }
@@ -171,7 +172,7 @@ pub enum PendingResize {
     Infeasible,
 }
 
-/// As it is sent, with the list of conditions that `Status` reduces.
+/// The status as the API server sends it. `Status` keeps only two facts from its list of conditions.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct SentStatus {
@@ -267,12 +268,12 @@ struct Running {
 }
 
 impl ContainerStatus {
-    /// While the container runs.
+    /// Gives when the container started, or None if it is not running.
     pub fn started_at(&self) -> Option<Moment> {
         self.state.running?.started_at
     }
 
-    /// The runtime's ID without its scheme, while the container runs.
+    /// Gives the container's ID without a scheme such as `containerd://`, or None if it is not running.
     pub fn running_id(&self) -> Option<&str> {
         self.state.running?;
         self.container_id.split_once("://").map(|(_, id)| id)
@@ -280,12 +281,13 @@ impl ContainerStatus {
 }
 
 impl Container {
-    /// Only meaningful for an init container.
+    /// Whether this init container is a native sidecar. The answer means nothing for a regular container.
     pub fn is_native_sidecar(&self) -> bool {
         self.restart_policy.as_deref() == Some("Always")
     }
 
-    /// What a failed probe would have left a hooked container before injection: the longer, if it has two.
+    /// Gives the grace that a failed probe would have left this container before injection added `UNDELETED_DRAIN` to
+    /// it. If the container has both a liveness and a startup probe, this is the longer of the two.
     pub fn own_probe_grace(&self) -> Option<Duration> {
         let injected = [self.liveness_probe, self.startup_probe].into_iter().flatten();
         let longest = injected.filter_map(|probe| probe.termination_grace_period_seconds).max()?;
@@ -306,7 +308,8 @@ impl Pod {
         self.controller().is_some_and(|owner| owner.kind == "Job" && owner.api_version.starts_with("batch/"))
     }
 
-    /// Deleting it means cancelling it: it is a Job's, or runs to completion and only its namespace has opted it in.
+    /// Whether a deletion of this pod is meant to cancel its work. That holds for a batch Job's pod, and for a pod that
+    /// runs to completion and has its mode only from its namespace.
     pub fn is_task(&self) -> bool {
         let restarts = self.spec.restart_policy.as_deref().is_none_or(|policy| policy == "Always");
         self.is_batch() || (!restarts && self.annotation(keys::MODE_FROM).is_some())
@@ -316,9 +319,11 @@ impl Pod {
         self.spec.restart_policy.as_deref() == Some("Never")
     }
 
-    /// The kind and name that people know its workload by: a Deployment, not its ReplicaSet.
+    /// Gives the kind and the name that people know the pod's workload by. For a Deployment's pod that is the
+    /// Deployment, and not its ReplicaSet.
     pub fn workload(&self) -> (&str, &str) {
-        // The label whose value ends a ReplicaSet's name, and the kind of that ReplicaSet's owner.
+        // A ReplicaSet is named after its owner, with a hash at the end. Each pair is the label that holds such a hash,
+        // and the kind of owner that sets it.
         let hashes = [("pod-template-hash", "Deployment"), ("rollouts-pod-template-hash", "Rollout")];
         let Some(owner) = self.controller() else { return ("Pod", &self.metadata.name) };
         let above = hashes.into_iter().filter(|_| owner.kind == "ReplicaSet").find_map(|(label, kind)| {
@@ -327,7 +332,7 @@ impl Pod {
         above.unwrap_or((&owner.kind, &owner.name))
     }
 
-    /// A DaemonSet's pod or a static one: it goes only when its node does.
+    /// Whether the pod is a DaemonSet's or a static one. Such a pod goes only when its node does.
     pub fn is_bound_to_node(&self) -> bool {
         self.controller().is_some_and(|owner| matches!(owner.kind.as_str(), "DaemonSet" | "Node"))
     }
@@ -336,12 +341,13 @@ impl Pod {
         self.metadata.deletion_timestamp.is_some()
     }
 
-    /// By the API server's clock.
+    /// Gives when the pod was first deleted, by the API server's clock. `deletionTimestamp` itself is the end of the
+    /// grace period.
     pub fn first_deletion(&self) -> Option<Moment> {
         Some(self.metadata.deletion_timestamp? - Duration::from_secs(self.metadata.deletion_grace_period_seconds?))
     }
 
-    /// When the kubelet stops it for `activeDeadlineSeconds`.
+    /// Gives the time at which the kubelet stops the pod because of `activeDeadlineSeconds`.
     pub fn active_deadline(&self) -> Option<Moment> {
         Some(self.status.start_time? + Duration::from_secs(self.spec.active_deadline_seconds?.into()))
     }
@@ -360,13 +366,14 @@ impl Pod {
         matches!(self.status.phase, Phase::Succeeded | Phase::Failed)
     }
 
-    /// Whether it has spread or anti-affinity rules.
+    /// Whether the pod has topology spread constraints or anti-affinity rules.
     pub fn spreads(&self) -> bool {
         !self.spec.topology_spread_constraints.is_empty()
             || self.spec.affinity.pod_anti_affinity.values().flatten().any(|rules| !rules.is_empty())
     }
 
-    /// The first container's hook. What is not about one container is the same in all.
+    /// Gives the hook of the first container that has one. The flags that describe the whole pod are the same in every
+    /// container's hook.
     pub fn hook(&self) -> Option<&HookSpec> {
         self.spec.containers.iter().find_map(|container| container.hook.as_deref())
     }

@@ -7,7 +7,8 @@ use std::fmt;
 pub struct Millicores(pub u32);
 
 impl Millicores {
-    /// Rounds up, as the API server does.
+    /// Rounds up to a whole millicore, as the API server does. A millionth is taken off first, so that a floating-point
+    /// error does not add a millicore.
     pub fn from_cores(cores: f64) -> Self {
         Self((cores * 1000.0 - 1e-6).ceil() as u32)
     }

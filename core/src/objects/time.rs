@@ -1,4 +1,4 @@
-//! Points in time and durations, with no clock: callers pass `now`.
+//! Points in time and durations. Nothing here reads a clock: callers pass `now`, so that tests can choose it.
 
 use crate::invalid::Invalid;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 pub struct Moment(u64);
 
 impl Moment {
-    /// The end of the year 9999, the last that RFC 3339 can write.
+    /// The end of the year 9999. RFC 3339 cannot write a later time, so every `Moment` is capped at this one.
     const LAST: u64 = 253_402_300_799_000;
 
     pub fn from_millis(millis: u64) -> Self {
@@ -22,12 +22,12 @@ impl Moment {
         self.0
     }
 
-    /// Zero if `earlier` is later.
+    /// Gives the time from `earlier` to this moment, or zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }
 
-    /// What is left after a trip through text.
+    /// Drops the milliseconds, as writing the moment as text and reading it back would.
     pub fn whole_seconds(self) -> Self {
         Self(self.0 - self.0 % 1000)
     }

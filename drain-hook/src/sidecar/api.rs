@@ -24,14 +24,16 @@ use tokio::task::JoinHandle;
 use super::holds::{HoldService, Refusal};
 
 const HOLDS_PATH: &str = "/v1/holds";
-/// Together these bound the memory that callers can take up. Each connection has two of the usual 1,024 descriptors.
+/// These two limits bound the memory that callers can take up. Each connection uses two file descriptors, and a process
+/// usually has 1,024.
 const MAX_CONNECTIONS: usize = 448;
 const MAX_HEAD_BYTES: usize = 8192;
-/// Also how long an unused connection is kept.
+/// How long a caller has to send a request's headers. It is also how long an unused connection is kept open.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// The other end of a connection, which hyper does not let a handler see.
+/// A copy of a connection's socket. hyper does not let a handler see the socket, and the handler needs to know whether
+/// its caller has hung up.
 struct Caller(Option<OwnedFd>);
 
 impl Caller {
@@ -68,7 +70,8 @@ pub async fn serve(listener: TcpListener, service: Rc<HoldService>) {
             continue;
         };
         let service = Rc::clone(&service);
-        // The oldest makes room, or connections that say nothing would shut out a hold.
+        // At the limit, the oldest connection is closed to make room. Otherwise connections that send nothing could
+        // keep the app from taking a hold.
         open.retain(|connection| !connection.is_finished());
         if open.len() >= MAX_CONNECTIONS
             && let Some(oldest) = open.pop_front()
@@ -82,7 +85,8 @@ pub async fn serve(listener: TcpListener, service: Rc<HoldService>) {
                 .timer(TokioTimer::new())
                 .header_read_timeout(HEAD_TIMEOUT)
                 .max_buf_size(MAX_HEAD_BYTES)
-                // `printf ... | nc` closes its side as soon as it has written.
+                // A client such as `printf ... | nc` closes its side as soon as it has written, and still needs its
+                // answer.
                 .half_close(true)
                 .serve_connection(TokioIo::new(stream), service_fn(|request| respond(&service, &caller, request)))
                 .await;
@@ -115,7 +119,8 @@ async fn route(service: &HoldService, caller: &Caller, method: &Method, uri: &Ur
         Method::PUT => {
             let options = HoldOptions::from_query(uri.query().unwrap_or_default())?;
             let hold = HoldName::new(name)?;
-            // The restart may have been this caller's end, and nobody would delete its hold.
+            // The caller may have died in the restart that this call waited for. It then gets no hold, since nobody
+            // would delete it.
             if service.wait_for_restart_news().await && caller.has_hung_up() {
                 return Err(Refusal::GateClosed.into());
             }

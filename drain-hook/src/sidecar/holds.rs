@@ -1,4 +1,4 @@
-//! Takes and ends timed holds, and knows what the agent last said.
+//! Takes and ends the holds that come over HTTP, and keeps what the agent last said about the pod.
 
 use std::cell::Cell;
 use std::io;
@@ -13,13 +13,14 @@ use tokio::sync::{Notify, watch};
 
 use crate::{clock, log};
 
-/// How long a container's start may take to reach the agent.
+/// How long it may take until the agent learns that a container has restarted.
 const RESTART_NEWS: Duration = Duration::from_secs(3);
 
+/// Which process serves the holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Server {
     Sidecar,
-    /// A hook, while the sidecar is down. No hold expires then, and nothing is reported.
+    /// A hook stands in while the sidecar is down. No hold expires then, and nothing is reported to the agent.
     Hook,
 }
 
@@ -33,7 +34,7 @@ pub enum Refusal {
     Volume(#[from] io::Error),
 }
 
-/// What came of a report.
+/// What the agent answered to the last report: whether the pod's protection is published, or is still to come.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Protection {
     pub reported_at: Option<Instant>,
@@ -45,13 +46,13 @@ pub struct Protection {
 pub struct HoldService {
     volume: Volume,
     server: Server,
-    /// Wakes the reporter.
+    /// Wakes the task that sends reports to the agent.
     pub changed: Notify,
-    /// A caller waits to hear from the agent, so the next report goes out even if nothing has changed.
+    /// Set while a caller waits for the agent's answer. The next report then goes out even if nothing has changed.
     pub awaited: Cell<bool>,
     pub protection: watch::Sender<Protection>,
     pub pod_deleted: Cell<bool>,
-    /// When the agent last told of a new life of the measured containers.
+    /// When the agent last said that a measured container had restarted.
     pub restart_seen_at: Cell<Option<Moment>>,
     pub agents_deadline: Cell<Option<Moment>>,
 }
@@ -70,12 +71,14 @@ impl HoldService {
         }
     }
 
-    /// Takes a hold, or renews it. A renewal passes a closed gate: its job has started.
+    /// Takes a hold, or renews it. A renewal is granted even if the gate is closed, because its job has already
+    /// started.
     pub fn take(&self, name: &HoldName, ttl: Duration) -> Result<(), Refusal> {
         let (holds, until) = (self.volume.holds(), SystemTime::now() + ttl);
         if holds.has(name) {
             return match holds.put(name, until) {
-                // Only a file's owner may set its time, which does not count while the sidecar is down.
+                // Only a file's owner may set its time, and the hook may run as another user than the sidecar. The
+                // failure does no harm, since no hold expires while the sidecar is down.
                 Err(_) if self.server == Server::Hook => Ok(()),
                 renewed => Ok(renewed?),
             };
@@ -86,7 +89,8 @@ impl HoldService {
         if holds.count(Expiry::Suspended)?.timed >= MAX_HOLDS && self.count()?.timed >= MAX_HOLDS {
             return Err(Refusal::TooMany);
         }
-        // Only a look at the gate after the hold is made shuts out a hook that is closing it right now.
+        // The gate is read again after the hold is made. A hook may have closed it and counted the holds since the
+        // check above, and would then not wait for this job.
         let closed = holds.put(name, until).and_then(|()| self.gate_is_closed());
         self.changed.notify_one();
         if matches!(closed, Ok(false)) {
@@ -112,7 +116,8 @@ impl HoldService {
         holds.count(Expiry::Suspended)
     }
 
-    /// When the pod's own shutdown begins at the latest. The agent knows it before a hook runs, and a hook without the agent.
+    /// The latest time at which the pod's own shutdown begins. The agent can know it before any hook runs, and a hook
+    /// can know it with no agent, so this is the earlier of the two.
     pub fn deadline(&self) -> Option<Moment> {
         self.agents_deadline.get().into_iter().chain(self.volume.states().deadline()).min()
     }
@@ -130,8 +135,11 @@ impl HoldService {
         })
     }
 
-    /// With the hook gone and the pod not deleted, the caller may be the container's next life, which the agent learns
-    /// of a moment late. It should not be told that the pod is draining. True if it had to wait.
+    /// Waits briefly for the agent to say whether the container has restarted, and gives true if it had to wait.
+    ///
+    /// If the gate is closed, but the hook has gone and the pod is not deleted, the caller may be the restarted
+    /// container. The agent learns of a restart a moment late. Without this wait, the new container would be told that
+    /// the pod is draining.
     pub async fn wait_for_restart_news(&self) -> bool {
         let mut waited = false;
         let for_certain = |state: &HookState, hook_lives| state.deleted || hook_lives;
@@ -149,7 +157,8 @@ impl HoldService {
         waited
     }
 
-    /// Whether protection is published, after waiting up to `patience` for as long as it may yet come.
+    /// Whether the pod's protection is published. If it is not, but the agent says that it may still come, this waits
+    /// for up to `patience`.
     pub async fn is_protected(&self, patience: Duration) -> bool {
         let (since, mut news) = (Some(Instant::now()), self.protection.subscribe());
         let settled = async {

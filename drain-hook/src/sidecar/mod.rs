@@ -20,9 +20,10 @@ use holds::{HoldService, Server};
 
 const RETRY: Duration = Duration::from_secs(1);
 
-/// Runs until TERM or INT. No other fault ends it: a sidecar that exits keeps the app from starting.
+/// Runs until TERM or INT. A fault is logged and retried, because the kubelet does not start the app while a sidecar
+/// keeps exiting.
 pub fn serve(settings: Settings) -> io::Result<()> {
-    // Its postStart does this too, but may come later than the first try below.
+    // The sidecar's postStart prepares the volume too, but the kubelet may run that after we first need the folders.
     let _ = settings.volume().prepare();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     LocalSet::new().block_on(&runtime, async {
@@ -39,7 +40,8 @@ pub fn serve(settings: Settings) -> io::Result<()> {
     })
 }
 
-/// The kubelet restarts no sidecar during a drain. A hook then serves the holds, so that the app can still end them.
+/// Serves the holds from a hook, whenever the sidecar is down. The kubelet does not restart a sidecar during a drain,
+/// and the app must still be able to end its holds.
 pub async fn serve_for_sidecar(settings: &Settings) {
     let volume = settings.volume();
     loop {

@@ -1,4 +1,5 @@
-//! Tells the agent the count of holds as it changes, and the gauge where the agent cannot reach it.
+//! Reports the number of holds to the agent whenever it changes. Also reads and reports the gauge, if the agent cannot
+//! reach that from the node.
 
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
@@ -15,10 +16,11 @@ use crate::pod::PodInfo;
 use crate::settings::Settings;
 use crate::{clock, container, log};
 
-/// Nothing announces an expiry, the end of a killed `drain-hook run`, or the agent's return.
+/// How often to look again while there are holds, or while the agent is away. Nothing wakes the reporter when a hold
+/// expires, when a `drain-hook run` is killed, or when the agent comes back.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const GAUGE_EVERY: Duration = Duration::from_secs(1);
-/// Bounds the agent's load when jobs are very short.
+/// The least time between two reports. Without it, very short jobs would flood the agent with them.
 const LEAST_GAP: Duration = Duration::from_millis(20);
 
 pub async fn report(settings: &Settings, service: &HoldService) {
@@ -49,7 +51,8 @@ async fn send_reports(
             gauge: gauge.borrow().clone(),
             await_protection,
         };
-        // A count that cannot be read is not sent as zero. Silence makes the pod `unknown`.
+        // If the holds cannot be counted, nothing is sent. A zero would make the pod idle, whereas silence makes it
+        // `unknown`.
         let report = holds.map(report).map_err(|error| format!("cannot count the holds: {error}"));
         let is_known = |(last, at): &(Report, Instant)| report.as_ref() == Ok(last) && now - *at < REPORT_EVERY;
         if await_protection || service.protection.borrow().pending || !delivered.as_ref().is_some_and(is_known) {
@@ -68,7 +71,8 @@ async fn send_reports(
                 service.agents_deadline.set(reply.deadline);
             }
             wants_gauge.send_if_modified(|wanted| std::mem::replace(wanted, reply.wants_gauge) != reply.wants_gauge);
-            // Protection that was seen with no hold is on its way out.
+            // If the pod is protected but has no hold, the agent is about to lift that protection. A new hold must not
+            // be told that it is protected.
             let holding = delivered.as_ref().is_some_and(|(report, _)| report.holds > 0);
             let (published, pending) = (holding && reply.protected, holding && reply.protection_pending);
             let answered = delivered.is_some();
@@ -83,6 +87,8 @@ async fn send_reports(
     }
 }
 
+/// Notes from the agent's reply whether the pod is deleted, and whether a measured container has restarted. The gate
+/// depends on both.
 fn note_life(service: &HoldService, known: &mut String, reply: &ReportReply) {
     service.pod_deleted.set(service.pod_deleted.get() || reply.deleted);
     if !reply.life.is_empty() && reply.life != *known {

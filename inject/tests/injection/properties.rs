@@ -63,7 +63,7 @@ fn pointers(value: &Value, at: String, found: &mut Vec<String>) {
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(9477), failure_persistence: None, ..Config::default() })]
 
-    /// Compared as text, so that the order of the keys counts.
+    /// The pods are compared as text, so that a change in the order of the keys fails too.
     #[test]
     fn injecting_twice_changes_nothing_and_uninjecting_gives_the_original(pod in any_pod()) {
         let options = Options { pull_secrets: &["ours".into()], ..Options::new(IMAGE) };

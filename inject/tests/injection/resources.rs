@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// Those of the installer and the sidecar.
+/// Gives the resources of the installer and the sidecar.
 fn added(resources: Value, limit_ranges: &[Value]) -> Result<[Value; 2], idlefirst_inject::Error> {
     let first = |holds| {
         let mut pod = pod(&[("holds", holds)]);

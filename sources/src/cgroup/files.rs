@@ -39,7 +39,7 @@ pub(super) enum Version {
     V2,
 }
 
-/// The tree that accounts for CPU.
+/// The cgroup tree that accounts for CPU: the `cpuacct` controller's under v1, or the single tree of v2.
 #[derive(Debug)]
 pub(super) struct Hierarchy {
     pub root: PathBuf,
@@ -83,10 +83,11 @@ impl Cgroup {
         &self.0.dir
     }
 
-    /// CPU time used since the container started. One system call, and no allocation: the agent makes it four times a
-    /// second for each pod, and `make bench` holds it to twice the cost of the bare reads.
+    /// Gives the CPU time that the container has used since it started. The agent calls this four times a second for
+    /// each pod, so it makes one system call and allocates nothing. `make bench` holds it to twice the cost of the bare
+    /// reads.
     pub fn cpu_usage(&self) -> Result<Duration, CgroupError> {
-        // The kernel writes the usage first.
+        // The usage is the first line of the file, so a small buffer is enough.
         let mut buffer = [0; 128];
         let length = self.0.usage.read_at(&mut buffer, 0)?;
         let text = str::from_utf8(&buffer[..length]).map_err(|_| CgroupError::Garbled)?;
@@ -100,7 +101,7 @@ impl Cgroup {
         usage.ok_or(CgroupError::Garbled)
     }
 
-    /// Its processes, with those of the cgroups below it, in order. Empty once it is removed.
+    /// Gives the sorted PIDs in this cgroup and in those below it. The list is empty once the cgroup has been removed.
     pub fn pids(&self) -> Result<Vec<u32>, CgroupError> {
         pids_under(vec![self.0.dir.clone()])
     }
@@ -121,7 +122,7 @@ pub(super) fn pids_in(dir: &Path) -> Result<Vec<u32>, CgroupError> {
     match fs::read_to_string(dir.join("cgroup.procs")) {
         // Processes outside the reader's PID namespace are listed as 0.
         Ok(text) => text.lines().filter(|l| *l != "0").map(|l| l.parse().map_err(|_| CgroupError::Garbled)).collect(),
-        // A threaded cgroup refuses the read; its parent lists the processes.
+        // A threaded cgroup refuses this read. Nothing is lost, because its parent lists the same processes.
         Err(error) if has_vanished(&error) || error.raw_os_error() == Some(Errno::OPNOTSUPP.raw_os_error()) => {
             Ok(Vec::new())
         }
@@ -129,11 +130,12 @@ pub(super) fn pids_in(dir: &Path) -> Result<Vec<u32>, CgroupError> {
     }
 }
 
-/// The cgroups right below `dir`, less CRI-O's monitors, which bear a container's ID but run on the host.
+/// Lists the cgroups directly below `dir`. CRI-O's monitors are left out: their names hold a container's ID, but they
+/// run on the host and are no part of the container.
 pub(super) fn children(dir: &Path) -> Result<Vec<PathBuf>, CgroupError> {
     let list = || -> io::Result<Vec<PathBuf>> {
         let mut children = Vec::new();
-        // Two links mean no subdirectory, which saves listing the dozens of files in each leaf.
+        // A directory with two links has no subdirectory. This check saves listing the dozens of files in each leaf.
         if fs::metadata(dir)?.nlink() != 2 {
             for entry in fs::read_dir(dir)? {
                 let entry = entry?;
@@ -154,7 +156,8 @@ pub(super) fn name_of(dir: &Path) -> &str {
     dir.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
-/// The container ID in a name such as `ID`, `crio-ID`, `docker-ID.scope` or `….slice:cri-containerd:ID`.
+/// Finds the container ID in a cgroup's name, such as `ID`, `crio-ID`, `docker-ID.scope` or
+/// `….slice:cri-containerd:ID`.
 pub(super) fn container_id_in(name: &str) -> Option<&str> {
     name.trim_end_matches(".scope").rsplit(['-', ':']).next().filter(|id| is_container_id(id))
 }

@@ -10,8 +10,9 @@ use super::files::{Cgroup, CgroupError, Hierarchy, container_id_in, name_of, pid
 impl Cgroup {
     /// The cgroup of the container that the caller runs in.
     ///
-    /// What is mounted at `cgroup_root` may be that cgroup or the node's whole tree, and a cgroup namespace hides
-    /// which. So a candidate counts only if it lists the caller.
+    /// `cgroup_root` may hold that cgroup alone or the node's whole tree, and inside a cgroup namespace the caller's
+    /// path does not tell which. So each possible directory is tried, and one is taken only if it lists the caller's
+    /// PID.
     pub fn own(cgroup_root: &Path, proc_root: &Path) -> Result<Self, CgroupError> {
         let hierarchy = Hierarchy::under(cgroup_root);
         let listing =
@@ -32,19 +33,22 @@ impl Cgroup {
 }
 
 impl Hierarchy {
-    /// crun, and systemd in a container, put processes in a cgroup below the container's.
+    /// Gives the container's own cgroup, from the one that the caller is in. The two can differ, because crun, and
+    /// systemd in a container, put processes in a cgroup below the container's.
     fn container_of<'a>(&'a self, dir: &'a Path) -> &'a Path {
         let mut visible = dir.ancestors().take_while(|ancestor| ancestor.starts_with(&self.root));
         match visible.find(|ancestor| container_id_in(name_of(ancestor)).is_some()) {
             Some(container) => container,
-            // The node's root has no `cgroup.type`, so this mount is the container's own.
+            // The node's root cgroup has no `cgroup.type` file. If this mount has one, it is the container's own
+            // cgroup.
             None if self.root.join("cgroup.type").exists() => &self.root,
             None => dir,
         }
     }
 }
 
-/// The path in a `/proc/PID/cgroup` listing, in the hierarchy that accounts for CPU.
+/// Finds a process's cgroup in its `/proc/PID/cgroup` listing. Of several hierarchies, it takes the one that accounts
+/// for CPU.
 pub(crate) fn membership(listing: &str) -> Option<String> {
     let ProcessCGroups(entries) = ProcessCGroups::from_buf_read(listing.as_bytes()).ok()?;
     let v1 = entries.iter().find(|entry| entry.controllers.iter().any(|name| name == "cpuacct"));

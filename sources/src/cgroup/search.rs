@@ -6,7 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::files::{Cgroup, CgroupError, Hierarchy, children, container_id_in, is_container_id, name_of, pids_under};
 
-/// A pod may make cgroups of its own without end. The deepest known layout, on a nested node, has seven levels.
+/// A search goes no deeper than this, because a pod can nest cgroups of its own without end. The deepest layout that we
+/// know, on a nested node, has seven levels.
 const MAX_DEPTH: usize = 10;
 
 #[derive(Debug)]
@@ -15,7 +16,8 @@ pub struct Cgroups {
     layouts: Mutex<BTreeSet<Layout>>,
 }
 
-/// Where an earlier container was found, at `pods/POD/{prefix}ID{suffix}`. There is about one for each QoS class.
+/// Where an earlier container was found, as `pods/POD/{prefix}ID{suffix}`. Looking there first saves a search of the
+/// whole tree. A node has about one layout for each QoS class.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Layout {
     pods: PathBuf,
@@ -24,12 +26,12 @@ struct Layout {
 }
 
 impl Cgroups {
-    /// `root` is where the node's `/sys/fs/cgroup` is mounted: v1, hybrid or v2.
+    /// `root` is where the node's `/sys/fs/cgroup` is mounted. It may be cgroup v1, v2 or a hybrid of the two.
     pub fn new(root: &Path) -> Self {
         Self { hierarchy: Hierarchy::under(root), layouts: Mutex::default() }
     }
 
-    /// `container_id` is the 64 hex digits after `://` in the container's status.
+    /// Finds a container's cgroup. `container_id` is the 64 hex digits after `://` in the container's status.
     pub fn find(&self, container_id: &str) -> Result<Cgroup, CgroupError> {
         if !is_container_id(container_id) {
             return Err(CgroupError::BadId);
@@ -46,13 +48,14 @@ impl Cgroups {
         Cgroup::open(dir, self.hierarchy.version)
     }
 
-    /// For a container that runs. gVisor leaves an empty cgroup in its name, which would read as idle.
+    /// Finds the cgroup of a container that is known to run, and refuses one that has never used CPU. gVisor leaves
+    /// such an empty cgroup in the container's name, and the pod would otherwise read as idle for good.
     pub fn find_running(&self, container_id: &str) -> Result<Cgroup, CgroupError> {
         let cgroup = self.find(container_id)?;
         if cgroup.cpu_usage().is_ok_and(|used| used.is_zero()) { Err(CgroupError::Unused) } else { Ok(cgroup) }
     }
 
-    /// The ID and the processes of each container of a pod that has any, its sandbox included.
+    /// Gives the ID and the PIDs of each container of the pod that has a process. The pod's sandbox is among them.
     pub fn containers_of(&self, pod_uid: &str) -> Result<Vec<(String, Vec<u32>)>, CgroupError> {
         if pod_uid.is_empty() || !pod_uid.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
             return Err(CgroupError::BadId);
@@ -62,7 +65,8 @@ impl Cgroups {
         let layouts = self.layouts().clone();
         let usual = layouts.iter().flat_map(Layout::pod_dirs).find(|dir| is_pod(dir));
         let found = containers_in(usual)?;
-        // A cgroupfs runtime under a systemd kubelet leaves the pod's cgroup empty, and makes one per container.
+        // If the runtime uses the cgroupfs driver and the kubelet uses systemd, the pod's cgroup stays empty and each
+        // container's lies elsewhere. Only a search of the whole tree finds those.
         if found.is_empty() { containers_in(self.hierarchy.search(is_pod)) } else { Ok(found) }
     }
 
@@ -79,7 +83,7 @@ impl Cgroups {
     }
 }
 
-/// Each of `dirs` is a pod's cgroup, or one of its containers'.
+/// Gives the ID and the PIDs of each container in `dirs`. Each directory is either a pod's cgroup or a container's.
 fn containers_in(dirs: impl IntoIterator<Item = PathBuf>) -> Result<Vec<(String, Vec<u32>)>, CgroupError> {
     let mut found = Vec::new();
     for dir in dirs {
@@ -107,7 +111,8 @@ impl Layout {
 }
 
 impl Hierarchy {
-    /// The wanted cgroups, the kubelet's first. It does not look below one that is wanted, or that it may not read.
+    /// Gives the cgroups that `is_wanted` accepts, and searches the kubelet's part of the tree first. It does not look
+    /// below a cgroup that it has given, or below one that it may not read.
     pub(super) fn search(&self, is_wanted: impl Fn(&Path) -> bool) -> impl Iterator<Item = PathBuf> {
         let mut queue = VecDeque::from([(self.root.clone(), 0)]);
         std::iter::from_fn(move || {
@@ -115,7 +120,8 @@ impl Hierarchy {
                 if depth > 0 && is_wanted(&dir) {
                     return Some(dir);
                 }
-                // What a container keeps in its own cgroup comes last, so it cannot pass for another container.
+                // The cgroups inside a container are searched last. The container can name them as it likes, and one
+                // could otherwise be taken for another container's.
                 let is_container = container_id_in(name_of(&dir)).is_some();
                 for child in children(&dir).into_iter().flatten().filter(|_| depth < MAX_DEPTH) {
                     if !is_container && dir.to_string_lossy().contains("kube") {
@@ -130,7 +136,8 @@ impl Hierarchy {
     }
 }
 
-/// The UID in a name such as `podUID`, `kubepods-burstable-podU_ID.slice` or `…-podU_ID.slice:cri-containerd:ID`.
+/// Finds the pod's UID in a cgroup's name, such as `podUID`, `kubepods-burstable-podU_ID.slice` or
+/// `…-podU_ID.slice:cri-containerd:ID`.
 fn pod_uid_in(name: &str) -> Option<&str> {
     match name.split_once(".slice") {
         Some((slice, _)) => slice.rsplit_once("-pod").map(|(_, uid)| uid),

@@ -1,4 +1,4 @@
-//! Why a gauge gives no count, and the limits that it can meet.
+//! The reasons why a gauge can give no count, and the limits on its reply.
 
 use crate::http::HttpError;
 
@@ -43,7 +43,7 @@ pub enum GaugeError {
 impl GaugeError {
     /// Whether the server may never have been reached, so that reading from inside the pod may still work.
     pub fn is_unreachable(&self) -> bool {
-        // A mesh's proxy answers with these in the server's place.
+        // A service mesh's proxy answers with these statuses when it does not let the request through to the server.
         matches!(self, Self::Http(HttpError::Connect(_)) | Self::HungUp | Self::Status(403 | 502..=504))
     }
 }

@@ -17,12 +17,14 @@ use super::Scanner;
 use super::error::{GaugeError, MAX_REPLY_BYTES};
 use crate::http::{HttpError, connect, send_once};
 
-/// Fetches the gauge from the pod at `addr`. The timeout covers it all, from connecting to the last byte.
+/// Fetches the gauge from the pod at `addr`. The timeout runs from the start of connecting to the last byte of the
+/// reply.
 pub async fn read(addr: IpAddr, gauge: &Gauge, timeout: Duration) -> Result<f64, GaugeError> {
     Fetch::new(addr, gauge, &[], timeout).once().await
 }
 
-/// The same over a socket that is not connected yet, with headers.
+/// Fetches the gauge as `read` does, but with headers, and over a socket that the caller has opened and not yet
+/// connected.
 pub async fn read_over(
     socket: TcpSocket,
     addr: IpAddr,
@@ -36,7 +38,7 @@ pub async fn read_over(
     Ok(fetch.send(Some(stream.map_err(|error| HttpError::Connect(error.kind()))?), "close").await?.0)
 }
 
-/// One reading. All its requests share the deadline.
+/// One reading of a gauge. It may take several requests, and they all share one deadline.
 pub(super) struct Fetch<'a> {
     address: SocketAddr,
     gauge: &'a Gauge,
@@ -53,7 +55,8 @@ impl<'a> Fetch<'a> {
         Ok(self.send(None, "close").await?.0)
     }
 
-    /// Over `open`, or else a new connection. Also gives the connection, if the server has left it open.
+    /// Reads the gauge over `open`, or over a new connection if there is none. Gives the connection back too, if the
+    /// server has left it open.
     pub async fn keeping(&self, open: Option<TcpStream>) -> Result<(f64, Option<TcpStream>), GaugeError> {
         self.send(open, "keep-alive").await
     }
@@ -73,7 +76,8 @@ impl<'a> Fetch<'a> {
 
     fn request(&self, connection: &'static str) -> Result<Request<Full<Bytes>>, GaugeError> {
         let accepted = if self.gauge.reads_json() { "application/json, */*;q=0.1" } else { "text/plain, */*;q=0.1" };
-        // A Secret that was made from a file often ends in a line break.
+        // Each value is trimmed, because a Secret that was made from a file often ends in a line break, and no header
+        // may hold one.
         let mut request = (self.headers.iter())
             .fold(Request::get(&self.gauge.path), |request, (name, value)| request.header(*name, value.trim()))
             .header(ACCEPT, accepted)

@@ -1,6 +1,7 @@
 //! Follows JSON pointers through a reply as it arrives.
 //!
-//! serde_json pulls its input, so it would need a thread or the whole reply in memory, for each pod at once.
+//! serde_json cannot be fed a chunk at a time. It would need a thread, or the whole reply in memory, for every pod that
+//! is being read.
 
 use idlefirst_core::policy::gauge::{MAX_LENGTH, MAX_TERMS, Operand, Term};
 use memchr::memchr2;
@@ -8,10 +9,11 @@ use memchr::memchr2;
 use super::error::{GaugeError, MAX_DEPTH};
 use super::tally::{Tally, number};
 
-/// Enough for the longest pointer with every byte written as `\u00XX`. A longer token matches nothing.
+/// No more of a token than this is kept. It is enough for the longest pointer with every byte escaped as `\u00XX`, so a
+/// longer token can match nothing.
 const MAX_TOKEN_BYTES: usize = 6 * MAX_LENGTH;
 
-/// A set of terms, by index.
+/// A set of terms, with one bit for the index of each.
 type Terms = u32;
 const _: () = assert!(MAX_TERMS <= Terms::BITS as usize);
 
@@ -26,7 +28,7 @@ pub(super) struct JsonScanner<'a> {
 }
 
 struct Container {
-    /// The index of the current element; `None` in an object.
+    /// In an array, the index of the element being read. It is `None` in an object.
     index: Option<usize>,
     alive: Terms,
 }
@@ -104,7 +106,7 @@ impl<'a> JsonScanner<'a> {
         Ok(())
     }
 
-    /// Reads on in a string, and returns how many bytes that took.
+    /// Reads the next part of a string, and returns how many bytes of the chunk it used.
     fn text(&mut self, chunk: &[u8], is_key: bool, escaped: bool, tallies: &mut [Tally]) -> usize {
         let stop = if escaped { None } else { memchr2(b'"', b'\\', chunk) };
         let Some(end) = stop.filter(|at| chunk[*at] == b'"') else {
@@ -124,7 +126,7 @@ impl<'a> JsonScanner<'a> {
         end + 1
     }
 
-    /// Reads on in a number, `true`, `false` or `null`, and returns how many bytes that took.
+    /// Reads the next part of a number, `true`, `false` or `null`, and returns how many bytes of the chunk it used.
     fn literal(&mut self, chunk: &[u8], tallies: &mut [Tally]) -> Result<usize, GaugeError> {
         let used = chunk.iter().take_while(|byte| is_literal_byte(**byte)).count();
         self.keep(&chunk[..used]);
@@ -133,7 +135,8 @@ impl<'a> JsonScanner<'a> {
                 b"null" => None,
                 b"true" => Some(1.0),
                 b"false" => Some(0.0),
-                // This takes NaN, which Python writes: it spoils only a term that points at it.
+                // `NaN` is not JSON, but Python writes it. It is accepted here, so that it fails only a term that
+                // points at it, and not the whole reply.
                 token => Some(number(token).ok_or(GaugeError::NotJson)?),
             };
             self.record(|_| value.map(Ok), tallies);
@@ -168,7 +171,8 @@ impl<'a> JsonScanner<'a> {
         }
     }
 
-    /// An empty list has none that match. Any other lack of the value is a wrong pointer, and no proof of idleness.
+    /// Records a zero for each term that counts the matches in this list or object, which is empty. A value that is
+    /// missing in any other way stays absent: its pointer may be wrong, and that must not read as an idle pod.
     fn record_empty(&self, tallies: &mut [Tally]) {
         let listed = self.narrowed(|_| false);
         for (term, _) in
@@ -178,7 +182,8 @@ impl<'a> JsonScanner<'a> {
         }
     }
 
-    /// The innermost container's terms whose next segment is `*`, or is accepted.
+    /// Of the terms that reach the innermost open list or object, gives those whose next segment is `*` or passes
+    /// `accept`.
     fn narrowed(&self, accept: impl Fn(&str) -> bool) -> Terms {
         let Some(container) = self.open.last() else { return 0 };
         let continues = |segments: &[String]| segments.get(self.open.len() - 1).is_some_and(|s| s == "*" || accept(s));

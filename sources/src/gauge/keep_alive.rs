@@ -1,6 +1,7 @@
-//! Keeps a gauge's connection from one read to the next, since a new one is most of a read's cost.
+//! Keeps a gauge's connection open from one read to the next, because opening a connection is most of a read's cost.
 //!
-//! In a small server an open connection ties up a worker. So one is kept only while the server answers a second beside it.
+//! In a small server, an open connection ties up a worker, and could block the app's other clients. So a connection is
+//! kept only while the server also answers a second one.
 
 use std::pin::pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -12,9 +13,11 @@ use tokio::time::{Instant, timeout};
 use super::GaugeError;
 use super::http::Fetch;
 
-/// Other clients may have taken the server's other workers since.
+/// How often the second connection is tried again. Other clients may have taken the server's spare workers since the
+/// last check.
 const CHECK_EVERY: Duration = Duration::from_secs(10);
-/// How long a check may block a server that has no other worker. The kubelet's probes wait 1 s by default.
+/// How long a check may block a server that has no spare worker. It must be well under the 1 s for which the kubelet's
+/// probes wait by default.
 const PATIENCE: Duration = Duration::from_millis(500);
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(600);
 
@@ -24,7 +27,7 @@ pub(super) struct KeepAlive(Mutex<State>);
 #[derive(Debug, Default)]
 struct State {
     is_allowed: bool,
-    /// With the time of its check.
+    /// The open connection, and when the server last answered a second one beside it.
     kept: Option<(TcpStream, Instant)>,
     failed_at: Option<Instant>,
 }
@@ -58,11 +61,13 @@ impl KeepAlive {
         let (count, stream) = match fetch.keeping(stream).await.inspect_err(|_| self.keep(None)) {
             Ok(both) => both,
             Err(late @ GaugeError::TimedOut) => return Err(late),
-            // A server may close an idle connection at any time.
+            // A server may close an idle connection at any time, so this error is no fault of the gauge. A new
+            // connection is tried.
             Err(_) => return fetch.once().await,
         };
         match (stream, checked_at.filter(|at| at.elapsed() < CHECK_EVERY)) {
-            // The work may need every worker, and its news must not wait for a check.
+            // The pod is busy, so the connection is closed: the work may need every worker of the server. No check is
+            // made either, since it would delay the news of that work.
             _ if count > 0.0 => {}
             (Some(stream), None) => self.keep(open_beside(stream, fetch).await.map(|next| (next, Instant::now()))),
             (stream, checked_at) => self.keep(stream.zip(checked_at)),
@@ -71,14 +76,15 @@ impl KeepAlive {
     }
 }
 
-/// A connection that was answered while `open` stayed open. Its count is of no use: a gauge may count connections.
+/// Checks that the server answers a second connection while `open` stays open, and gives that second one if so. Its
+/// count is ignored, because a gauge that counts connections would include our first.
 async fn open_beside(open: TcpStream, fetch: &Fetch<'_>) -> Option<TcpStream> {
     let mut second = pin!(fetch.keeping(None));
     if let Ok(answer) = timeout(PATIENCE, &mut second).await {
         return answer.ok()?.1;
     }
     drop(open);
-    // Hanging up on it would put an error in the app's log.
+    // The second request is left to finish, because hanging up on it would put an error in the app's log.
     let _ = second.await;
     None
 }

@@ -1,4 +1,4 @@
-//! One line of text: a Prometheus or OpenMetrics sample, or a status page's `name: number` fields.
+//! Parses one line of a text reply: a Prometheus or OpenMetrics sample, or a status page's `name: number` fields.
 
 use idlefirst_core::policy::gauge::Matcher;
 use memchr::{memchr, memchr2};
@@ -8,7 +8,7 @@ use super::tally::{Tally, number};
 
 pub(super) struct Selector<'a> {
     name: &'a [u8],
-    /// Each with its value escaped, so that the reply's need not be unescaped.
+    /// Each matcher with its value escaped as the reply would write it. That saves unescaping every label of the reply.
     matchers: Vec<(&'a Matcher, String)>,
 }
 
@@ -17,7 +17,7 @@ impl<'a> Selector<'a> {
         Self { name: name.as_bytes(), matchers: matchers.iter().map(|m| (m, m.escaped_value())).collect() }
     }
 
-    /// Adds whatever the line holds for this selector.
+    /// Adds to the tally each value on this line that the selector matches.
     pub(super) fn read(&self, line: &[u8], tally: &mut Tally) {
         match self.after_name(line) {
             Some([b'{', labels @ ..]) => match self.match_labels(labels) {
@@ -26,7 +26,9 @@ impl<'a> Selector<'a> {
                 None => tally.add(Err(GaugeError::GarbledLine)),
             },
             _ if !self.matches_unlabelled() => {}
-            // With a colon it is a field, perhaps of a longer name. An exemplar may hold one too.
+            // The line is a sample with no labels if it has no colon after the name, or if a number follows the name. A
+            // colon after that number belongs to an exemplar. Any other line is read as fields, such as
+            // `active processes: 4`.
             Some(rest) if !rest.contains(&b':') || number(first_word(rest).0).is_some() => {
                 tally.add(value(first_word(rest).0));
             }
@@ -34,7 +36,8 @@ impl<'a> Selector<'a> {
         }
     }
 
-    /// The rest of a line that starts with this very name, and not with a longer one.
+    /// Gives the rest of the line if it starts with exactly this name. For `jobs`, a line that starts with `jobs_total`
+    /// gives None.
     pub(super) fn after_name<'l>(&self, line: &'l [u8]) -> Option<&'l [u8]> {
         let rest = line.trim_ascii_start().strip_prefix(self.name)?;
         rest.first().is_none_or(|next| *next == b'{' || next.is_ascii_whitespace()).then(|| rest.trim_ascii_start())
@@ -44,7 +47,7 @@ impl<'a> Selector<'a> {
         self.matchers.iter().all(|(matcher, wanted)| wanted.is_empty() == matcher.equal)
     }
 
-    /// Whether the labels match, and what follows their `}`. `None` if they are garbled.
+    /// Gives whether the labels match, and the text after their `}`. Gives `None` if they are garbled.
     fn match_labels<'l>(&self, text: &'l [u8]) -> Option<(bool, &'l [u8])> {
         let (_, rest) = find_label(text, None)?;
         for (matcher, wanted) in &self.matchers {
@@ -57,7 +60,8 @@ impl<'a> Selector<'a> {
     }
 }
 
-/// Walks labels up to the wanted one, or past the closing `}`. Gives its value, empty if absent, and the rest.
+/// Walks the labels until it finds the wanted one, or has passed the closing `}`. Gives that label's value, which is
+/// empty if the label is absent, and the text that follows.
 fn find_label<'l>(mut text: &'l [u8], wanted: Option<&[u8]>) -> Option<(&'l [u8], &'l [u8])> {
     loop {
         text = text.trim_ascii_start();
@@ -83,7 +87,7 @@ fn fields(mut line: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     std::iter::from_fn(move || {
         let (name, rest) = line.split_at(memchr(b':', line)?);
         let (text, after) = first_word(&rest[1..]);
-        // `job:rate5m 3` is a series. `clients:3` is a field.
+        // A series' name may hold a colon too: `job:rate5m 3` is a series, but `clients:3` is a field.
         let is_series = rest.get(1).is_some_and(|next| !next.is_ascii_whitespace()) && !after.trim_ascii().is_empty();
         if is_series || name.iter().any(|byte| b"#{\"<".contains(byte)) {
             return None;
@@ -93,7 +97,7 @@ fn fields(mut line: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     })
 }
 
-/// Whether a line that is not blank could open a page of metrics or a status page.
+/// Whether this line, which is not blank, could be one of the first of a page of metrics or a status page.
 pub(super) fn is_plausible(line: &[u8]) -> bool {
     let name_length = line.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"_:.".contains(byte)).count();
     let rest = line[name_length..].trim_ascii_start();

@@ -15,7 +15,7 @@ use crate::probe::{Probe, Read, Target};
 #[derive(Debug)]
 pub(crate) struct GaugeProbe {
     gauge: Gauge,
-    /// With `$(NAME)` still in them, so that no secret is kept here.
+    /// The headers, with each `$(NAME)` still in them. They are filled in at each read, so that no secret is kept here.
     headers: Vec<(String, String)>,
     keep_alive: KeepAlive,
 }
@@ -27,14 +27,15 @@ impl GaugeProbe {
 }
 
 impl Probe for GaugeProbe {
-    /// From the first of the pod's addresses that answers.
+    /// Reads the gauge from the first of the pod's addresses that answers.
     fn read(self: Arc<Self>, target: Arc<Target>) -> Read {
         Read::Async(Box::pin(async move {
             let (mut first_refusal, mut headers, mut lacking) = (None, Vec::new(), None);
             for (name, value) in &self.headers {
                 match expand(value, |variable| std::env::var(variable).ok()) {
                     Ok(value) => headers.push((name.as_str(), value)),
-                    // The server may want no token.
+                    // A header whose variable is not set is left out, since the server may need no token. The variable
+                    // is named only if the server then refuses.
                     Err(variable) => lacking = Some(variable),
                 }
             }

@@ -35,7 +35,7 @@ impl<'a> Scanner<'a> {
         Self { gauge, format, tallies: vec![Tally::default(); gauge.terms.len()], bytes: 0 }
     }
 
-    /// An error is final: the rest of the reply need not be read.
+    /// Takes the next chunk. After an error the reading has failed, and the caller need not read the rest of the reply.
     pub fn push(&mut self, chunk: &[u8]) -> Result<(), GaugeError> {
         self.bytes += chunk.len() as u64;
         if self.bytes > MAX_REPLY_BYTES {
@@ -58,7 +58,8 @@ impl<'a> Scanner<'a> {
             Format::Bare(body) => total = number(body.trim_ascii()).ok_or(GaugeError::NotBareNumber)?,
             Format::Json(json) => json.finish(&mut self.tallies)?,
             Format::Text(text) => {
-                // Otherwise `or 0` would read an error page, or another server's reply, as idleness.
+                // A reply that has no match, and does not look like metrics or a status page, is an error. Otherwise
+                // `or 0` would read an error page, or another server's reply, as an idle pod.
                 let plausible = text.finish(&mut self.tallies);
                 if !plausible && self.tallies.iter().all(|tally| tally.0.is_none()) {
                     return Err(GaugeError::NotText);

@@ -2,7 +2,7 @@
 
 use super::GaugeError;
 
-/// The sum of one term's matches so far, or the first fault among them.
+/// The sum of one term's matches so far, or the first error among them. It is None until something has matched.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Tally(pub Option<Result<f64, GaugeError>>);
 
@@ -12,7 +12,8 @@ impl Tally {
     }
 }
 
-/// Reads `NaN` and `+Inf` too; they spoil the total, which is checked once.
+/// Parses a number. `NaN` and `+Inf` are accepted here: they carry through to the total, which the scanner checks once
+/// at the end.
 pub(super) fn number(text: &[u8]) -> Option<f64> {
     str::from_utf8(text).ok()?.parse().ok()
 }

@@ -1,5 +1,5 @@
-//! Finds the lines of a text reply that name a term. The others are never parsed, which is why this is not a
-//! library's parser: `make bench ONLY=scrape` compares the two ways.
+//! Finds the lines of a text reply that hold a term's name, and parses only those. A library's parser would parse every
+//! line, which is why none is used. `make bench ONLY=scrape` compares the two ways.
 
 use idlefirst_core::policy::gauge::{Operand, Term};
 use memchr::memmem::Finder;
@@ -9,12 +9,14 @@ use super::error::{GaugeError, MAX_LINE_BYTES};
 use super::line::{self, Selector};
 use super::tally::Tally;
 
-/// A status page may open with a few lines that hold no number.
+/// How many of the first lines are looked at to tell what kind of reply this is. One is too few, because a status page
+/// may open with lines that hold no number.
 const OPENING_LINES: usize = 5;
 
 pub(super) struct TextScanner<'a> {
     searches: Vec<Search<'a>>,
-    /// The start of a line whose end has not arrived: one byte more than the limit, at most.
+    /// The start of a line whose end has not arrived yet. It keeps one byte more than the limit, so that a line which
+    /// is too long can be told.
     partial: Vec<u8>,
     /// How many opening lines were looked at, blank ones aside, and whether any was a comment, series or field.
     opening_lines: usize,
@@ -48,7 +50,8 @@ impl<'a> TextScanner<'a> {
         self.keep(&chunk[last + 1..]);
     }
 
-    /// Returns whether the reply could be metrics or a status page. An empty one could.
+    /// Scans the last line, and returns whether the reply could be metrics or a status page. An empty reply could: some
+    /// exporters send nothing before the first job.
     pub(super) fn finish(mut self, tallies: &mut [Tally]) -> bool {
         self.scan_partial(tallies);
         self.plausible || self.opening_lines == 0

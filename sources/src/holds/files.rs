@@ -10,14 +10,14 @@ use idlefirst_core::protocol::hold::HoldName;
 
 use super::locks::open_for_all;
 
-/// A hold that lasts while its file is locked.
+/// A file with this prefix is a hold for as long as it is locked.
 const LOCKED_PREFIX: &str = "run.";
-/// A hold that lasts until its file's modification time.
+/// A file with this prefix is a hold until its modification time, which is set in the future.
 const TIMED_PREFIX: &str = "ttl.";
-/// Its length counts the locked holds that ended because their process was killed.
+/// The length of this file is the number of locked holds that ended because their process was killed.
 const KILLED: &str = "killed";
 
-/// Whether timed holds run out. They do not while their owner has no sidecar to renew them with.
+/// Whether timed holds run out. They do not while the sidecar is down, because the app then has no way to renew them.
 #[derive(Debug, Clone, Copy)]
 pub enum Expiry {
     At(SystemTime),
@@ -53,19 +53,21 @@ impl Holds {
             let nanos = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
             let file = open_for_all(&self.dir.join(format!("{LOCKED_PREFIX}{}-{nanos}", std::process::id())))?;
             file.lock()?;
-            // A count that came between the two calls took the file for an ended hold, and removed it.
+            // Between the open and the lock, `count` may have taken the unlocked file for an ended hold, and removed
+            // it. Nobody would see a lock on that file, so the loop makes a new one.
             if file.metadata()?.nlink() > 0 {
                 return Ok(file);
             }
         }
     }
 
-    /// Says whether a locked hold's job is under way. A hold that ends while it is counts as killed.
+    /// Marks whether a locked hold's job is running. If the lock is released while this mark is set, the job counts as
+    /// killed.
     pub fn mark_running(hold: &File, running: bool) -> io::Result<()> {
         hold.set_len(running.into())
     }
 
-    /// Of those that a count has cleared away.
+    /// Gives how many holds have ended by a kill. One is included only once `count` has cleared its file away.
     pub fn killed(&self) -> u64 {
         fs::metadata(self.dir.join(KILLED)).map_or(0, |file| file.len())
     }
@@ -98,8 +100,8 @@ impl Holds {
         Ok(count)
     }
 
-    /// Removes the timed holds that have run out, and gives their names. Only the process that calls `put` may
-    /// sweep: a new hold looks run out until its time is set.
+    /// Removes the timed holds that have run out, and gives their names. Only the process that calls `put` may call
+    /// this. A new hold looks as if it had run out until `put` has set its time, so another process could remove it.
     pub fn sweep(&self, now: SystemTime) -> io::Result<Vec<String>> {
         let mut swept = Vec::new();
         for entry in fs::read_dir(&self.dir)? {
@@ -119,7 +121,8 @@ impl Holds {
                 if file.metadata()?.len() > 0 {
                     let _ = open_for_all(&self.dir.join(KILLED)).and_then(|count| count.set_len(self.killed() + 1));
                 }
-                // Removed while the lock is ours, so that a taker who gets it next can tell.
+                // The file is removed while we hold its lock. A taker that is waiting for the lock then finds the file
+                // gone, and makes a new one.
                 fs::remove_file(entry.path()).map(|()| false)
             }
             Err(TryLockError::WouldBlock) => Ok(true),
@@ -143,7 +146,7 @@ fn is_current(entry: &DirEntry, expiry: Expiry) -> io::Result<bool> {
     }
 }
 
-/// Holds come and go while they are read.
+/// Gives `gone` if the file was not found. That is no error, since a hold can end while the folder is being read.
 fn or_gone<T>(result: io::Result<T>, gone: T) -> io::Result<T> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(gone),

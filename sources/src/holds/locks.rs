@@ -1,4 +1,4 @@
-//! Files that every UID of the pod can use, and locks by which a process shows that it lives.
+//! Files that every user of the pod can open, and locks by which a process shows that it is alive.
 
 use std::fs::{File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
@@ -8,12 +8,13 @@ use std::path::Path;
 /// Opens a file for reading and writing, and makes it if need be, with mode 0666 whatever the umask.
 pub(super) fn open_for_all(path: &Path) -> io::Result<File> {
     let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
-    // Refused for another UID's file, whose maker has done the same.
+    // This fails for a file that another user has made. That does no harm, since that user has set the same mode.
     let _ = file.set_permissions(Permissions::from_mode(0o666));
     Ok(file)
 }
 
-/// Takes a shared lock, so that any number of processes can show at once that they live.
+/// Shows that this process is alive, for as long as the returned file stays open. The lock is shared, so several
+/// processes can do so at once.
 pub(super) fn announce(path: &Path) -> io::Result<File> {
     let file = open_for_all(path)?;
     file.lock_shared()?;
@@ -28,7 +29,8 @@ pub(super) fn is_locked(path: &Path) -> io::Result<bool> {
     };
     match file.try_lock() {
         Ok(()) => Ok(false),
-        // Another asker holds the lock exclusively for an instant, which it can only while nobody is announced.
+        // The lock may be held by another caller of this function, and not by a process that has announced itself. Such
+        // a caller's lock is exclusive, so a shared lock tells the two apart: it succeeds only beside an announcement.
         Err(TryLockError::WouldBlock) => Ok(file.try_lock_shared().is_ok()),
         Err(TryLockError::Error(error)) => Err(error),
     }

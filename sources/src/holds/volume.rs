@@ -1,12 +1,13 @@
-//! The layout of the shared volume, which is in memory. Folders are 0777 and files 0666, so UIDs may differ.
-//! Old hooks live on in running pods, so it may only be added to. Readers ignore fields that they do not know.
+//! The layout of the shared volume, which is in memory. Folders have mode 0777 and files 0666, because a pod's
+//! containers may run as different users. Running pods keep the hook that they started with, so this layout may only be
+//! added to, and readers ignore the fields that they do not know.
 //!
 //! | Path under `/idlefirst` | Holds |
 //! |---|---|
 //! | `drain-hook` | the program |
-//! | `v1/holds/run.*` | a hold, while the file has an exclusive `flock` |
+//! | `v1/holds/run.*` | a hold, while the file has an exclusive `flock`. Its length is 1 while its command runs |
 //! | `v1/holds/ttl.NAME` | a hold, until the file's modification time |
-//! | `v1/holds/killed` | a byte of length for each `run` hold whose command was killed. Such a hold has a length of 1 while it runs |
+//! | `v1/holds/killed` | as many bytes as `run` holds have ended by a kill |
 //! | `v1/hooks/CONTAINER.json` | a `HookState`, rewritten in place under `flock` |
 //! | `v1/hooks/CONTAINER.alive` | a shared `flock` from each living hook |
 //! | `v1/hooks/CONTAINER.turn` | an exclusive `flock` during the own preStop and the stop action |
@@ -22,7 +23,8 @@ use std::path::{Path, PathBuf};
 use super::locks::{announce, is_locked};
 use super::{Holds, HookStates};
 
-/// Room for the states of sixteen containers.
+/// The space that is set aside, so that hooks can write their states even if the app fills the volume. It is enough for
+/// sixteen containers.
 const RESERVE_BYTES: usize = 64 * 1024;
 
 /// The state that a pod's hooks, sidecar and `drain-hook run` share.
@@ -36,7 +38,8 @@ impl Volume {
         Self { state: mount.join("v1") }
     }
 
-    /// Makes the folders, open to every UID and not sticky, and sets room aside for the states of a drain.
+    /// Makes the folders, and sets space aside for the hooks' states. The folders are open to every user and are not
+    /// sticky, since one user must be able to remove another's ended holds.
     pub fn prepare(&self) -> io::Result<()> {
         for folder in [self.state.clone(), self.holds_dir(), self.states_dir()] {
             match fs::create_dir(&folder) {
@@ -65,7 +68,7 @@ impl Volume {
         is_locked(&self.state.join("sidecar.lock")).unwrap_or(false)
     }
 
-    /// The socket on which the sidecar hears that the holds have changed.
+    /// Opens the socket on which `drain-hook run` tells the sidecar that the holds have changed.
     pub fn listen_for_changes(&self) -> io::Result<UnixDatagram> {
         let _ = fs::remove_file(self.sidecar_socket());
         let socket = UnixDatagram::bind(self.sidecar_socket())?;
@@ -74,7 +77,8 @@ impl Volume {
         Ok(socket)
     }
 
-    /// Never blocks. A sidecar that misses a notification finds the change at its next look.
+    /// Tells the sidecar that the holds have changed, and never blocks. If the message is lost, the sidecar finds the
+    /// change the next time that it looks.
     pub fn notify_sidecar(&self) {
         let _ = UnixDatagram::unbound().and_then(|socket| {
             socket.set_nonblocking(true)?;

@@ -4,7 +4,7 @@ use crate::invalid::Invalid;
 
 const EXAMPLE: &str = ":9090/metrics#jobs_running";
 
-/// What people write for "this pod".
+/// The hosts that people write when they mean the pod itself. Any other host is refused.
 const OWN_HOSTS: [&str; 7] = ["", "localhost", "127.0.0.1", "0.0.0.0", "[::1]", "[::]", "$(pod_ip)"];
 
 pub(super) fn parse(text: &str) -> Result<(u16, String), Invalid> {

@@ -1,6 +1,7 @@
 //! The `gauge` setting: where on a pod its work count is, and how to add it up.
 //!
-//! `:9090/metrics#jobs_running{queue="a"}` is an address, then after `#` a sum of terms.
+//! In `:9090/metrics#jobs_running{queue="a"}`, the part before `#` is the address, and the part after it is a sum of
+//! terms.
 
 mod address;
 mod setting;

@@ -6,15 +6,16 @@ use crate::invalid::Invalid;
 use std::fmt;
 use std::str::FromStr;
 
-/// Longest setting that is read. It also bounds every name that a scanner has to remember.
+/// The longest setting that is accepted, in bytes. It also bounds the length of any name that a scanner has to
+/// remember.
 pub const MAX_LENGTH: usize = 1024;
 /// A number that a pod serves over HTTP. It names no host: it is always read from the pod itself.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gauge {
     pub port: u16,
-    /// Path and query: starts with `/`, and holds printable ASCII only.
+    /// The path, with any query. It starts with `/`, and holds only printable ASCII.
     pub path: String,
-    /// Empty when the reply is a bare number. Pointers and names are never mixed.
+    /// The terms of the sum. There are none if the reply is a bare number. JSON pointers and names are never mixed.
     pub terms: Vec<Term>,
 }
 
@@ -36,7 +37,8 @@ impl FromStr for Gauge {
         let (address, sum) = text.split_once('#').unwrap_or((text, ""));
         let (port, path) = address::parse(address.trim())?;
         let gauge = Gauge { port, path, terms: terms::parse(sum)? };
-        // Injection writes the setting out, and that form must be readable in turn.
+        // Injection writes the setting back into the pod in its printed form, which can be longer than what was typed.
+        // That form must pass this parser too.
         if gauge.to_string().len() > MAX_LENGTH {
             return Err(too_long());
         }

@@ -1,13 +1,13 @@
-//! The part of a gauge after `#`: terms, added and subtracted.
+//! Parses the part of a gauge after `#`, which is a list of terms to add and subtract.
 
 use crate::invalid::Invalid;
 use std::fmt::{self, Write};
 
-/// Each term costs one pass over the reply.
+/// The number of terms is limited, because each costs one pass over the reply.
 pub const MAX_TERMS: usize = 16;
 pub const MAX_MATCHERS: usize = 16;
 
-/// The hyphen, and the minus sign and dash that arrive with pasted text.
+/// What may stand for a minus: the hyphen, and the minus sign and en dash that come with pasted text.
 const MINUS: [char; 3] = ['-', '\u{2212}', '\u{2013}'];
 const QUOTES: [char; 2] = ['"', '\''];
 
@@ -15,9 +15,10 @@ const QUOTES: [char; 2] = ['"', '\''];
 pub struct Term {
     pub subtract: bool,
     pub operand: Operand,
-    /// For a pointer: count the values that are equal to this one, or are not, rather than add them up.
+    /// Only a JSON pointer can have a comparison. The term then counts the values that pass it, and does not add them
+    /// up.
     pub comparison: Option<Comparison>,
-    /// `or 0`: a reply without this term counts as zero, rather than as an error.
+    /// Whether the term ends in `or 0`. A reply that lacks it then counts as zero, and not as an error.
     pub or_zero: bool,
 }
 
@@ -173,13 +174,14 @@ impl<'a> Cursor<'a> {
         })
     }
 
-    /// A bare pointer, name or constant. Pointers and names may hold spaces.
+    /// Reads a pointer, name or constant that has no quotes. Pointers and names may hold spaces.
     fn word(&mut self) -> Result<String, Invalid> {
         let rest = self.rest();
         let is_pointer = rest.starts_with('/');
         let ends_at = |&(at, c): &(usize, char)| match c {
             _ if c.is_whitespace() => after_or(&rest[at..]).is_some(),
-            // JSON keys often hold hyphens, so there a minus needs a space beside it, or a pointer after it.
+            // JSON keys often hold hyphens. So in a pointer, a hyphen is a minus only if a space is beside it or
+            // another pointer follows.
             '-' if is_pointer => {
                 rest[..at].ends_with(char::is_whitespace)
                     || rest[at + 1..].starts_with(|next: char| next.is_whitespace() || next == '/')
@@ -194,7 +196,8 @@ impl<'a> Cursor<'a> {
                 "name the series alone, as matches are summed",
             ));
         }
-        // A status page shows `Reading: 0`, and the colon is easily copied along.
+        // A status page shows `Reading: 0`, and people copy the colon along with the name. So a colon at the end is
+        // dropped.
         let word = if is_pointer { word } else { word.trim_end().trim_end_matches(':') };
         match word.split_whitespace().collect::<Vec<_>>().join(" ") {
             word if !word.is_empty() => Ok(word),
@@ -281,7 +284,7 @@ impl<'a> Cursor<'a> {
 
     fn or_zero(&mut self) -> Result<bool, Invalid> {
         let Some(rest) = after_or(self.0) else { return Ok(false) };
-        // PromQL spells it `or vector(0)`.
+        // PromQL spells this `or vector(0)`, so that is accepted too.
         self.0 = rest.trim_start().strip_prefix("vector").unwrap_or(rest);
         match constant(self.take_while(|c| is_name_char(c) || "()".contains(c)).trim_matches(['(', ')'])) {
             Some(0.0) => Ok(true),
@@ -290,7 +293,7 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// What follows the word `or`, if the text starts with it.
+/// Gives the text after the word `or`, or None if the text does not start with that word.
 fn after_or(text: &str) -> Option<&str> {
     let (word, rest) = text.trim_start().split_at_checked(2)?;
     (word.eq_ignore_ascii_case("or") && rest.chars().next().is_none_or(char::is_whitespace)).then_some(rest)
