@@ -17,6 +17,8 @@ MAIN_SCENARIOS := with_the_agent_away protection_lasts \
 	drain:: a_scale_down_takes stock_kubernetes job_protection:: a_pod_that_ignores_term agent_api:: \
 	a_job_that_is_a_sleeping_child a_silent_connection a_worker_behind_a_shell the_last_message the_label_alone \
 	an_eviction_with_too_little_grace an_agent_may_change
+# The main scenarios that need the local cluster: a node's insides or name, a route to pods, or a cluster to themselves.
+LOCAL_ONLY := with_the_agent_away protection_lasts agent_api:: a_silent_connection real_programs:: an_agent_may_change
 # Costly even in their short forms, so `make test` leaves them to `make scenarios` and `make soak`.
 LONG_SCENARIOS := faults::chaos scale:: no_burst_node a_hot_service batch_workers_follow \
 	from_0_1 has_lost_stays so_does_ a_soft_eviction with_a_backlog exit_is_put_off a_preset_of_the_chart \
@@ -65,8 +67,8 @@ stage_dev = $(call stage,target/debug/$(1),$(2)/$(1))
 # A cluster is removed after its owner has ended; each holds this lock until it is gone.
 with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
 
-.PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak differential real-programs bench demo \
-	dist test-dist test-autoscalers test-arm64 fuzz test-vm test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
+.PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak differential real-programs corpus bench demo \
+	dist test-dist test-own-cluster test-autoscalers test-arm64 fuzz test-vm test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-17s %s\n", $$1, $$2 }' Makefile
@@ -156,11 +158,12 @@ test-unit: ## The tests that need only cargo
 	$(DEV_CARGO) test --locked --workspace -- --test-threads 6
 
 lint: WRAPPER = clippy
-lint: ## Format, clippy, import circles, shellcheck, actionlint, helm lint, ruff and mypy
+lint: ## Format, clippy, import circles, licences, shellcheck, actionlint, helm lint, ruff and mypy
 	cargo fmt --all --check
 	$(DEV_BUILD) --bins --tests
 	$(DEV_BUILD) --test scenarios
 	"$$($(CLUSTER) tools python)/python" tests/layout.py
+	"$$($(CLUSTER) tools python)/python" tests/licences.py
 	"$$($(CLUSTER) tools lint)/shellcheck" -x -a .ci/run $(CLUSTER) $(filter-out ./tests/cluster/%,$(call sources,-name '*.sh'))
 	PATH=$$($(CLUSTER) tools lint):$$PATH actionlint .github/workflows/*
 	helm=$$($(CLUSTER) tools)/helm; for values in deploy/chart/ci/*.yaml; do $$helm lint --quiet --strict deploy/chart -f $$values; done; \
@@ -183,6 +186,9 @@ scenarios: test-images $(RELEASED_BUILT) ## The scenarios alone; try PROFILE=dev
 test-variants: test-images ## The main scenarios on the oldest Kubernetes, and on IPv6
 	@$(call with_clusters,CLUSTER_KUBERNETES=$(OLDEST_KUBERNETES) $(SCENARIOS) --test-threads $(THREADS) $(MAIN_SCENARIOS))
 	@$(call with_clusters,CLUSTER_IP_FAMILY=6 $(SCENARIOS) --test-threads $(THREADS) $(MAIN_SCENARIOS))
+
+test-own-cluster: test-images ## The main scenarios on the cluster in IDLEFIRST_TEST_KUBECONFIG
+	$(SCENARIOS) --test-threads $(THREADS) $(MAIN_SCENARIOS) $(LOCAL_ONLY:%=--skip %)
 
 test-autoscalers: test-images ## The scenarios under Karpenter and Cluster Autoscaler themselves; see docs/testing.md
 	@$(call with_clusters,$(SCENARIOS) --test-threads $(THREADS) --ignored $(or $(ONLY),real_autoscalers::))
@@ -234,6 +240,10 @@ differential: test-images ## 300 random pods, each with the label and as a stock
 real-programs: export WORKERS_ALL := 1
 real-programs: test-images test-workers ## The table of real workers and servers; PROGRAMS= picks some. It needs npm
 	@$(call with_clusters,$(SCENARIOS) --ignored real_programs::)
+
+corpus: export WORKERS_ALL := 1
+corpus: test-images test-workers ## The table of home-made workers; PROGRAMS= picks some. It needs npm
+	@$(call with_clusters,$(SCENARIOS) --ignored corpus::$(ONLY))
 
 # Built as the agent and the controller are.
 baselines-release:

@@ -43,14 +43,10 @@ pub async fn serve(agent: UnixStream, node: Arc<Node>) -> io::Result<()> {
             .into_iter()
             .find(|phase| *phase as u8 == byte)
             .unwrap_or(Phase::Running);
+        let target = if phase == Phase::Running { usual.clone() } else { in_drain.clone() };
         let read = match reader.clone() {
-            Ok(Reader::Probe(probe)) => {
-                probe.read(if phase == Phase::Running { usual.clone() } else { in_drain.clone() })
-            }
-            Ok(Reader::Unfinished(unfinished)) => {
-                let target = usual.clone();
-                Read::Blocking(Box::new(move || Reading::from(unfinished.count(&target, phase)).into()))
-            }
+            Ok(Reader::Probe(probe)) => probe.read(target),
+            Ok(Reader::Unfinished(unfinished)) => Read::Blocking(Box::new(move || unfinished.measure(&target, phase))),
             Err(why) => Read::Async(Box::pin(async { Reading::Failed(why).into() })),
         };
         let (measurement, cost) = match read {

@@ -8,8 +8,8 @@ use std::sync::{Mutex, PoisonError};
 use idlefirst_core::drain::stop_target::{self, is_shell};
 use idlefirst_core::policy::Signal;
 use idlefirst_core::protocol::reader::Phase;
-use idlefirst_core::work::Reading;
 use idlefirst_core::work::unfinished::job_children;
+use idlefirst_core::work::{Measurement, Reading};
 use idlefirst_sources::exchanges::ExchangeProbe;
 use idlefirst_sources::probe::{Target, TargetError};
 use idlefirst_sources::proc;
@@ -31,7 +31,12 @@ impl Unfinished {
         !self.calls.as_ref().is_some_and(ExchangeProbe::is_learning)
     }
 
-    pub fn count(&self, target: &Target, phase: Phase) -> Result<f64, TargetError> {
+    pub fn measure(&self, target: &Target, phase: Phase) -> Measurement {
+        let reading = Reading::from(self.count(target, phase));
+        Measurement { totals: self.calls.as_ref().map(|calls| (calls.fetches(), 0)), ..reading.into() }
+    }
+
+    fn count(&self, target: &Target, phase: Phase) -> Result<f64, TargetError> {
         let calls = match self.calls.as_ref().map(|calls| calls.count(target)) {
             Some(Ok(Reading::Count(calls))) => calls,
             _ => 0.0,

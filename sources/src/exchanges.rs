@@ -10,6 +10,7 @@ use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::Ports;
 use idlefirst_core::work::Reading;
 use idlefirst_core::work::exchange::{Counters, Exchange};
+use idlefirst_core::work::fetches::Fetcher;
 use idlefirst_core::work::greeting::Greeting;
 use idlefirst_core::work::polls::{Call, FirstCalls, Polls};
 
@@ -48,10 +49,24 @@ struct Known {
     polls: Polls,
     /// Only for a worker that nobody has described.
     first_calls: Option<FirstCalls>,
+    fetchers: BTreeMap<u64, Fetcher>,
+    fetches: u64,
     /// By the server's address, if that is not the pod, and its port.
     greetings: BTreeMap<(Option<IpAddr>, u16), Greeting>,
     /// The namespace's count of segments at the last listing, if that showed no work.
     quiet_at: Option<u64>,
+}
+
+impl Known {
+    fn note_fetches(&mut self, sockets: &[Socket]) {
+        let mut before = std::mem::take(&mut self.fetchers);
+        for socket in sockets.iter().filter(|socket| !self.served.contains(&socket.local_port)) {
+            let counters = Counters { asked: socket.sent, answered: socket.received, is_sending: false };
+            let mut fetcher = before.remove(&socket.cookie).unwrap_or(Fetcher::new(counters));
+            self.fetches += u64::from(fetcher.has_fetched(socket.peer.port(), counters));
+            self.fetchers.insert(socket.cookie, fetcher);
+        }
+    }
 }
 
 /// The pod's network namespace. What is opened in it goes on working after the process that led to it has gone.
@@ -111,6 +126,11 @@ impl ExchangeProbe {
         !first_calls.is_settled()
     }
 
+    /// How many jobs a worker that nobody has described has fetched, over the readings that were made for a drain.
+    pub fn fetches(&self) -> u64 {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner).fetches
+    }
+
     pub fn count(&self, target: &Target) -> Result<Reading, String> {
         let known = &mut *self.known.lock().unwrap_or_else(PoisonError::into_inner);
         // A listing that fails halfway leaves its rest in the link, so the namespace is put back only after one that worked.
@@ -127,6 +147,9 @@ impl ExchangeProbe {
         known
             .served
             .extend(sockets.iter().filter(|socket| socket.state == State::Listening).map(|socket| socket.local_port));
+        if known.first_calls.is_some() && target.is_drain {
+            known.note_fetches(&sockets);
+        }
         let is_wanted = |socket: &&Socket| match (self.direction, &self.ports) {
             _ if socket.state == State::Listening => false,
             (Direction::Inbound, Ports::Only(ports)) => ports.contains(&socket.local_port),
@@ -178,7 +201,9 @@ impl ExchangeProbe {
             return Err("nothing listens on those ports".into());
         }
         known.quiet_at = segments.filter(|_| work.is_empty() && calls.is_empty());
-        let is_old_enough = |age: Duration| target.is_drain || age >= LEAST_AGE;
+        // An unknown worker's quick polls would otherwise lengthen its drain.
+        let counts_young_work = target.is_drain && known.first_calls.is_none();
+        let is_old_enough = |age: Duration| counts_young_work || age >= LEAST_AGE;
         work.retain(|(_, age)| is_old_enough(*age));
         let count = match self.direction {
             Direction::Inbound => probe_sources.clients(work),

@@ -3,6 +3,7 @@
 mod agent_api;
 mod bad_input;
 mod controller;
+mod corpus;
 mod deadlines;
 mod differential;
 mod drain;

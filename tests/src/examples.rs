@@ -52,9 +52,17 @@ impl Test {
     /// Starts an unmanaged pod of the real programs, in the app's directory. With a port, it waits for a listener.
     #[track_caller]
     pub fn real_pod(&self, name: &str, command: &[&str], port: Option<u16>) -> String {
+        self.real_pod_beside(name, command, port, &[])
+    }
+
+    /// The same, with the names of other pods as host names.
+    #[track_caller]
+    pub fn real_pod_beside(&self, name: &str, command: &[&str], port: Option<u16>, hosts: &[&str]) -> String {
+        let aliases: Vec<_> =
+            hosts.iter().map(|host| json!({"hostnames": [host], "ip": self.pod(host).ip()})).collect();
         let probe = port.map(|port| json!({"tcpSocket": {"port": port}, "periodSeconds": 1, "failureThreshold": 240}));
         let container = json!({"name": name, "command": command, "workingDir": "/app", "startupProbe": probe});
-        let mut spec = json!({"terminationGracePeriodSeconds": 240, "containers": [container]});
+        let mut spec = json!({"terminationGracePeriodSeconds": 240, "hostAliases": aliases, "containers": [container]});
         self.give_real_programs(&mut spec);
         self.apply_object(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}));
         self.wait_ready(name);
@@ -90,6 +98,14 @@ impl Example<'_> {
     pub fn set(mut self, key: &str, value: &str) -> Self {
         self.template()["metadata"]["annotations"][format!("idlefirst.io/{key}")] = json!(value);
         self
+    }
+
+    /// Renames an example that has no Service, so that a test can run several.
+    pub fn named(mut self, name: &str) -> Self {
+        self.documents[0]["metadata"]["name"] = json!(name);
+        self.documents[0]["spec"]["selector"]["matchLabels"]["app"] = json!(name);
+        self.template()["metadata"]["labels"]["app"] = json!(name);
+        Self { name: name.into(), ..self }
     }
 
     pub fn grace(mut self, seconds: u32) -> Self {
@@ -165,4 +181,24 @@ pub fn beside_stock<T: Send>(scenario: impl Fn(bool) -> T + Sync) -> (T, T) {
         let control = std::thread::Builder::new().name(name).spawn_scoped(scope, || scenario(true)).unwrap();
         (scenario(false), control.join().expect("the control shows the loss"))
     })
+}
+
+/// Runs it for each item at once, on a thread of the given name. None where it has failed.
+pub fn side_by_side<I: Sync, T: Send>(
+    items: &[I],
+    name: impl Fn(&I) -> String,
+    run: impl Fn(&I) -> T + Sync,
+) -> Vec<Option<T>> {
+    std::thread::scope(|scope| {
+        let run = &run;
+        let start = |item| std::thread::Builder::new().name(name(item)).spawn_scoped(scope, move || run(item)).unwrap();
+        let threads: Vec<_> = items.iter().map(start).collect();
+        threads.into_iter().map(|thread| thread.join().ok()).collect()
+    })
+}
+
+/// Whether the variable `PROGRAMS` names this program, or is not set.
+pub fn is_chosen(program: &str) -> bool {
+    let chosen = std::env::var("PROGRAMS").unwrap_or_default();
+    chosen.is_empty() || chosen.split(' ').any(|name| name == program)
 }

@@ -32,6 +32,7 @@
 //! Any other program joins the count by calling `/start/POD/JOB` and `/finish/POD/JOB` at `t.ledger_address()`.
 
 mod accounts;
+mod accuracy;
 mod agents;
 pub mod autoscaler;
 mod budget;
@@ -61,7 +62,7 @@ mod workload;
 
 pub use agents::{AGENT_PORT, SYSTEM_NAMESPACE};
 pub use controller::{Admitted, Webhooks};
-pub use examples::{Example, announce, beside_stock, real_programs};
+pub use examples::{Example, announce, beside_stock, is_chosen, real_programs, side_by_side};
 pub use faults::{Fault, PodFault};
 pub use fields::missing_fields;
 pub use fleet::Fleet;

@@ -2,14 +2,15 @@
 # Unpacks the real workers and servers into a directory, and prints its path. Test pods mount it as /usr.
 # Nothing is installed on this machine, so no system service starts. Needs root, apt and pip.
 # It is under WORKERS_CACHE, or else the temporary folder.
-# WORKERS_ALL=1 adds those that only `make real-programs` runs, and also needs npm and micromamba.
+# WORKERS_ALL=1 adds those that only `make real-programs` and `make corpus` run, and also needs npm and micromamba.
 set -euo pipefail
 
 HERE=$(dirname "$(readlink -f "$0")")
 # php-fpm would otherwise bring all of systemd.
 PACKAGES=(busybox dash nginx php-fpm puma python3 redis-server ruby-sidekiq systemd-standalone-tmpfiles)
 ALL=${WORKERS_ALL:+-all}
-[[ -z $ALL ]] || PACKAGES+=(haproxy nodejs pgbouncer postgresql-15)
+[[ -z $ALL ]] || PACKAGES+=(haproxy nats-server nodejs pgbouncer postgresql-15 rabbitmq-server
+  golang-github-{gomodule-redigo,lib-pq,nats-io-go-nats,rabbitmq-amqp091-go}-dev lib{postgresql-jdbc,rabbitmq-client,slf4j}-java)
 RECIPE=$(cat "$HERE/install.sh" "$HERE"/requirements*.txt | sha256sum | cut -c1-12)$ALL
 ROOT=${WORKERS_CACHE:-${TMPDIR:-/tmp}}/idlefirst-workers-$RECIPE
 
@@ -30,7 +31,7 @@ unpack_debs() {
   rm -r "$root/debs"
   ln -sr "$root"/usr/sbin/php-fpm?* "$root/usr/bin/php-fpm"
   ln -sr "$root/usr/sbin/nginx" "$root/usr/bin/nginx"
-  for applet in cat env sleep; do ln -s busybox "$root/usr/bin/$applet"; done
+  for applet in cat env sleep; do [[ -e $root/usr/bin/$applet ]] || ln -s busybox "$root/usr/bin/$applet"; done
 }
 
 install_wheels() {
@@ -51,10 +52,10 @@ install_wheels() {
 
 install_others() {
   local root=$1
-  npm install --silent --no-audit --no-fund --prefix "$root/usr/local/node" bullmq@6.9.0 ioredis
-  micromamba create -q -y -p "$root/conda" -c conda-forge --override-channels temporalio-cli=1.7.0
-  cp "$root/conda/bin/temporal" "$root/usr/local/bin"
-  rm -r "$root/conda"
+  npm install --silent --no-audit --no-fund --prefix "$root/usr/local/node" bullmq@6.9.0 ioredis \
+    @aws-sdk/client-sqs@3.1193.0 amqplib@2.4.4 nats@2.29.3 pg@8.23.1
+  micromamba create -q -y -p "$root/usr/local/conda" -c conda-forge --override-channels temporalio-cli=1.7.0 go-nocgo=1.26 openjdk=25
+  ln -sr "$root"/usr/local/conda/{bin/temporal,lib/jvm/bin/java} "$root/usr/local/bin"
   ln -sr "$root"/usr/sbin/{haproxy,pgbouncer} "$root/usr/bin"
 }
 

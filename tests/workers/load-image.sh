@@ -12,6 +12,7 @@ mkdir -p app etc/nginx run tmp usr var/{lib,log}/nginx
 ln -s usr/{bin,lib,lib64,sbin} .
 cp "$HERE"/app/*.* "$HERE/app/artisan" "$HERE/../../deploy/examples/celery_jobs.py" app
 cp "$PROGRAMS/etc/nginx/fastcgi_params" etc/nginx
+[[ -z ${WORKERS_ALL:-} ]] || "$HERE/../corpus/build.sh" "$PROGRAMS" "$IMAGE/corpus"
 printf '%s\n' root:x:0:0::/: www-data:x:33:33::/: app:x:1000:1000::/tmp: nobody:x:65534:65534::/: >etc/passwd
 printf '%s\n' root:x:0: www-data:x:33: app:x:1000: nogroup:x:65534: >etc/group
 echo 'hosts: files' >etc/nsswitch.conf

@@ -20,6 +20,8 @@ mod tests;
 pub const ALLOWANCE: Duration = Duration::from_secs(3);
 /// A shorter pause after a job is likely to be a worker's fetching the next one.
 const BETWEEN_JOBS: Duration = Duration::from_secs(1);
+/// One exchange that looks like a fetch may be chance.
+const FETCHES: u64 = 2;
 /// A wait that nothing can shorten is reported after this long.
 pub const INTAKE_PATIENCE: Duration = Duration::from_secs(120);
 
@@ -249,7 +251,10 @@ impl Drain {
         }
         if let Activity::Working { source, .. } = activity {
             let is_workers = !matches!(source, Source::Holds | Source::BusyUntil) && policy.mode == Mode::Job;
-            let is_least_work = is_workers && approach == Approach::LeastWork && self.turnover.is_at_least_work();
+            // With no count, a worker that fetches again has ended its earlier job, and has only just begun the next.
+            let has_fetched = sample.count.is_none() && policy.is_hint(source) && sample.fetches >= FETCHES;
+            let is_least_work =
+                is_workers && approach == Approach::LeastWork && (has_fetched || self.turnover.is_at_least_work());
             return if is_least_work { Ok(Outcome::Signalled) } else { Err(Wait::Work(activity)) };
         }
         if progress.intake == Intake::Exited && activity != Activity::Measuring {
@@ -310,8 +315,10 @@ impl Drain {
     fn shut_down(&mut self, facts: &Facts, shutdown: Shutdown, now: Moment) -> Step {
         let Sample { activity, count, .. } = facts.sample;
         let is_hint = |source| facts.policy.is_some_and(|policy| policy.is_hint(source));
-        let is_finishing_unseen =
-            (shutdown.awaits_exit && count.is_none()) || (shutdown.catches_signal && facts.sample.is_unfinished);
+        // A worker that was signalled on a hint may be deaf, so its exit is not waited for.
+        let was_guess = shutdown.catches_signal && facts.sample.fetches >= FETCHES;
+        let awaits_exit = shutdown.awaits_exit && count.is_none() && !was_guess;
+        let is_finishing_unseen = awaits_exit || (shutdown.catches_signal && facts.sample.is_unfinished);
         let reason = match *activity {
             // A pod that runs to completion never shows an end of its work.
             Activity::Working { source: Source::Job, .. } => None,

@@ -38,7 +38,7 @@ pub struct Flow {
 }
 
 impl Flow {
-    fn since(self, earlier: Self) -> Self {
+    pub(super) fn since(self, earlier: Self) -> Self {
         Self {
             bytes: self.bytes.saturating_sub(earlier.bytes),
             segments: self.segments.wrapping_sub(earlier.segments),

@@ -45,6 +45,7 @@ pub struct Measurements {
     reader_unreachable: bool,
     totals: Option<(u64, u64)>,
     is_unfinished: bool,
+    fetches: u64,
     /// The last count from the logs was above zero.
     pub had_logged_work: bool,
     awaits_stop: bool,
@@ -72,6 +73,7 @@ impl Measurements {
             reader_unreachable: false,
             totals: None,
             is_unfinished: false,
+            fetches: 0,
             had_logged_work: false,
             awaits_stop: false,
             holds_at: None,
@@ -126,7 +128,10 @@ impl Measurements {
 
     /// From now on these sources are probed, and none has answered.
     pub fn start_probes(&mut self, sources: impl IntoIterator<Item = Source>, now: Moment) {
-        (self.probes_started_at, self.totals, self.is_unfinished) = (now, None, false);
+        self.probes_started_at = now;
+        self.totals = None;
+        self.is_unfinished = false;
+        self.fetches = 0;
         self.probed = sources.into_iter().map(|source| (source, None)).collect();
     }
 
@@ -222,6 +227,7 @@ impl Measurements {
     pub fn note_probe(&mut self, source: Source, result: Measurement, started: Moment, now: Moment) -> Option<Source> {
         if source == Source::Unfinished {
             self.is_unfinished = matches!(result.reading, Reading::Count(count) if count > 0.0);
+            self.fetches = result.totals.map_or(0, |(begun, _)| begun);
             return None;
         }
         if let Some((_, read_at)) = self.probed.iter_mut().find(|(own, _)| *own == source) {
@@ -305,7 +311,7 @@ impl Measurements {
         let sample = readings.sample(policy, self.awaits_stop, taken_at);
         let activity = self.doubt(policy).filter(|_| sample.activity == Activity::Quiet).unwrap_or(sample.activity);
         let is_unfinished = self.is_unfinished && !self.is_counted_by_logs();
-        let sample = Sample { activity, totals: self.totals, is_unfinished, ..sample };
+        let sample = Sample { activity, totals: self.totals, is_unfinished, fetches: self.fetches, ..sample };
         if self.is_held { Sample { activity: Activity::HELD, ..sample } } else { sample }
     }
 }

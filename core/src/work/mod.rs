@@ -3,6 +3,7 @@
 mod cpu;
 pub mod demand;
 pub mod exchange;
+pub mod fetches;
 mod floor;
 pub mod greeting;
 mod measurements;

@@ -4,7 +4,7 @@ use crate::objects::time::Moment;
 use std::time::Duration;
 
 /// A counter or a time stamp in a request changes its size by a few bytes.
-const SIZE_SLACK: u64 = 16;
+pub(super) const SIZE_SLACK: u64 = 16;
 const TIME_SLACK: Duration = Duration::from_millis(300);
 /// How long after a poll's usual end it may still show, since a pod is read each second.
 const READ_GAP: Duration = Duration::from_millis(1500);

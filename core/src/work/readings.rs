@@ -83,6 +83,8 @@ pub struct Sample {
     pub totals: Option<(u64, u64)>,
     /// See `Source::Unfinished`.
     pub is_unfinished: bool,
+    /// How many jobs an unknown worker has been seen to fetch since its drain began.
+    pub fetches: u64,
     /// When the oldest of its reads began. A job may have started since.
     #[serde(skip)]
     pub taken_at: Moment,

@@ -84,8 +84,10 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
         let has_left = shape.pre_stop == PreStop::Interrupt
             && step == "signal TERM"
             && !noted(pod, worker, "cleaned up").is_empty();
-        // A script that leaves right after its `kill` races the worker's note of that signal.
-        let is_raced = shape.entrypoint == Entrypoint::HastyTrap && worker.is_empty() && step == "signal TERM";
+        // A script that leaves right after its `kill` ends the container, and so races every step of its worker.
+        let is_raced = shape.entrypoint == Entrypoint::HastyTrap
+            && worker.is_empty()
+            && matches!(step, "signal TERM" | "saved" | "cleaned up");
         if !is_replaced && !has_left && !is_raced && !twins.is_empty() && own.is_empty() {
             if may_be_lost {
                 lost_a_signal = true;
@@ -106,6 +108,7 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
             faults.push(format!("{pod}{worker} took a step of its own shutdown twice: {step}"));
         }
         if worker.is_empty()
+            && !is_raced
             && !twins.is_empty()
             && step == "saved"
             && round.node_ends.is_some_and(|end| own.iter().all(|at| *at > end))

@@ -67,7 +67,7 @@ pub fn play(t: &Test, shapes: &[Shape]) -> Vec<Judgement> {
             trouble @ (Trouble::ApiAway | Trouble::RuntimeRestart) => {
                 round.began = end_all();
                 std::thread::sleep(secs(3));
-                pairs.iter().filter(|pair| pair.shape.ending == Ending::Probe).for_each(|pair| wait_hooked(t, pair));
+                pairs.iter().filter(|pair| pair.shape.init != Init::Stuck).for_each(|pair| wait_hooked(t, pair));
                 let (fault, lasts) = if trouble == Trouble::ApiAway {
                     (Fault::ApiServerCutOff, TROUBLE_LASTS)
                 } else {
@@ -121,10 +121,12 @@ fn wait_started(t: &Test, Pair { shape, pods }: &Pair) {
     }
 }
 
-/// The trouble is to come in mid-drain. A failed probe shows only in the hook that the kubelet then starts.
+/// The trouble is to come in mid-drain, and a busy kubelet can take seconds to start a hook.
 fn wait_hooked(t: &Test, Pair { pods: [pod, _], .. }: &Pair) {
+    let of_worker = kube::api::LogParams { container: Some("worker".into()), ..Default::default() };
     eventually("its hook has run", || {
-        is_finished(&t.pod(pod)) || t.logs(pod, "worker").contains("drain-hook: draining")
+        let log = t.block_on(t.api::<Pod>().logs(pod, &of_worker)).unwrap_or_default();
+        log.contains("drain-hook: draining") || t.get::<Pod>(pod).is_none_or(|pod| is_finished(&pod))
     });
 }
 

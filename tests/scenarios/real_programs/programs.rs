@@ -107,7 +107,7 @@ fn words(command: &str) -> Vec<&str> {
 }
 
 impl Broker {
-    fn start(self, t: &Test) -> String {
+    pub fn start_as(self, t: &Test, name: &str) -> String {
         let postgres = "PATH=/usr/lib/postgresql/15/bin; initdb -D /tmp/db -A trust && echo 'host all all all trust' >>/tmp/db/pg_hba.conf \
             && exec postgres -D /tmp/db -h 0.0.0.0 -k /tmp -F";
         let (command, port) = match self {
@@ -117,7 +117,7 @@ impl Broker {
             }
             Self::Temporal => (words("env HOME=/tmp temporal server start-dev --headless --ip=0.0.0.0"), 7233),
         };
-        t.real_pod("broker", &command, Some(port))
+        t.real_pod(name, &command, Some(port))
     }
 
     fn environment(self, host: &str) -> Vec<(&'static str, String)> {
@@ -142,7 +142,8 @@ impl Program {
         example = self.settings.iter().fold(example, |example, (key, value)| example.set(key, value));
         match self.feed {
             Feed::Queue(broker, _) => {
-                let (example, environment) = (example.host("redis", &broker.start(t)), broker.environment("redis"));
+                let (example, environment) =
+                    (example.host("redis", &broker.start_as(t, "broker")), broker.environment("redis"));
                 if self.name == "procrastinate" {
                     self.enqueue(t, &[]);
                 }

@@ -1,16 +1,15 @@
 //! `make real-programs`: how often each program's published state agrees with its ledger, and what a rollout cuts.
 
-use std::thread::{Builder, scope, sleep};
+use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
-use idlefirst_tests::report::{columns, millis_between, size};
+use idlefirst_tests::report::{columns, size};
 use idlefirst_tests::*;
 
 use super::programs::{ALL, Program};
 use super::rollouts::roll_out;
 
 const IDLE_AFTER: Duration = secs(10);
-const SAMPLE_EVERY: Duration = millis(100);
 
 /// The percentages of right samples while a job ran, and while none did.
 fn accuracy(program: &Program) -> [f64; 2] {
@@ -35,51 +34,17 @@ fn accuracy(program: &Program) -> [f64; 2] {
         });
         sleep(IDLE_AFTER + secs(size(3, 110)));
     }
-    let (runs, changes, end) = (t.records().runs, history.of(&pod), SystemTime::now());
-    let (mut right, mut all, mut wrong) = ([0.0; 2], [0.0; 2], Vec::new());
-    for at in (0..).map(|step| start + SAMPLE_EVERY * step).take_while(|at| *at < end) {
-        let within = |after| runs.iter().any(|run| run.started <= at && at < run.finished.unwrap() + after);
-        let works = within(Duration::ZERO);
-        if works || !within(IDLE_AFTER) {
-            let state = changes.iter().rfind(|change| change.at <= at).and_then(|change| change.pod.state());
-            let is_right = state == Some(if works { "busy" } else { "idle" });
-            all[usize::from(!works)] += 1.0;
-            right[usize::from(!works)] += f64::from(is_right);
-            wrong.extend((!is_right).then_some((at, state)));
-        }
-    }
-    let spans = wrong.chunk_by(|a, b| a.0 + SAMPLE_EVERY == b.0 && a.1 == b.1).map(|span| {
-        let (from, state) = span[0];
-        let (length, from) = (SAMPLE_EVERY * span.len() as u32, millis_between(start, from) / 1000.0);
-        format!("{} for {length:.1?} from {from:.0}s", state.unwrap_or("nothing"))
-    });
-    announce(&format!("{} wrongly showed {}", program.name, spans.collect::<Vec<_>>().join(", ")));
-    [0, 1].map(|side| 100.0 * right[side] / all[side])
-}
-
-/// Runs it for each program at once, as far as the machine allows. None where it has failed.
-fn each<T: Send>(programs: &[Program], what: &str, run: impl Fn(&Program) -> T + Sync) -> Vec<Option<T>> {
-    scope(|scope| {
-        let start = |program| {
-            let run = &run;
-            Builder::new()
-                .name(format!("{what}::{}", { program as &Program }.name))
-                .spawn_scoped(scope, move || run(program))
-                .unwrap()
-        };
-        programs.iter().map(start).collect::<Vec<_>>().into_iter().map(|thread| thread.join().ok()).collect()
-    })
+    history.accuracy(program.name, &pod, &t.records().runs, start, IDLE_AFTER)
 }
 
 #[test]
 #[ignore = "make real-programs"]
 fn each_program_is_seen_rightly_and_loses_no_job() {
-    let chosen = std::env::var("PROGRAMS").unwrap_or_default();
-    let is_chosen = |program: &Program| chosen.is_empty() || chosen.split(' ').any(|name| name == program.name);
-    let programs: Vec<_> = ALL.into_iter().filter(is_chosen).collect();
-    let seen = each(&programs, "seen", accuracy);
-    let [managed, stock] = [("rollout", false), ("stock", true)]
-        .map(|(what, stock)| each(&programs, what, |program| roll_out(program, stock)));
+    let programs: Vec<_> = ALL.into_iter().filter(|program| is_chosen(program.name)).collect();
+    let seen = side_by_side(&programs, |program| format!("seen::{}", program.name), accuracy);
+    let [managed, stock] = [("rollout", false), ("stock", true)].map(|(what, stock)| {
+        side_by_side(&programs, |program| format!("{what}::{}", program.name), |program| roll_out(program, stock))
+    });
 
     let mut lines =
         vec![["PROGRAM", "SETTINGS", "RIGHT WHEN BUSY", "WHEN IDLE", "JOBS CUT", "ON STOCK", ""].map(String::from)];

@@ -15,16 +15,18 @@ def record(kind: str, text: str) -> None:
 
 
 def job(kind: str) -> None:
-    """`wait` waits on a socket until the test ends it. `sleep-N` and `spin-N` take N seconds."""
+    """`wait` waits on a socket until the test ends it. `sleep-N`, `spin-N` and `fail-N` take N seconds, and the last raises."""
     name = uuid.uuid4().hex
     record("start", name)
     verb, _, seconds = kind.partition("-")
     if verb == "wait":
         record("attend", name)
-    elif verb == "sleep":
+    elif verb in ("sleep", "fail"):
         time.sleep(float(seconds))
     else:
         end = time.monotonic() + float(seconds)
         while time.monotonic() < end:
             pass
     record("finish", name)
+    if verb == "fail":
+        raise RuntimeError("the input is not valid")

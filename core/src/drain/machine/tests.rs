@@ -26,6 +26,8 @@ struct Scene {
     counts: fn(f64) -> Option<f64>,
     cpu: fn(f64) -> f64,
     awaits_stop_until: u64,
+    /// The worker fetches a job every so many seconds.
+    fetches_every: f64,
     drain: Drain,
     now: Moment,
 }
@@ -41,6 +43,7 @@ fn scene(settings: &[(&str, &str)]) -> Scene {
         counts: |_| Some(0.0),
         cpu: |_| 0.0,
         awaits_stop_until: 0,
+        fetches_every: f64::INFINITY,
         drain: Drain::default(),
         now: at(0),
     }
@@ -103,6 +106,7 @@ impl Scene {
             let readings: Readings = policy.sources().map(|source| (source, read(source))).collect();
             let sample =
                 readings.without(Source::Holds).sample(policy, self.now < at(self.awaits_stop_until), self.now);
+            let sample = Sample { fetches: (second / self.fetches_every) as u64, ..sample };
             if policy.is_held(self.now) { Sample { activity: Activity::HELD, ..sample } } else { sample }
         });
         let runs = Hook::Runs { spec: &self.spec, progress: &self.progress, has_agent: self.has_agent };
@@ -425,4 +429,16 @@ proptest! {
             prop_assert!(!(ends && (count == 0 || (holds > 0 && !has_left))));
         }
     }
+}
+
+#[test]
+fn a_worker_that_only_computes_is_signalled_when_it_fetches_again_if_it_catches_the_signal() {
+    let fetching = |settings| Scene { fetches_every: 4.0, ..scene(settings).cpu(|_| 1.0) };
+    assert_eq!(fetching(&[]).plan(Approach::LeastWork).end(), (8, begin(Outcome::Signalled)));
+    assert_eq!(fetching(&[]).plan(Approach::NoWork).end().0, 1000);
+    // A threshold that the owner has set is a count, which no guess overrules.
+    assert_eq!(fetching(&[("cpu", "200m")]).plan(Approach::LeastWork).end().0, 1000);
+    // It turns out to be deaf, and its queue runs empty.
+    let deaf = fetching(&[]).cpu(|second| f64::from(second < 100.0)).shutting_down(true);
+    assert_eq!(deaf.end(), (100, Step::Kill));
 }

@@ -1,0 +1,93 @@
+//! Tells from a connection's counters that a worker has fetched another job. CPU alone shows no break between two jobs.
+//!
+//! A worker acknowledges and asks in the same words each time, and gets a message in reply. So a fetch is an exchange in
+//! which the pod wrote as much as in the one before. A long job's heartbeats and queries can look the same, so only
+//! exchanges with a broker count, and those that look like a hosted queue's.
+
+use super::exchange::Counters;
+use super::polls::SIZE_SLACK;
+use crate::policy::Ports;
+
+/// The answer to a heartbeat, a ping or an empty poll is shorter.
+const LEAST_MESSAGE_BYTES: u64 = 20;
+/// Kafka and hosted queues wrap even an empty answer in headers. SQS also takes two requests for each job.
+const LEAST_WRAPPED_BYTES: u64 = 600;
+const HTTPS: u16 = 443;
+const KAFKA: u16 = 9092;
+const TEMPORAL: u16 = 7233;
+
+/// One connection that the pod has opened.
+#[derive(Clone, Copy, Debug)]
+pub struct Fetcher {
+    last: Counters,
+    asked_bytes: Option<u64>,
+}
+
+impl Fetcher {
+    pub fn new(counters: Counters) -> Self {
+        Self { last: counters, asked_bytes: None }
+    }
+
+    /// Whether the pod has fetched a job since the last reading. The first fetch only shows what one looks like.
+    pub fn has_fetched(&mut self, port: u16, now: Counters) -> bool {
+        let last = std::mem::replace(&mut self.last, now);
+        let (asked, answered) = (now.asked.since(last.asked), now.answered.since(last.answered));
+        let has_message = match port {
+            HTTPS => asked.segments >= 2 && answered.segments >= 2 && answered.bytes >= LEAST_WRAPPED_BYTES,
+            KAFKA => answered.bytes >= LEAST_WRAPPED_BYTES * u64::from(answered.segments),
+            // Its workers poll and send heartbeats all through a job, and cancel the job on a signal.
+            TEMPORAL => false,
+            // A heartbeat writes much and reads little.
+            _ => Ports::is_brokers(port) && answered.bytes >= LEAST_MESSAGE_BYTES.max(asked.bytes / 2),
+        };
+        if asked.bytes == 0 || answered.bytes == 0 || !has_message {
+            return false;
+        }
+        self.asked_bytes.replace(asked.bytes).is_some_and(|before| before.abs_diff(asked.bytes) <= SIZE_SLACK)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each exchange is the bytes and segments written, and those read. A reading with no traffic follows each.
+    fn fetches(port: u16, exchanges: &[(u64, u32, u64, u32)]) -> usize {
+        let mut counters = Counters::default();
+        let mut fetcher = Fetcher::new(counters);
+        let mut has_fetched = |&(asked, asked_segments, answered, answered_segments): &(u64, u32, u64, u32)| {
+            counters.asked.bytes += asked;
+            counters.asked.segments += asked_segments;
+            counters.answered.bytes += answered;
+            counters.answered.segments += answered_segments;
+            [fetcher.has_fetched(port, counters), fetcher.has_fetched(port, counters)]
+        };
+        exchanges.iter().flat_map(&mut has_fetched).filter(|fetched| *fetched).count()
+    }
+
+    #[test]
+    fn a_queues_messages_are_fetches_and_what_a_long_job_sends_is_not() {
+        for (name, port, exchanges, expected) in [
+            ("BLPOP", 6379, vec![(40, 1, 31, 1), (40, 1, 58, 1), (40, 1, 33, 1)], 2),
+            ("an acknowledgement and a delivery of AMQP", 5672, vec![(21, 1, 120, 1); 3], 2),
+            (
+                "DeleteMessage and ReceiveMessage",
+                443,
+                vec![(1900, 2, 980, 2), (1901, 2, 1400, 2), (1900, 2, 990, 2)],
+                2,
+            ),
+            ("records of Kafka", 9092, vec![(120, 1, 5000, 4); 3], 2),
+            ("empty fetches of Kafka", 9092, vec![(240, 2, 160, 2); 3], 0),
+            ("a pipeline of heartbeats to Redis", 6379, vec![(900, 1, 70, 1); 3], 0),
+            ("a heartbeat of AMQP", 5672, vec![(8, 1, 8, 1); 3], 0),
+            ("progress written to Redis", 6379, vec![(60, 1, 5, 1); 3], 0),
+            ("much of that", 6379, vec![(600, 10, 50, 10); 3], 0),
+            ("reads of a cache", 6379, vec![(40, 1, 900, 1), (90, 2, 300, 2), (200, 5, 4000, 5)], 0),
+            ("ChangeMessageVisibility", 443, vec![(1200, 1, 200, 1); 3], 0),
+            ("a download in ranges", 443, vec![(800, 1, 8_000_000, 5000); 3], 0),
+            ("a cursor of PostgreSQL", 5432, vec![(60, 3, 9000, 8); 3], 0),
+        ] {
+            assert_eq!(fetches(port, &exchanges), expected, "{name}");
+        }
+    }
+}
