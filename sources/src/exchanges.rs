@@ -171,6 +171,9 @@ impl ExchangeProbe {
         for socket in sockets.iter().filter(is_wanted) {
             let (asked, answered, fresh) = match self.direction {
                 Direction::Inbound => (socket.received, socket.sent, Exchange::default()),
+                Direction::Outbound if known.first_calls.is_some() => {
+                    (socket.sent, socket.received, Exchange::of_unknown_worker())
+                }
                 Direction::Outbound => (socket.sent, socket.received, Exchange::of_call()),
             };
             let server = match self.direction {

@@ -67,8 +67,10 @@ impl Container<'_> {
             None => stop.as_ref().is_some_and(Stop::ends_the_worker),
         };
         let finisher = known.filter(|(preset, own)| signal == Some(*own) && self.will_finish(preset, &workers));
+        // A worker's preset gives no stop signal only if the worker cuts its jobs on one.
+        let may_finish = !workers.is_empty() && preset.is_none_or(|preset| preset.mode != Mode::Job);
         let approach = match (&stop, known) {
-            (None, _) if !workers.is_empty() && route <= Route::Forwarded => Approach::LeastWork,
+            (None, _) if may_finish && route <= Route::Forwarded => Approach::LeastWork,
             (None, _) => Approach::NoWork,
             (Some(_), Some(_)) if !is_owners && finisher.is_none() => Approach::NoWork,
             (Some(_), Some((preset, signal))) if !is_owners && exits => {

@@ -84,6 +84,10 @@ pub struct Exchange {
     rounds: u8,
     /// The pod is the client. What a client also does at rest, such as polling, is not work.
     is_call: bool,
+    /// The pod is an unknown worker that is shutting down, so giving up on a request would cut its job.
+    is_patient: bool,
+    /// The request that was inferred counts until it is answered, or the connection is closed.
+    is_lasting: bool,
     /// The sizes of the last request, and of the last part of an answer.
     pub asked_bytes: u64,
     answered_bytes: u64,
@@ -94,6 +98,10 @@ pub struct Exchange {
 impl Exchange {
     pub fn of_call() -> Self {
         Self { is_call: true, ..Self::default() }
+    }
+
+    pub fn of_unknown_worker() -> Self {
+        Self { is_patient: true, ..Self::of_call() }
     }
 
     /// Whether its client keeps asking, and is answered at once.
@@ -112,7 +120,10 @@ impl Exchange {
         self.streak = if is_request { self.streak.saturating_add(1) } else { 0 };
         let answered_at = at - answered.silent_for;
         if is_request {
-            self.turn = self.turn_at_opening(last, greeting).unwrap_or_else(|| self.turn_after(asked, answered, last));
+            let at_opening = self.turn_at_opening(last, greeting);
+            self.turn = at_opening.unwrap_or_else(|| self.turn_after(asked, answered, last));
+            // A client that is ahead by more than one segment more likely writes each request in parts.
+            self.is_lasting = self.is_patient && (at_opening.is_some() || asked.segments <= answered.segments + 1);
             self.asked_bytes = asked.bytes;
             self.rounds = self.rounds.saturating_add(1);
             self.stream_gap = None;
@@ -140,7 +151,7 @@ impl Exchange {
         match self.turn {
             _ if is_streaming || is_in_steady_use => Some(Duration::MAX),
             Turn::Asked => Some(asked.silent_for),
-            Turn::ProbablyAsked if asked.silent_for < INFERRED_FOR => Some(asked.silent_for),
+            Turn::ProbablyAsked if self.is_lasting || asked.silent_for < INFERRED_FOR => Some(asked.silent_for),
             _ => now.is_sending.then_some(asked.silent_for),
         }
     }
@@ -319,6 +330,25 @@ mod tests {
             ("a slow query", vec![(100, 300), (101, -700), (2500, 90), (6500, -40)], "..WWWW.."),
         ] {
             assert_eq!(work(Exchange::of_call(), &messages, 8), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_workers_call_lasts_though_it_followed_an_answer_within_one_tick() {
+        let is_open = |mut exchange: Exchange, (asked, answered), answered_bytes| {
+            let flow = |bytes, segments| Flow { bytes, segments, silent_for: Duration::from_secs(600) };
+            let counters =
+                Counters { asked: flow(900, asked), answered: flow(answered_bytes, answered), is_sending: false };
+            exchange.observe(counters, Moment::from_millis(1_000_000), &mut Greeting::default()).is_some()
+        };
+        for (name, segments, answered_bytes, expected) in [
+            ("the second request on a kept connection", (2, 1), 75, true),
+            ("the first request under TLS, with the tickets after it", (3, 3), 3000, true),
+            ("twenty requests that were answered", (20, 20), 1500, false),
+            ("the same, each written in two parts", (40, 20), 1500, false),
+        ] {
+            assert_eq!(is_open(Exchange::of_unknown_worker(), segments, answered_bytes), expected, "{name}");
+            assert!(!is_open(Exchange::of_call(), segments, answered_bytes), "{name}");
         }
     }
 }

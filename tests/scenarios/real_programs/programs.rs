@@ -32,6 +32,8 @@ pub struct Program {
     pub command: &'static str,
     pub settings: &'static [(&'static str, &'static str)],
     pub feed: Feed,
+    /// Nothing stops its intake without cutting its jobs, so it leaves only when its queue is empty.
+    pub needs_a_pause: bool,
     /// It passes requests on to an app.
     pub is_proxy: bool,
     /// Why it cannot be right in 99% of samples, as the docs say, and the percentage that it must still reach.
@@ -39,7 +41,16 @@ pub struct Program {
 }
 
 const fn program(name: &'static str, feed: Feed) -> Program {
-    Program { name, example: name, command: "", settings: &[], feed, is_proxy: false, known_miss: None }
+    Program {
+        name,
+        example: name,
+        command: "",
+        settings: &[],
+        feed,
+        needs_a_pause: false,
+        is_proxy: false,
+        known_miss: None,
+    }
 }
 
 pub const fn worker(name: &'static str, command: &'static str, broker: Broker, producer: &'static str) -> Program {
@@ -69,7 +80,7 @@ pub const ALL: [Program; 21] = [
     RQ,
     SIDEKIQ,
     HUEY,
-    worker("arq", "arq arq_jobs.Settings", Broker::Redis, "python3 arq_jobs.py"),
+    Program { needs_a_pause: true, ..worker("arq", "arq arq_jobs.Settings", Broker::Redis, "python3 arq_jobs.py") },
     worker(
         "procrastinate",
         "python3 -m procrastinate --app=deferred.app worker",
@@ -89,7 +100,12 @@ pub const ALL: [Program; 21] = [
         settings: &[("preset", "temporal"), ("port", "9000"), ("stop", "signal:TERM")],
         ..program("temporal", Feed::Queue(Broker::Temporal, "python3 flows.py"))
     },
-    Program { example: "rq", command: "jupyter server --ip=0.0.0.0", ..program("jupyter", Feed::Notebook) },
+    Program {
+        example: "rq",
+        command: "jupyter server --ip=0.0.0.0",
+        needs_a_pause: true,
+        ..program("jupyter", Feed::Notebook)
+    },
     GUNICORN,
     UVICORN,
     server("hypercorn", "hypercorn --bind=0.0.0.0:8000 web:asgi"),

@@ -12,12 +12,12 @@ pub fn roll_out(program: &Program, stock: bool) -> (usize, usize) {
     let example = if stock { program.example(&t).stock() } else { program.example(&t) };
     let name = example.name();
     match program.feed {
-        Feed::Queue(..) => on_an_endless_queue(&t, program, example),
-        Feed::Http(_) => under_steady_requests(&t, example),
-        Feed::Notebook => {
+        _ if program.needs_a_pause => {
             program.start_job(&t, &example.deploy(1)[0], "sleep-30");
             t.rollout_restart(&name);
         }
+        Feed::Queue(..) | Feed::Notebook => on_an_endless_queue(&t, program, example),
+        Feed::Http(_) => under_steady_requests(&t, example),
     }
     t.scale(&name, 0);
     eventually("every pod has ended", || t.pods(&format!("app={name}")).is_empty());

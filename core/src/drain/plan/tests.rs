@@ -99,6 +99,8 @@ fn a_signal_is_trusted_only_where_this_process_will_finish_on_it() {
         (&[(0, "airflow edge worker", TERM)], &[("preset", "airflow")], NoWork),
         (&[(0, "buildkite-agent start", TERM)], &[], AtOnce),
         (&[(0, "buildkite-agent start --kubernetes-exec", TERM)], &[], NoWork),
+        (&[(0, "arq jobs.Settings", TERM)], &[], NoWork),
+        (&[(0, "prefect worker start", TERM)], &[gauge], NoWork),
         (&[(0, "worker", TERM)], &[gauge], LeastWork),
         (&[(0, "worker", 0)], &[gauge], NoWork),
         (&[(0, "sh -c worker; true", 0), (1, "worker", TERM)], &[gauge], NoWork),
