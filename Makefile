@@ -37,7 +37,7 @@ export CARGO_TARGET_DIR := $(CURDIR)/target
 
 CLUSTER := tests/cluster/cluster
 ROOT := target/image/root
-PROGRAMS := $(ROOT)/idlefirst-agent $(ROOT)/idlefirst-reader $(ROOT)/idlefirst-controller $(ROOT)/drain-hook
+STAGED := $(ROOT)/idlefirst-agent $(ROOT)/idlefirst-reader $(ROOT)/idlefirst-controller $(ROOT)/drain-hook
 RELEASED_BUILT := $(RELEASED:%=target/released/%/built)
 BASELINES := bare-watcher fixed-webhook
 DAEMONS := -p idlefirst-agent -p idlefirst-reader -p idlefirst-controller
@@ -99,12 +99,12 @@ programs-dev:
 	@$(call stage_dev,idlefirst-agent,$(ROOT))
 	@$(call stage_dev,idlefirst-controller,$(ROOT))
 
-$(PROGRAMS): programs ;
+$(STAGED): programs ;
 
 $(PACK): FORCE
 	@$(DEV_BUILD) --bin pack-image
 
-target/image/idlefirst.tar: $(PROGRAMS) $(wildcard deploy/image/src/*) | $(PACK)
+target/image/idlefirst.tar: $(STAGED) $(wildcard deploy/image/src/*) | $(PACK)
 	$(PACK) $@ idlefirst:dev $(IMAGE_FILES)
 
 target/image/worker: FORCE

@@ -14,9 +14,11 @@ use workers::{TUNED_ON, WRITTEN_LATER, Worker};
 const AT_ONCE: usize = 4;
 
 fn start() -> (Test, Vec<Worker>) {
+    let workers: Vec<_> = TUNED_ON.into_iter().chain(WRITTEN_LATER).filter(|worker| is_chosen(worker.file)).collect();
+    assert!(!workers.is_empty(), "PROGRAMS names no file of the corpus");
     let t = Setup::shared().weight(6).start();
     brokers::start(&t);
-    (t, TUNED_ON.into_iter().chain(WRITTEN_LATER).filter(|worker| is_chosen(worker.file)).collect())
+    (t, workers)
 }
 
 fn describe(worker: &Worker) -> [String; 4] {

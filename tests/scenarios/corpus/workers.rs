@@ -54,7 +54,22 @@ pub const TUNED_ON: [Worker; 16] = [
 ];
 
 /// These were written after that, and their figures are given apart.
-pub const WRITTEN_LATER: [Worker; 0] = [];
+pub const WRITTEN_LATER: [Worker; 8] = [
+    worker("process_pool.py", "redis", Finishes)
+        .logs(r"resize\[(\d+)\] running", r"resize\[(\d+)\] (?:succeeded|raised)"),
+    worker("async_poller.py", "postgres", Ignores)
+        .logs(r"report_id=(\d+) state=running", r"report_id=(\d+) state=(?:ready|crashed)")
+        .backlog(),
+    worker("jetstream.cjs", "nats", Finishes).backlog(),
+    worker("reliable.cjs", "redis", Finishes)
+        .logs(r#"sending email","jobId":"([^"]+)"#, r#"email (?:sent|bounced)","jobId":"([^"]+)"#),
+    worker("pgworker", "postgres", Finishes).logs(r#"sync started","account":(\d+)"#, r#"sync ended","account":(\d+)"#),
+    worker("sqsworker", "sqs", Finishes).backlog(),
+    worker("RedisThreads.java", "redis", Dies)
+        .logs("Import begins", r"Import complete|^java\.lang\.\w+Exception")
+        .backlog(),
+    worker("AmqpGetter.java", "rabbitmq", Finishes),
+];
 
 impl Worker {
     const fn logs(self, start: &'static str, end: &'static str) -> Self {

@@ -41,6 +41,7 @@ fn accuracy(program: &Program) -> [f64; 2] {
 #[ignore = "make real-programs"]
 fn each_program_is_seen_rightly_and_loses_no_job() {
     let programs: Vec<_> = ALL.into_iter().filter(|program| is_chosen(program.name)).collect();
+    assert!(!programs.is_empty(), "PROGRAMS names no program");
     let seen = side_by_side(&programs, |program| format!("seen::{}", program.name), accuracy);
     let [managed, stock] = [("rollout", false), ("stock", true)].map(|(what, stock)| {
         side_by_side(&programs, |program| format!("{what}::{}", program.name), |program| roll_out(program, stock))
