@@ -7,11 +7,14 @@
 use super::exchange::Counters;
 use super::polls::SIZE_SLACK;
 use crate::policy::Ports;
+use std::ops::Range;
 
 /// The answer to a heartbeat, a ping or an empty poll is shorter.
 const LEAST_MESSAGE_BYTES: u64 = 20;
 /// Kafka and hosted queues wrap even an empty answer in headers. SQS also takes two requests for each job.
 const LEAST_WRAPPED_BYTES: u64 = 600;
+/// More than this is a download.
+const HOSTED_BYTES: Range<u64> = LEAST_WRAPPED_BYTES..32 * 1024;
 const HTTPS: u16 = 443;
 const KAFKA: u16 = 9092;
 const TEMPORAL: u16 = 7233;
@@ -19,21 +22,28 @@ const TEMPORAL: u16 = 7233;
 /// One connection that the pod has opened.
 #[derive(Clone, Copy, Debug)]
 pub struct Fetcher {
+    /// Where the exchange that is under way began, and the last reading.
+    from: Counters,
     last: Counters,
     asked_bytes: Option<u64>,
 }
 
 impl Fetcher {
     pub fn new(counters: Counters) -> Self {
-        Self { last: counters, asked_bytes: None }
+        Self { from: counters, last: counters, asked_bytes: None }
     }
 
     /// Whether the pod has fetched a job since the last reading. The first fetch only shows what one looks like.
     pub fn has_fetched(&mut self, port: u16, now: Counters) -> bool {
         let last = std::mem::replace(&mut self.last, now);
-        let (asked, answered) = (now.asked.since(last.asked), now.answered.since(last.answered));
+        // A hosted queue's two requests can fall on both sides of a reading, so they are judged once the connection is quiet.
+        if port == HTTPS && (now.asked.bytes, now.answered.bytes) != (last.asked.bytes, last.answered.bytes) {
+            return false;
+        }
+        let from = std::mem::replace(&mut self.from, now);
+        let (asked, answered) = (now.asked.since(from.asked), now.answered.since(from.answered));
         let has_message = match port {
-            HTTPS => asked.segments >= 2 && answered.segments >= 2 && answered.bytes >= LEAST_WRAPPED_BYTES,
+            HTTPS => asked.segments >= 2 && answered.segments >= 2 && HOSTED_BYTES.contains(&answered.bytes),
             KAFKA => answered.bytes >= LEAST_WRAPPED_BYTES * u64::from(answered.segments),
             // Its workers poll and send heartbeats all through a job, and cancel the job on a signal.
             TEMPORAL => false,
@@ -84,10 +94,25 @@ mod tests {
             ("much of that", 6379, vec![(600, 10, 50, 10); 3], 0),
             ("reads of a cache", 6379, vec![(40, 1, 900, 1), (90, 2, 300, 2), (200, 5, 4000, 5)], 0),
             ("ChangeMessageVisibility", 443, vec![(1200, 1, 200, 1); 3], 0),
-            ("a download in ranges", 443, vec![(800, 1, 8_000_000, 5000); 3], 0),
+            ("a download in ranges", 443, vec![(1600, 2, 8_000_000, 5000); 3], 0),
             ("a cursor of PostgreSQL", 5432, vec![(60, 3, 9000, 8); 3], 0),
         ] {
             assert_eq!(fetches(port, &exchanges), expected, "{name}");
         }
+    }
+
+    #[test]
+    fn a_reading_between_a_hosted_queues_two_requests_hides_no_fetch() {
+        let mut counters = Counters::default();
+        let mut fetcher = Fetcher::new(counters);
+        let mut fetched = String::new();
+        for (asked, answered) in [(1200, 150), (700, 830), (0, 0)].repeat(3) {
+            counters.asked.bytes += asked;
+            counters.asked.segments += u32::from(asked > 0);
+            counters.answered.bytes += answered;
+            counters.answered.segments += u32::from(answered > 0);
+            fetched.push(if fetcher.has_fetched(HTTPS, counters) { 'F' } else { '.' });
+        }
+        assert_eq!(fetched, ".....F..F");
     }
 }
