@@ -57,6 +57,12 @@ pub struct Config {
         default_values = [keys::KARPENTER_NODE_POOL, keys::KARPENTER_V1ALPHA5_PROVISIONER]
     )]
     pub autoscaled_labels: Vec<String>,
+    /// How long a Karpenter node that jobs hold in turn is left unprotected
+    #[arg(long, default_value = "6m", value_parser = parse_duration)]
+    pub karpenter_window: Duration,
+    /// The same for any other autoscaled node. It needs the controller's eviction guard
+    #[arg(long, default_value = "0s", value_parser = parse_duration)]
+    pub cluster_autoscaler_window: Duration,
     /// Give a namespace's label and settings to the pods in it that the webhook has missed
     #[arg(long, default_value_t = false, action = ArgAction::Set)]
     pub namespace_defaults: bool,

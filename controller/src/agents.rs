@@ -25,13 +25,18 @@ const MOST_BYTES: usize = 256 << 10;
 
 /// By the pod's UID.
 pub async fn loads(namespace: &str, hosts: BTreeSet<IpAddr>) -> HashMap<String, Load> {
+    loads_by_host(namespace, hosts).await.into_values().flatten().map(|load| (load.uid.clone(), load)).collect()
+}
+
+/// Only the agents that have answered are in it.
+pub async fn loads_by_host(namespace: &str, hosts: BTreeSet<IpAddr>) -> HashMap<IpAddr, Vec<Load>> {
     let answers = call_all(hosts, Method::GET, format!("/v1/load/{namespace}"), LOADS_WITHIN).await;
-    let lists = answers.iter().filter_map(|body| serde_json::from_slice::<LoadList>(body).ok());
-    lists.flat_map(|list| list.pods).map(|load| (load.uid.clone(), load)).collect()
+    let parse = |(host, body): (IpAddr, Bytes)| Some((host, serde_json::from_slice::<LoadList>(&body).ok()?.pods));
+    answers.into_iter().filter_map(parse).collect()
 }
 
 /// Returns once the agents have written the costs of the ReplicaSet's pods afresh, or have had their time.
-pub async fn prepare_scale_down(namespace: &str, replica_set: &str, hosts: BTreeSet<IpAddr>) {
+pub async fn prepare_scale_down(namespace: &str, replica_set: &str, hosts: BTreeSet<IpAddr>, within: Duration) {
     let path = format!("/v1/scale-down/{namespace}/{replica_set}");
     let ask = || call_all(hosts.clone(), Method::POST, path.clone(), EACH_WITHIN);
     let settle = async {
@@ -46,15 +51,16 @@ pub async fn prepare_scale_down(namespace: &str, replica_set: &str, hosts: BTree
             }
         }
     };
-    let _ = timeout(EACH_WITHIN, settle).await;
+    let _ = timeout(within, settle).await;
 }
 
-async fn call_all(hosts: BTreeSet<IpAddr>, method: Method, path: String, within: Duration) -> Vec<Bytes> {
+async fn call_all(hosts: BTreeSet<IpAddr>, method: Method, path: String, within: Duration) -> Vec<(IpAddr, Bytes)> {
     let answers = stream::iter(hosts).map(|host| {
         let called = timeout(EACH_WITHIN, call(host, method.clone(), path.clone()));
         async move {
             let answer = called.await.unwrap_or_else(|late| Err(late.into()));
-            answer.inspect_err(|error| tracing::debug!(%host, %error, "an agent did not answer")).unwrap_or_default()
+            let answer = answer.inspect_err(|error| tracing::debug!(%host, %error, "an agent did not answer"));
+            (host, answer.unwrap_or_default())
         }
     });
     answers.buffer_unordered(AT_ONCE).take_until(sleep(within)).collect().await

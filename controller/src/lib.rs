@@ -7,6 +7,7 @@ mod bursts;
 mod cache;
 mod check;
 mod custom_metrics;
+mod in_flight;
 mod metrics;
 mod names;
 mod nodes;

@@ -22,6 +22,7 @@ pub enum Webhook {
         namespace_is_labelled: bool,
     },
     Guard,
+    KeepGrace,
     ScaleDown,
     Check,
 }
@@ -31,6 +32,7 @@ impl Webhook {
         match self {
             Self::Inject { .. } => "inject",
             Self::Guard => "guard",
+            Self::KeepGrace => "keep-grace",
             Self::ScaleDown => "scale-down",
             Self::Check => "check",
         }

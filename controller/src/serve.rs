@@ -55,7 +55,7 @@ pub struct Args {
     /// For the webhooks, over TLS
     #[arg(long, default_value_t = 9443)]
     webhook_port: u16,
-    /// For /metrics, /healthz and /readyz
+    /// For /metrics, /healthz, /readyz and /v1/in-flight
     #[arg(long, default_value_t = 9479)]
     metrics_port: u16,
     /// Admit the new pods of a bursting workload at their burst-cpu
@@ -120,7 +120,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
 
     let (stop, stopped) = watch::channel(());
-    let status = status_routes(caches.clone(), served.clone(), metrics.clone());
+    let status =
+        status_routes(caches.clone(), served.clone(), metrics.clone()).merge(crate::in_flight::routes(caches.clone()));
     loops.spawn(server::serve(metrics_listener, None, status, stopped.clone()));
     let bursts = (args.bursts && !args.dry_run).then(|| Arc::new(Bursts::new(caches.clone())));
     if let Some(bursts) = &bursts {

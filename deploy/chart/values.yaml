@@ -18,6 +18,14 @@ legacyDoNotEvict: false
 # Node labels, as KEY or KEY=VALUE, that mark a node as autoscaled. Such nodes are emptied first.
 # Empty means Karpenter's labels.
 autoscaledNodeLabels: []
+# Where jobs hold an autoscaled node in turn, pods that can be drained begin no new protection until the node has been
+# unprotected for this long. 0s turns that off.
+consolidationWindow:
+  # Karpenter keeps its last answer for 5 minutes, and then takes 25 s to decide.
+  karpenter: 6m
+  # For the other nodes in autoscaledNodeLabels. It must be above the sum of Cluster Autoscaler's
+  # --unremovable-node-recheck-timeout and --scale-down-unneeded-time. It needs controller.evictionGuard.
+  clusterAutoscaler: 16m
 # Render the hook Jobs under `helm template` too, for a tool that runs Helm's hooks itself, such as Argo CD 3.4.
 renderHooks: false
 # Your own presets, by name. docs/presets.md describes their fields.
@@ -74,6 +82,8 @@ controller:
   replicas: 2
   # Refuse, with 429, an eviction that would lose work.
   evictionGuard: true
+  # Hold a ReplicaSet's scale-down for 2 s at most, while the costs of its pods are brought up to date.
+  holdScaleDowns: true
   # The webhooks never see these namespaces, nor kube-system and the release's own.
   excludeNamespaces: []
   # How long the API server waits for a webhook before it goes on without it.
@@ -95,7 +105,7 @@ controller:
   # For clusters whose API server cannot reach pod addresses, such as EKS with an overlay network.
   hostNetwork: false
   webhookPort: 9443
-  # For /metrics, /healthz and /readyz.
+  # For /metrics, /healthz, /readyz and /v1/in-flight.
   metricsPort: 9479
   # These, the node selector, tolerations and pod labels also apply to the startup check and the uninstall Job.
   resources:

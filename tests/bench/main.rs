@@ -7,6 +7,7 @@ mod gauge_latency;
 mod holds;
 mod hook_cost;
 mod large_cluster;
+mod node_loads;
 mod node_time;
 mod node_use;
 mod order;
@@ -38,6 +39,7 @@ const TOPICS: &[Topic] = &[
     ("holds", holds::measure),
     ("scale-down", scale_down::measure),
     ("churn", scale_down::churn),
+    ("stalls", scale_down::stalls),
     ("node-time", node_time::measure),
     ("scrape", scrape::measure),
     ("gauge-latency", gauge_latency::measure),

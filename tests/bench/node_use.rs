@@ -82,6 +82,14 @@ impl<'a> PodLives<'a> {
     }
 }
 
+/// The node-seconds that the running jobs alone need, if they were always packed and nodes came and went in no time.
+/// A job that was cut has no end on record, and is left out.
+pub fn floor(runs: &[Run], span: &Range<SystemTime>, jobs_a_node: usize) -> f64 {
+    let moments = std::iter::successors(Some(span.start), |at| Some(*at + STEP)).take_while(|at| *at < span.end);
+    let running_at = |at| runs.iter().filter(|run| run.started <= at && run.finished > Some(at)).count();
+    moments.map(|at| running_at(at).div_ceil(jobs_a_node)).sum::<usize>() as f64 * STEP.as_secs_f64()
+}
+
 fn median(spans: impl Iterator<Item = (SystemTime, SystemTime)>) -> f64 {
     percentile(&spans.map(|(from, to)| millis_between(from, to) / 1000.0).collect::<Vec<_>>(), 50)
 }

@@ -1,4 +1,5 @@
-//! Scale-downs at the worst moments: while idle pods take brief holds, and just as a new pod has started a job.
+//! Scale-downs at the worst moments: while idle pods take brief holds, just as a new pod has started a job, and
+//! while a part of idlefirst is frozen.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{scope, sleep};
@@ -9,6 +10,9 @@ use idlefirst_tests::*;
 use k8s_openapi::api::apps::v1::Deployment;
 
 use crate::order;
+
+/// Four for its readiness probe, two for the news to reach the API server, and two for a call that began just before.
+const FROZEN_FOR_SECONDS: f64 = 8.0;
 
 /// Plays one scale-down of a Deployment that has one idle pod, and says whether that pod was kept.
 type Round = fn(&Test, &str, &str) -> bool;
@@ -100,4 +104,34 @@ pub fn churn() -> Vec<Row> {
     let stock = wrongly_chosen_in_churn(&t, "stock", rounds);
     let what = format!("Working pods deleted before an idle one, in {rounds} rounds");
     vec![Row::at_most(&what, ours, 0.0, "").beside("stock", stock, "")]
+}
+
+/// How much later than stock a scale-down takes effect, and how long a workload with no label waits behind others.
+pub fn stalls() -> Vec<Row> {
+    let t = Setup::private(1).faults().start();
+    let row = |what: &str, ours: Duration, stock: Duration, more: f64| {
+        let stock = stock.as_secs_f64();
+        Row::at_most(what, ours.as_secs_f64(), stock + more, "s").beside("with nothing to wait for", stock, "s")
+    };
+    t.worker("stock").stock().deployment(2);
+    t.worker("managed").gauge().deployment(4);
+    let shrink = |name, replicas| t.while_status_changes(name, || t.time_scale(name, replicas));
+    let stock = shrink("stock", 1);
+    let mut rows = vec![row("A scale-down under ten status changes a second", shrink("managed", 3), stock, 3.0)];
+    t.during(Fault::AgentFrozen, "node1", || {
+        rows.push(row("The same, with the agent frozen", shrink("managed", 2), stock, 3.0));
+    });
+    let frozen = t.while_controller_is_frozen(|| shrink("managed", 1));
+    rows.push(row("The same, as the controller freezes", frozen, stock, FROZEN_FOR_SECONDS));
+
+    let crowd: Vec<_> = (0..size(6, 24)).map(|number| format!("crowd-{number}")).collect();
+    crowd.iter().for_each(|name| t.unscheduled_deployment(name, true, 4));
+    let healthy = t.time_scale_up_behind(&crowd, 3, "stock", 2);
+    let [first, later] = t.while_controller_is_frozen(|| {
+        [(2, 3), (1, 4)].map(|(fewer, more)| t.time_scale_up_behind(&crowd, fewer, "stock", more))
+    });
+    let what = format!("A scale-up with no label behind {} scale-downs, as the controller freezes", crowd.len());
+    rows.push(row(&what, first, healthy, FROZEN_FOR_SECONDS));
+    rows.push(row("The same, once it has left its Service", later, healthy, 1.0));
+    rows
 }

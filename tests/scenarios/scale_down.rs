@@ -1,7 +1,4 @@
-//! Four workers, two of them busy, are scaled to two.
-
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
+//! Which pods a scale-down takes, and that nothing stalls it.
 
 use idlefirst_tests::*;
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
@@ -87,27 +84,76 @@ fn a_pod_that_has_just_finished_goes_before_one_that_works() {
 }
 
 #[test]
-fn a_replica_set_whose_status_keeps_changing_shrinks_even_with_its_agent_frozen() {
-    let t = Setup::own_node().start();
-    t.worker("churning").gauge().deployment(3);
+fn a_bare_replica_set_gets_fresh_costs_through_its_scale_subresource_too() {
+    let t = Test::shared();
+    // Only the template has the mode label. One pod runs, and the others stay Pending for the scale-downs to take.
+    let alone = json!({"labelSelector": {"matchLabels": {"app": "bare"}}, "topologyKey": "kubernetes.io/os"});
+    let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [alone]}});
+    let worker = t.worker("bare").gauge().set("idle-after", "1h").patch(json!({"spec": {"affinity": affinity}}));
+    let mut replicas = 16;
+    t.apply_object(json!({
+        "apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "bare"},
+        "spec": {"replicas": replicas, "selector": {"matchLabels": {"app": "bare"}}, "template": worker.template()},
+    }));
+    let pod = eventually("one pod runs", || t.pods("app=bare").into_iter().find(Pod::is_ready)).name_any();
+
     let sets = t.api::<ReplicaSet>();
-    let name = t.block_on(sets.list(&Default::default())).unwrap().items[0].name_any();
-    let has_shrunk = AtomicBool::new(false);
-    std::thread::scope(|scope| {
-        // The ReplicaSet's controller puts the count right again, which is a second change.
-        scope.spawn(|| {
-            let (wrong, began) = (Patch::Merge(json!({"status": {"fullyLabeledReplicas": 0}})), Instant::now());
-            while !has_shrunk.load(Relaxed) && began.elapsed() < secs(300) {
-                t.block_on(sets.patch_status(&name, &Default::default(), &wrong)).unwrap();
-                std::thread::sleep(millis(200));
+    for through_scale in [true, false] {
+        t.start_job(&pod, Job::sleep());
+        t.wait_pod(&pod, "costs as a busy pod", |pod| pod.state() == Some("busy") && pod.cost() > Some(0));
+        t.end_jobs(&pod);
+        eventually("its count is zero", || t.agent_view(&pod)["reason"].to_string().contains("quiet"));
+        // The webhook waits only so long, and this machine may be slower. Then a further scale-down does it.
+        eventually("a scale-down has lowered its cost", || {
+            if replicas > 1 {
+                replicas -= 1;
+                let fewer = Patch::Merge(json!({"spec": {"replicas": replicas}}));
+                if through_scale {
+                    t.block_on(sets.patch_scale("bare", &Default::default(), &fewer)).unwrap();
+                } else {
+                    t.block_on(sets.patch("bare", &Default::default(), &fewer)).unwrap();
+                }
             }
+            t.pod(&pod).cost() < Some(0)
         });
-        let shrinks_to = |replicas: i32| {
-            t.patch::<Deployment>("churning", json!({"spec": {"replicas": replicas}}));
-            eventually("the ReplicaSet shrinks", || json!(t.get::<ReplicaSet>(&name))["spec"]["replicas"] == replicas);
-        };
-        shrinks_to(2);
-        t.during(Fault::AgentFrozen, t.node(), || shrinks_to(1));
-        has_shrunk.store(true, Relaxed);
+    }
+    assert_eq!(t.jobs_cut(), 0);
+}
+
+/// `make bench ONLY=stalls` judges the times.
+#[test]
+fn no_scale_down_is_stalled_by_a_changing_status_a_frozen_agent_or_a_frozen_controller() {
+    let t = Setup::private(1).faults().start();
+    let calls = || t.controller_metric(r#"admissions_total{webhook="scale-down",outcome="passed"}"#);
+    t.unscheduled_deployment("plain", false, 2);
+    let stock = t.while_status_changes("plain", || t.time_scale("plain", 1));
+    assert_eq!(calls(), 0.0, "a workload with no label never calls the controller");
+
+    t.worker("churning").gauge().deployment(4);
+    t.while_status_changes("churning", || {
+        let healthy = t.time_scale("churning", 3);
+        assert!(calls() > 0.0, "the scale-down was held");
+        t.during(Fault::AgentFrozen, "node1", || {
+            announce(&format!("with the agent frozen: {:.1?}", t.time_scale("churning", 2)));
+        });
+        let frozen = t.while_controller_is_frozen(|| t.time_scale("churning", 1));
+        announce(&format!(
+            "with the controller frozen: {frozen:.1?}; with neither: {healthy:.1?}; with no label: {stock:.1?}"
+        ));
     });
+
+    let crowd: Vec<_> = (0..count(6, 24)).map(|number| format!("crowd-{number}")).collect();
+    crowd.iter().for_each(|name| t.unscheduled_deployment(name, true, 3));
+    let healthy = t.time_scale_up_behind(&crowd, 2, "plain", 2);
+    let frozen = t.while_controller_is_frozen(|| {
+        let took = t.time_scale_up_behind(&crowd, 1, "plain", 3);
+        let controllers = || t.system_pods("controller");
+        eventually("the frozen replica leaves its Service", || controllers().iter().all(|pod| !pod.is_ready()));
+        assert!(controllers().iter().all(|pod| pod.restarts() == 0), "it is still frozen");
+        took
+    });
+    announce(&format!(
+        "a scale-up behind {} scale-downs: {healthy:.1?}, and {frozen:.1?} with the controller frozen",
+        crowd.len()
+    ));
 }

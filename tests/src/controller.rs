@@ -56,6 +56,11 @@ impl Test {
         self.call_pod(replica, METRICS_PORT, "GET", "/metrics", "").unwrap().body
     }
 
+    #[track_caller]
+    pub fn controller_get(&self, path: &str) -> Reply {
+        self.call_pod(&self.controllers()[0], METRICS_PORT, "GET", path, "").unwrap()
+    }
+
     /// A series, such as `sweeps_total`, summed over the replicas.
     #[track_caller]
     pub fn controller_metric(&self, series: &str) -> f64 {

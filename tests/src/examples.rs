@@ -72,10 +72,14 @@ impl Test {
     fn give_real_programs(&self, spec: &mut Value) {
         let programs = real_programs().join("usr");
         static LOADED: OnceLock<()> = OnceLock::new();
-        assert!(!self.private, "only the shared cluster has the real programs' image");
-        LOADED.get_or_init(|| {
+        let load = || {
             stdout(Command::new(repository("tests/workers/load-image.sh")).env("CLUSTER_DIR", self.cluster.dir()));
-        });
+        };
+        if self.private {
+            load()
+        } else {
+            *LOADED.get_or_init(load)
+        }
         spec["dnsPolicy"] = json!("Default");
         push(&mut spec["volumes"], json!({"name": "programs", "hostPath": {"path": programs, "type": "Directory"}}));
         for container in spec["containers"].as_array_mut().unwrap() {

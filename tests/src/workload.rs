@@ -91,6 +91,11 @@ impl Workload<'_> {
         self.set("holds", "true").arg("--holds")
     }
 
+    /// Has the worker log the start and the end of each job, and idlefirst count those lines.
+    pub fn logs(self) -> Self {
+        self.set("log-start", r"job (\S+) started").set("log-end", r"job (\S+) done").arg("--log-jobs")
+    }
+
     /// The control: no label, so no hook and no annotations. Jobs are given and counted in the same way.
     pub fn stock(self) -> Self {
         self.patch(json!({"metadata": {"labels": {"idlefirst.io/mode": null}, "annotations": null}})).uninjected()

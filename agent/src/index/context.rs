@@ -102,6 +102,8 @@ pub struct Context<'a> {
     /// When the node will be gone, if a sign has told.
     pub node_ends_at: Option<Moment>,
     pub rank: Option<NodeRank>,
+    /// See `protection::consolidation`.
+    pub window_is_open: bool,
     /// False until both lists are in: a cost without its rank would have to be written twice.
     pub synced: bool,
 }

@@ -205,6 +205,7 @@ impl Entry {
             *wants_protection |= report.await_protection && report.holds > 0;
             evidence.note_holds_killed(report.holds_killed, context.now);
             measurements.note_holds(report.holds, context.now);
+            measurements.hold_starts = report.starts;
             let failed = report.gauge.clone().and_then(|gauge| measurements.note_relayed_gauge(gauge, context.now));
             context.counters.note_failed_read(failed);
         }

@@ -11,10 +11,11 @@ use idlefirst_core::objects::namespace::Defaults;
 use idlefirst_core::objects::node::{Node, NodeEvent};
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
+use idlefirst_core::protection::consolidation::{Holders, Lengths, Window};
 use idlefirst_core::protocol::wire::{PodStatus, Tally};
 use idlefirst_core::ranking::node_rank::{self, RankInputs, RankTracker};
 use idlefirst_core::status::pacing::WriteBudget;
-use idlefirst_core::status::publish;
+use idlefirst_core::status::publish::{self, Publisher};
 use idlefirst_sources::cgroup::Cgroup;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -42,6 +43,7 @@ pub struct Index {
     fullness: Option<f64>,
     last_tick: Option<Moment>,
     held_since: Option<Moment>,
+    window: Window,
 }
 
 impl Index {
@@ -66,6 +68,7 @@ impl Index {
             fullness: None,
             last_tick: None,
             held_since: None,
+            window: Window::default(),
         }
     }
 
@@ -117,6 +120,7 @@ impl Index {
             node: self.node.as_ref(),
             node_ends_at: self.node_ends_at,
             rank: self.ranks.rank(),
+            window_is_open: self.window.is_open(),
         };
         (&mut self.pods, context)
     }
@@ -156,6 +160,10 @@ impl Index {
             let live = self.entries().filter(|entry| !entry.pod.is_deleted());
             let published = live.filter_map(|entry| publish::published(&entry.pod)?.node).next();
             self.ranks = RankTracker::resume(published, now);
+            let awaits =
+                |entry: &Entry| publish::published(&entry.pod).is_some_and(|detail| detail.awaits_consolidation);
+            let was_open = self.entries().any(awaits);
+            self.window = Window::resume(was_open, now);
             tracing::info!(pods = self.pods.len(), "synced");
         }
     }
@@ -244,6 +252,26 @@ impl Index {
         self.ranks.update(&inputs, now);
     }
 
+    fn follow_holders(&mut self, now: Moment) {
+        let Some(node) = &self.node else { return };
+        let lengths = Lengths {
+            karpenter: self.config.karpenter_window,
+            cluster_autoscaler: self.config.cluster_autoscaler_window,
+        };
+        let present = || self.pods.values().filter(|entry| !entry.gone);
+        let publishers = || present().filter_map(|entry| Some(&entry.managed.as_ref()?.publisher));
+        let holders = Holders {
+            is_held: publishers().any(Publisher::protects_a_job),
+            job_ended_at: publishers().filter_map(Publisher::protected_job_ended_at).max(),
+            is_leaving: node.is_leaving(),
+        };
+        let was_open = self.window.is_open();
+        self.window.observe(holders, lengths.of(node, &self.config.autoscaled_labels), now);
+        if self.window.is_open() != was_open {
+            tracing::info!(open = !was_open, "consolidation window");
+        }
+    }
+
     /// Four times a second.
     pub fn tick(&mut self, now: Moment) {
         if !self.is_synced() {
@@ -270,6 +298,7 @@ impl Index {
         for pod in workloads.into_values() {
             context.tallies.of(pod).node_held_seconds += now.since(last_tick).as_secs_f64();
         }
+        self.follow_holders(now);
         let oldest = self.entries().filter_map(Entry::holds_node_since).min();
         self.held_since = oldest.map(|oldest| self.held_since.map_or(oldest, |since| since.min(oldest)));
         if oldest.is_some() {

@@ -79,8 +79,8 @@ fn share(pod: &Pod, resource: &str) -> Option<f64> {
     };
     // A request that is left out is the limit.
     let amount =
-        |own: Resources| if side == "limits" { of(&own.limits) } else { of(&own.requests).or(of(&own.limits)) };
-    Some(pod.long_lived().filter_map(|container| amount(container.resources)).map(|amount| amount.0).sum())
+        |own: &Resources| if side == "limits" { of(&own.limits) } else { of(&own.requests).or(of(&own.limits)) };
+    Some(pod.long_lived().filter_map(|container| amount(&container.resources)).map(|amount| amount.0).sum())
         .filter(|sum| *sum > 0.0)
 }
 

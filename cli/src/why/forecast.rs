@@ -209,6 +209,11 @@ impl Forecast<'_> {
                 }
             },
             _ if row.released => "It has been released, so it does not hold its node until it has been idle.".into(),
+            _ if agents_detail(pod).is_some_and(|detail| detail.awaits_consolidation) => {
+                "Jobs have held its node in turn, so it relies on its drain until the autoscaler has had time to \
+                 consolidate the node. To protect every job, set protect-after to 0s."
+                    .into()
+            }
             _ if policy.protects() && hands_over(pod, policy) && !policy.protect_after.is_zero() => {
                 format!(
                     "It does not hold its node now. It does once a job is {} old (protect-after).",

@@ -10,6 +10,12 @@ use super::Admission;
 use super::review::{Answer, Request};
 use crate::metrics::Outcome;
 
+/// The grace period that an eviction asks for in place of the pod's own.
+pub(super) fn grace_of(request: &Request) -> Option<Duration> {
+    let seconds = request.object["deleteOptions"]["gracePeriodSeconds"].as_i64()?;
+    Some(Duration::from_secs(seconds.try_into().unwrap_or(0)))
+}
+
 impl Admission {
     /// Cluster Autoscaler sends `policy/v1beta1`, so any version is taken.
     pub(super) fn guard(&self, request: &Request) -> Answer {
@@ -18,12 +24,11 @@ impl Admission {
         }
         let (namespace, name) = (&request.namespace, &request.review.name);
         let options = &request.object["deleteOptions"];
-        let grace = options["gracePeriodSeconds"].as_i64().map(|seconds| seconds.try_into().unwrap_or(0));
         let pods = self.caches.pods.read();
         // An eviction meant for an earlier pod of this name must fail as the API server fails it.
         let is_meant = |uid: &str| options["preconditions"]["uid"].as_str().is_none_or(|meant| meant == uid);
         let refusal = pods.get(&(namespace.clone(), name.clone())).filter(|pod| is_meant(&pod.uid)).and_then(|pod| {
-            Some((&pod.uid, pod.guarded.as_ref()?.refusal(namespace, name, grace.map(Duration::from_secs), now())?))
+            Some((&pod.uid, pod.guarded.as_ref()?.refusal(namespace, name, grace_of(request), now())?))
         });
         let Some((uid, message)) = refusal else { return Answer::allow(Outcome::Passed, Vec::new()) };
         if self.settings.dry_run {

@@ -3,6 +3,7 @@
 mod guard;
 mod held;
 mod inject;
+mod keep_grace;
 mod review;
 mod scale_down;
 mod state;
@@ -29,6 +30,7 @@ pub fn routes(admission: Admission) -> Router {
         .route("/inject/namespace", route(Webhook::Inject { namespace_is_labelled: true }))
         .route("/inject/pod", route(Webhook::Inject { namespace_is_labelled: false }))
         .route("/guard", route(Webhook::Guard))
+        .route("/keep-grace", route(Webhook::KeepGrace))
         .route("/scale-down", route(Webhook::ScaleDown))
         .route("/check", route(Webhook::Check))
 }
@@ -43,6 +45,7 @@ impl Admission {
                     _ if self.caches.is_paused() => Answer::allow(Outcome::Passed, Vec::new()),
                     Webhook::Inject { namespace_is_labelled } => self.inject(&request, namespace_is_labelled).await,
                     Webhook::Guard => self.guard(&request),
+                    Webhook::KeepGrace => self.keep_grace(&request),
                     Webhook::ScaleDown => self.scale_down(&request).await,
                 };
                 (answer.outcome, Json(answer.into_review(&request)).into_response())

@@ -10,21 +10,24 @@ use crate::cache::within;
 use crate::metrics::Outcome;
 
 impl Admission {
+    /// The object is the ReplicaSet, or its Scale if an HPA or `kubectl scale` acts on a bare one.
     pub(super) async fn scale_down(&self, request: &Request) -> Answer {
-        if request.review.kind.kind != "ReplicaSet" {
+        if request.review.resource.resource != "replicasets" {
             return Answer::unexpected(request);
         }
-        let (name, metadata) = (&request.review.name, &request.object["metadata"]);
-        let hosts: BTreeSet<_> = within(&self.caches.pods.read(), &request.namespace)
-            .filter_map(|(_, pod)| {
-                pod.replica.as_ref().filter(|replica| replica.set == *name).map(|replica| replica.host)
-            })
+        let (namespace, name, object) = (&request.namespace, &request.review.name, &request.object);
+        let hosts: BTreeSet<_> = within(&self.caches.pods.read(), namespace)
+            .filter_map(|(_, pod)| pod.member.as_ref().filter(|_| !pod.deleted))
+            .filter(|member| member.replica_set.as_ref() == Some(name))
+            .map(|member| member.host)
             .collect();
-        let key = format!("{}/{name}/{}", request.namespace, metadata["generation"].as_u64().unwrap_or_default());
-        let is_retry = self.held.lately(|held| held.contains_key(&key));
-        if !(request.review.dry_run || self.settings.dry_run || hosts.is_empty() || is_retry) {
-            agents::prepare_scale_down(&request.namespace, name, hosts).await;
-            self.held.lately(|held| held.insert(key, Instant::now()));
+        if request.review.dry_run || self.settings.dry_run || hosts.is_empty() {
+            return Answer::allow(Outcome::Passed, Vec::new());
+        }
+        // A Scale has no generation, so there the count alone tells one scale-down from the next.
+        let key = format!("{namespace}/{name}/{}/{}", object["metadata"]["generation"], object["spec"]["replicas"]);
+        if let Some(hold) = self.held.begin(key, Instant::now()) {
+            agents::prepare_scale_down(namespace, name, hosts, hold.lasts).await;
         }
         Answer::allow(Outcome::Passed, Vec::new())
     }

@@ -10,9 +10,11 @@ use idlefirst_core::burst::Part;
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::{Pod, Strings};
 use idlefirst_core::objects::time::Moment;
+use idlefirst_core::policy::Mode;
 use idlefirst_core::protection::guard::Guarded;
 use idlefirst_core::protection::node;
 use idlefirst_core::protection::sweep::Sweep;
+use idlefirst_core::protocol::in_flight::Stage;
 use idlefirst_inject::Defaults;
 use idlefirst_k8s::slim::Slim;
 use k8s_openapi::api::core::v1::{LimitRange, Namespace};
@@ -32,23 +34,32 @@ pub struct ManagedPod {
     pub guarded: Option<Guarded>,
     pub sweep: Option<Sweep>,
     pub burst: Option<Box<Part>>,
-    pub replica: Option<Box<Replica>>,
+    pub member: Option<Box<Member>>,
     /// The node on which it drains with work, and when that begins to protect the node.
     pub draining_on: Option<(String, Moment)>,
     /// Only while custom metrics are served: labels are most of a pod's size here.
     pub located: Option<Box<Located>>,
 }
 
-/// A pod that a scale-down could choose: its ReplicaSet, and where its agent is.
-pub struct Replica {
-    pub set: String,
+/// A pod that may have work: what it belongs to, and where its agent is.
+pub struct Member {
+    pub workload: String,
+    pub replica_set: Option<String>,
+    pub stage: Stage,
     pub host: IpAddr,
 }
 
-impl Replica {
+impl Member {
     fn of(pod: &Pod) -> Option<Self> {
-        let owner = pod.controller().filter(|owner| owner.kind == "ReplicaSet" && !pod.is_deleted())?;
-        Some(Self { set: owner.name.clone(), host: pod.status.host_ip.parse().ok()? })
+        if Mode::parse(pod.metadata.labels.get(keys::MODE)?) == Ok(None) {
+            return None;
+        }
+        Some(Self {
+            workload: pod.workload().1.to_owned(),
+            replica_set: pod.controller().filter(|owner| owner.kind == "ReplicaSet").map(|owner| owner.name.clone()),
+            stage: Stage::of(pod)?,
+            host: pod.status.host_ip.parse().ok()?,
+        })
     }
 }
 
@@ -72,7 +83,7 @@ impl ManagedPod {
             guarded: Guarded::of(pod),
             sweep: Sweep::of(pod),
             burst: Part::of(pod).map(Box::new),
-            replica: Replica::of(pod).map(Box::new),
+            member: Member::of(pod).map(Box::new),
             draining_on: node::protected_from(pod).map(|from| (pod.spec.node_name.clone(), from)),
             located: locate.then(|| Located::of(pod)).flatten().map(Box::new),
         }

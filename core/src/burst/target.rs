@@ -51,7 +51,7 @@ fn raise(pod: &Pod, container: &Container, to: Millicores) -> Result<BurstRecord
     let cpu = |amount: Option<Quantity>| amount.map(Quantity::millicores).filter(|amount| amount.0 > 0);
     let is_guaranteed_at = |request: Option<Millicores>| {
         all().all(|own| {
-            let (requests, limits) = (own.resources.requests, own.resources.limits);
+            let (requests, limits) = (&own.resources.requests, &own.resources.limits);
             let request = if own.name == container.name { request } else { cpu(requests.cpu) };
             request.is_some()
                 && request == cpu(limits.cpu)
@@ -59,7 +59,7 @@ fn raise(pod: &Pod, container: &Container, to: Millicores) -> Result<BurstRecord
                 && requests.memory == limits.memory
         })
     };
-    let amounts = all().flat_map(|own| [own.resources.requests, own.resources.limits]);
+    let amounts = all().flat_map(|own| [&own.resources.requests, &own.resources.limits]);
     if amounts.flat_map(|amounts| [amounts.cpu, amounts.memory]).flatten().all(|amount| amount.0 == 0.0) {
         return Err(Refusal::BestEffort);
     }

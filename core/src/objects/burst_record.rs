@@ -65,7 +65,7 @@ impl BurstRecord {
 
 /// A container's requests as they are outside a burst.
 pub fn usual_requests(pod: &Pod, container: &Container) -> Amounts {
-    let requests = container.resources.requests;
+    let requests = container.resources.requests.clone();
     let record = BurstRecord::in_force(pod).filter(|record| record.container == container.name);
-    record.map_or(requests, |record| Amounts { cpu: Some(Quantity(record.from.cores())), ..requests })
+    Amounts { cpu: record.map(|record| Quantity(record.from.cores())).or(requests.cpu), ..requests }
 }

@@ -1,5 +1,6 @@
 //! The few fields of a Pod that idlefirst reads. The rest is skipped while parsing, which keeps caches small.
 
+use crate::objects::extended::Extended;
 use crate::objects::injection::{HookSpec, UNDELETED_DRAIN};
 use crate::objects::keys;
 use crate::objects::managed_fields::Owners;
@@ -134,7 +135,7 @@ fn our_hook<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<Hoo
     Ok(command.as_deref().and_then(HookSpec::from_command).map(Box::new))
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Resources {
     #[serde(deserialize_with = "or_empty")]
@@ -143,11 +144,13 @@ pub struct Resources {
     pub limits: Amounts,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Amounts {
     pub cpu: Option<Quantity>,
     pub memory: Option<Quantity>,
+    #[serde(flatten)]
+    pub extended: Extended,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

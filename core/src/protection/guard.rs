@@ -20,6 +20,8 @@ pub struct Guarded {
     until: Moment,
     work: String,
     risk: Risk,
+    /// See `Detail::keeps_grace`.
+    keeps_grace: bool,
 }
 
 /// What an eviction would do to the work.
@@ -65,7 +67,7 @@ impl Guarded {
             None => (detail.since, detail.since + Policy::of(pod)?.protect_for),
         };
         let until = detail.findings.must_leave_from(pod).map_or(until, |from| from.min(until));
-        Some(Self { since, until, work: plain(&detail.why, 200), risk })
+        Some(Self { since, until, work: plain(&detail.why, 200), risk, keeps_grace: detail.keeps_grace })
     }
 
     /// The agent sees the work end before the kubelet reports the pod's success. A pod that is deleted in between
@@ -75,7 +77,18 @@ impl Guarded {
         let job = pod.controller().filter(|_| has_worked && pod.is_batch() && !pod.is_deleted())?;
         Policy::of(pod).filter(Policy::protects)?;
         let risk = Risk::Finishing { job: plain(&job.name, 100) };
-        Some(Self { since: detail.since, until: detail.since + TIME_TO_FINISH, work: String::new(), risk })
+        Some(Self {
+            since: detail.since,
+            until: detail.since + TIME_TO_FINISH,
+            work: String::new(),
+            risk,
+            keeps_grace: false,
+        })
+    }
+
+    /// Whether an eviction that asks for this grace should be given the pod's own, so that it need not be refused.
+    pub fn keeps_grace(&self, grace: Duration, now: Moment) -> bool {
+        self.keeps_grace && now < self.until && matches!(self.risk, Risk::LessGraceThan(needed) if grace < needed)
     }
 
     /// Why an eviction that asks for this grace must wait, or None if it may go ahead.
@@ -164,6 +177,28 @@ mod tests {
                 (Some(message), Some(part)) => assert!(message.contains(part), "{index}: {message}"),
                 (message, expected) => assert_eq!(message.as_deref(), expected, "{index}"),
             }
+        }
+    }
+
+    #[test]
+    fn only_a_pod_that_its_agent_has_handed_to_cluster_autoscaler_keeps_its_grace() {
+        let handed: Edit = |pod| {
+            let detail =
+                json!({"v": 1, "state": "busy", "since": at(0), "why": "", "deferred": true, "keepsGrace": true});
+            pod["metadata"]["annotations"][keys::DETAIL] = detail.to_string().into();
+        };
+        let cases: [(&[Edit], _, _); 5] = [
+            (&[HOOKED, handed], 600, true),
+            (&[HOOKED, handed], 3630, false),
+            (&[HOOKED], 600, false),
+            (&[handed], 600, false),
+            (&[HOOKED, BATCH, handed], 600, false),
+        ];
+        for (index, (edits, grace, keeps)) in cases.into_iter().enumerate() {
+            let mut pod = protected(|_| vec![keys::FIELD_MANAGER]);
+            edits.iter().for_each(|edit| edit(&mut pod));
+            let guarded = Guarded::of(&serde_json::from_value(pod).unwrap()).unwrap();
+            assert_eq!(guarded.keeps_grace(Duration::from_secs(grace), at(50)), keeps, "{index}");
         }
     }
 

@@ -5,7 +5,7 @@ use super::step::{Progress, Step};
 use crate::objects::time::Moment;
 use crate::policy::Mode;
 use crate::status::detail::{Findings, Protection};
-use crate::work::{Activity, Coverage, Reading, Readings, Sample, State};
+use crate::work::{Activity, Coverage, JobStarts, Reading, Readings, Sample, State};
 use serde::{Deserialize, Deserializer, Serialize};
 use std::time::Duration;
 
@@ -169,6 +169,8 @@ pub struct Observed {
 pub struct Report {
     pub uid: String,
     pub holds: u32,
+    /// When they were taken. Sidecars before 0.3 send none.
+    pub starts: Option<JobStarts>,
     /// How many holds have ended because their process was killed, in the pod's whole life.
     pub holds_killed: u64,
     /// Only while the agent asks for it.

@@ -56,9 +56,10 @@ impl NodeRank {
     }
 }
 
-/// The larger of the shares of CPU and memory that are requested by pods which would have to move.
+/// The largest share of any resource that is requested by pods which would have to move. A node whose one GPU is in use
+/// is full, however little CPU that pod asks for.
 pub fn fullness<'a>(node: &Node, pods: impl Iterator<Item = &'a Pod> + Clone) -> f64 {
-    let share = |of: fn(&Amounts) -> Option<Quantity>| {
+    let share = |of: &dyn Fn(&Amounts) -> Option<Quantity>| {
         let movable = pods.clone().filter(|pod| !pod.is_bound_to_node() && !pod.is_finished() && !pod.is_deleted());
         let of_containers = |pod: &Pod| -> f64 {
             pod.long_lived().filter_map(|own| of(&usual_requests(pod, own))).map(|request| request.0).sum()
@@ -67,7 +68,8 @@ pub fn fullness<'a>(node: &Node, pods: impl Iterator<Item = &'a Pod> + Clone) ->
         let requested: f64 = movable.map(of_pod).sum();
         of(&node.status.allocatable).filter(|room| room.0 > 0.0).map_or(0.0, |room| requested / room.0)
     };
-    share(|amounts| amounts.cpu).max(share(|amounts| amounts.memory))
+    let extended = node.status.allocatable.extended.names().map(|name| share(&|amounts| amounts.extended.get(name)));
+    extended.fold(share(&|amounts| amounts.cpu).max(share(&|amounts| amounts.memory)), f64::max)
 }
 
 fn fullness_step(fullness: f64) -> u8 {
@@ -243,6 +245,26 @@ mod tests {
             pod(json!({"deletionTimestamp": at(5)}), json!({"cpu": "2"})),
         ];
         assert_eq!(fullness(&plain(), pods.iter()), 0.5);
+    }
+
+    #[test]
+    fn gpus_and_other_extended_resources_fill_a_node_too() {
+        let allocatable = json!({
+            "cpu": "10", "pods": "110", "ephemeral-storage": "1Gi", "nvidia.com/gpu": "4", "example.com/unplugged": "0",
+            "hugepages-2Mi": "1Gi",
+        });
+        let node: Node = serde_json::from_value(json!({"status": {"allocatable": allocatable}})).unwrap();
+        for (requests, expected) in [
+            (json!({"cpu": "1", "nvidia.com/gpu": "3"}), 0.75),
+            (json!({"cpu": "9", "nvidia.com/gpu": 1}), 0.9),
+            (json!({"cpu": "1", "hugepages-2Mi": "512Mi"}), 0.5),
+            (json!({"cpu": "1", "example.com/unplugged": "1", "ephemeral-storage": "1Gi"}), 0.1),
+            (json!({"cpu": "1", "nvidia.com/gpu": "many"}), 0.1),
+        ] {
+            let spec = json!({"containers": [{"resources": {"requests": requests}}]});
+            let pod: Pod = serde_json::from_value(json!({"spec": spec})).unwrap();
+            assert_eq!(fullness(&node, [&pod].into_iter()), expected, "{requests}");
+        }
     }
 
     #[test]

@@ -33,9 +33,15 @@ pub struct Detail {
     pub node: Option<NodeRank>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub protection: Option<Protection>,
-    /// It is busy, and would be protected but for `protect-after`.
+    /// It is busy, and would be protected but for `protect-after` or `awaits_consolidation`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deferred: bool,
+    /// Jobs have held its node in turn, so it begins no protection until the autoscaler has had its time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub awaits_consolidation: bool,
+    /// Cluster Autoscaler is removing its node. It may be evicted, but only with its own grace period.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keeps_grace: bool,
     /// The state whose cost a scale-down has given a busy pod.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ranked_as: Option<State>,

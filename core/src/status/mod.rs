@@ -2,6 +2,7 @@
 
 mod damper;
 pub mod detail;
+mod jobs;
 pub mod ownership;
 pub mod pacing;
 pub mod publish;

@@ -4,6 +4,7 @@
 mod tests;
 
 use super::damper::Damper;
+use super::jobs::Jobs;
 use crate::objects::keys;
 use crate::objects::pod::{Phase, Pod, Strings};
 use crate::objects::time::Moment;
@@ -12,7 +13,7 @@ use crate::ranking::cost::{self, Order};
 use crate::ranking::node_rank::NodeRank;
 use crate::status::detail::{self, Detail, Findings, Protection, ProtectionStatus};
 use crate::status::ownership::{Ownership, is_copy, ownership};
-use crate::work::{Activity, State, Tracker, WARM_UP};
+use crate::work::{Activity, JobStarts, State, Tracker, WARM_UP};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -42,9 +43,14 @@ pub struct Inputs<'a> {
     pub policy: &'a Policy,
     pub tracker: &'a Tracker,
     pub in_flight: Option<f64>,
+    pub job_starts: Option<JobStarts>,
     pub rank: Option<NodeRank>,
     /// Karpenter is taking the node.
     pub disrupted: bool,
+    /// Cluster Autoscaler is taking the node.
+    pub node_is_removed: bool,
+    /// See `protection::consolidation`.
+    pub window_is_open: bool,
     /// Its ReplicaSet is about to choose pods to delete.
     pub scales_down: bool,
     /// A hold has asked to be protected at once.
@@ -70,6 +76,7 @@ pub struct Publisher {
     agreed_at: Moment,
     changed_at: Moment,
     damper: Damper,
+    jobs: Jobs,
 }
 
 /// What an earlier agent published. A copy that came with a template says nothing about this pod.
@@ -79,7 +86,17 @@ pub fn published(pod: &Pod) -> Option<Detail> {
 
 impl Publisher {
     pub fn new(detail: Option<Detail>, now: Moment) -> Self {
-        Self { detail, started: now, warm: false, agreed_at: now, changed_at: now, damper: Damper::default() }
+        let jobs = Jobs::resume(detail.as_ref().is_some_and(|detail| detail.awaits_consolidation));
+        Self { detail, started: now, warm: false, agreed_at: now, changed_at: now, damper: Damper::default(), jobs }
+    }
+
+    /// Whether it is protected for a job that still runs, and not just for `idle-after`.
+    pub fn protects_a_job(&self) -> bool {
+        self.jobs.is_running() && self.detail().is_some_and(Detail::is_protected)
+    }
+
+    pub fn protected_job_ended_at(&self) -> Option<Moment> {
+        self.jobs.protected_ended_at()
     }
 
     /// None until the sources have answered: whatever the pod carries stays meanwhile.
@@ -118,9 +135,17 @@ impl Publisher {
         let by_node = inputs.policy.pack && Order::of(inputs.policy).is_some();
         let node = frozen.map_or(inputs.rank.filter(|_| by_node), |old| old.node);
         let due = protection(inputs, state, old, now);
-        let deferred = due.is_some_and(|due| due.status != ProtectionStatus::Spent)
-            && state == State::Busy
-            && can_wait(inputs, old, now);
+        let was_protected = old.is_some_and(|old| old.protection.is_some());
+        self.jobs.observe(inputs.tracker, inputs.job_starts, was_protected, now);
+        let awaits = awaits_consolidation(inputs, &self.jobs, now);
+        let protected_jobs_are_over = self.jobs.follow_protection(was_protected, !awaits);
+        let can_wait = if has_protected_work(inputs, old) {
+            protected_jobs_are_over
+        } else {
+            awaits || (is_young(inputs, now) && can_rely_on_drain(inputs, now))
+        };
+        let deferred = due.is_some_and(|due| due.status != ProtectionStatus::Spent) && state == State::Busy && can_wait;
+        let (awaits_consolidation, keeps_grace) = (deferred && awaits, deferred && inputs.node_is_removed);
         let protection = due.filter(|_| !deferred);
         let ranked_as = ranked_as(inputs, old, now).filter(|_| state == State::Busy);
         let kept = same.filter(|old| match &live.why {
@@ -137,6 +162,7 @@ impl Publisher {
         if kept.is_some_and(|old| {
             (old.work_step, old.node, old.protection, old.deferred, old.ranked_as)
                 == (work_step, node, protection, deferred, ranked_as)
+                && (old.awaits_consolidation, old.keeps_grace) == (awaits_consolidation, keeps_grace)
                 && old.findings == *inputs.findings
                 && old.released == *inputs.released
                 && left(inputs).eq(old.left.iter().map(String::as_str))
@@ -153,6 +179,8 @@ impl Publisher {
             node,
             protection,
             deferred,
+            awaits_consolidation,
+            keeps_grace,
             ranked_as,
             left: left(inputs).map(str::to_owned).collect(),
             findings: inputs.findings.clone(),
@@ -244,19 +272,32 @@ fn protection(inputs: &Inputs, state: State, before: Option<&Detail>, now: Momen
     Some(Protection { status, since, until })
 }
 
-/// Whether the work is younger than `protect-after`, so that the drain alone looks after it. Its age counts from the last
-/// reading of zero, so short jobs that follow one another stay young.
-fn can_wait(Inputs { pod, policy, tracker, wants_protection, .. }: &Inputs, old: Option<&Detail>, now: Moment) -> bool {
+/// Whether the work is younger than `protect-after`. Its age counts from the last reading of zero, so short jobs that
+/// follow one another stay young.
+fn is_young(Inputs { policy, tracker, .. }: &Inputs, now: Moment) -> bool {
     let began = tracker.verdict().since.max(tracker.quiet_at().unwrap_or_default());
+    tracker.is_quiet() || now.since(began) < policy.protect_after
+}
+
+/// Whether it has protection, and there has been no reading of zero since that began.
+fn has_protected_work(Inputs { tracker, .. }: &Inputs, old: Option<&Detail>) -> bool {
     let is_same_work =
         |protection: Protection| tracker.quiet_at().is_none_or(|at| at < protection.since + Duration::from_secs(1));
-    let is_young = tracker.is_quiet() || now.since(began) < policy.protect_after;
-    is_young
-        && !policy.protect_after.is_zero()
-        && !old.and_then(|old| old.protection).is_some_and(is_same_work)
-        && hands_over(pod, policy)
-        && !policy.is_held(now)
-        && !wants_protection
+    old.and_then(|old| old.protection).is_some_and(is_same_work)
+}
+
+/// Whether the drain alone can look after its work, and nobody has asked for protection at once.
+fn can_rely_on_drain(Inputs { pod, policy, wants_protection, .. }: &Inputs, now: Moment) -> bool {
+    !policy.protect_after.is_zero() && hands_over(pod, policy) && !policy.is_held(now) && !wants_protection
+}
+
+/// Whether it begins no new protection, so that the autoscaler can consolidate its node. A pod that drains holds its node
+/// as any other, since nothing can move it.
+fn awaits_consolidation(inputs: &Inputs, jobs: &Jobs, now: Moment) -> bool {
+    let Some(hook) = inputs.pod.hook().filter(|_| inputs.window_is_open) else { return false };
+    let cap = inputs.findings.drain_cap_seconds.map_or(Duration::MAX, Duration::from_secs);
+    let drain_timeout = hook.drain_timeout.min(inputs.policy.drain_timeout).min(cap);
+    !inputs.pod.is_deleted() && can_rely_on_drain(inputs, now) && jobs.fit_in(drain_timeout)
 }
 
 /// Whether an eviction would cut nothing, and its drain would end even on an endless queue.

@@ -1,6 +1,6 @@
 //! What the agent has measured of one pod, and how recently.
 
-use super::{Activity, CpuWindow, Reading, Readings, Sample};
+use super::{Activity, CpuWindow, JobStarts, Reading, Readings, Sample};
 use crate::objects::time::Moment;
 use crate::policy::{Policy, Source};
 use crate::text::plain;
@@ -24,11 +24,12 @@ pub struct Measurement {
     pub awaits_stop: bool,
     /// See `Sample::totals`.
     pub totals: Option<(u64, u64)>,
+    pub starts: Option<JobStarts>,
 }
 
 impl From<Reading> for Measurement {
     fn from(reading: Reading) -> Self {
-        Self { reading, unreachable: false, awaits_stop: false, totals: None }
+        Self { reading, unreachable: false, awaits_stop: false, totals: None, starts: None }
     }
 }
 
@@ -44,6 +45,8 @@ pub struct Measurements {
     gauge_unreachable: bool,
     reader_unreachable: bool,
     totals: Option<(u64, u64)>,
+    logged_starts: Option<JobStarts>,
+    pub hold_starts: Option<JobStarts>,
     is_unfinished: bool,
     fetches: u64,
     /// The last count from the logs was above zero.
@@ -72,6 +75,8 @@ impl Measurements {
             gauge_unreachable: false,
             reader_unreachable: false,
             totals: None,
+            logged_starts: None,
+            hold_starts: None,
             is_unfinished: false,
             fetches: 0,
             had_logged_work: false,
@@ -109,6 +114,27 @@ impl Measurements {
     pub fn proven(&self) -> Readings {
         let is_unproven = self.totals.is_some_and(|(begun, _)| begun == 0);
         if is_unproven { self.readings.without(Source::Logs) } else { self.readings.clone() }
+    }
+
+    /// None unless holds or logs show every job that any source counts.
+    pub fn job_starts(&self, policy: &Policy) -> Option<JobStarts> {
+        let (mut starts, mut dated, mut undated) = (None::<JobStarts>, 0.0, 0.0);
+        for (source, reading) in self.readings.iter().filter(|(source, _)| !policy.is_hint(*source)) {
+            match (source, reading) {
+                (Source::Cpu, _) => {}
+                (_, Reading::Count(count)) if *count <= 0.0 => {}
+                (Source::Holds | Source::Logs, Reading::Count(count)) => {
+                    let own = if source == Source::Holds { self.hold_starts? } else { self.logged_starts? };
+                    starts = Some(starts.map_or(own, |others| others.with(own)));
+                    dated = count.max(dated);
+                }
+                // A preset's sources count the same jobs. Any other count may be of a job that neither of the two shows.
+                (_, Reading::Count(count)) if policy.alternatives.contains(&source) => undated = count.max(undated),
+                _ if policy.alternatives.contains(&source) => {}
+                _ => return None,
+            }
+        }
+        starts.filter(|_| dated >= undated)
     }
 
     pub fn is_counted_by_logs(&self) -> bool {
@@ -238,6 +264,7 @@ impl Measurements {
             Source::Process => self.awaits_stop = result.awaits_stop,
             Source::Logs => {
                 self.totals = result.totals;
+                self.logged_starts = result.starts;
                 if let Reading::Count(jobs) = result.reading {
                     self.had_logged_work = jobs > 0.0;
                 }
@@ -321,6 +348,21 @@ mod tests {
     use super::*;
     use crate::policy::Preset;
     use crate::testing::{at, pod};
+
+    #[test]
+    fn the_starts_of_jobs_are_known_only_while_no_other_source_may_count_an_older_one() {
+        let policy = crate::testing::policy("job", &[("holds", "true"), ("gauge", ":80/metrics#jobs")]);
+        let held = JobStarts::of([at(1), at(2)]);
+        for (gauge, expected) in
+            [(Reading::Count(0.0), held), (Reading::Count(1.0), None), (Reading::failed("no"), None)]
+        {
+            let mut measurements = Measurements::new(&policy, at(0));
+            measurements.note_holds(2, at(2));
+            measurements.hold_starts = held;
+            measurements.record(Source::Gauge, gauge);
+            assert_eq!(measurements.job_starts(&policy), expected);
+        }
+    }
 
     #[test]
     fn a_job_that_a_presets_log_showed_is_not_over_when_the_log_fails() {

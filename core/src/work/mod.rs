@@ -6,6 +6,7 @@ pub mod exchange;
 pub mod fetches;
 mod floor;
 pub mod greeting;
+mod job_starts;
 mod measurements;
 pub mod open_jobs;
 pub mod polls;
@@ -20,6 +21,7 @@ mod verdict;
 
 pub use cpu::CpuWindow;
 pub use floor::Floor;
+pub use job_starts::JobStarts;
 pub use measurements::{Measurement, Measurements};
 pub use readings::{Activity, Coverage, Reading, Readings, Sample};
 pub use verdict::{QuietClock, State, Tracker, Verdict, WARM_UP};

@@ -1,5 +1,6 @@
 //! The jobs in flight, from the lines of a log that begin and end them. No text of the log is kept.
 
+use super::JobStarts;
 use crate::objects::time::Moment;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -67,6 +68,12 @@ impl OpenJobs {
         self.named.clear();
         self.unnamed.clear();
         self.lost_until = Some(until);
+    }
+
+    /// When the open jobs began. One that began among lost lines may be older than any of them.
+    pub fn starts(&self, longest: Duration, now: Moment) -> Option<JobStarts> {
+        let lost = self.lost_until.filter(|at| now.since(*at) < longest).map(|_| Moment::default());
+        JobStarts::of(self.named.values().chain(&self.unnamed).copied().chain(lost))
     }
 
     /// `longest` is the most that a job may take. Work that is seen counts, whatever else is in doubt.

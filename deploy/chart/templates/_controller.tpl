@@ -45,18 +45,19 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{ if or .Values.controller.tls.existingSecret .Values.controller.tls.certManager.enabled }}external{{ else }}controller{{ end }}
 {{- end }}
 
-{{/* Takes (list $ "path"). It leaves caBundle out: the controller writes that. */}}
+{{/* Takes (list $ "path"), and then the most seconds to wait if that is less than usual. It leaves caBundle out: the controller writes that. */}}
 {{- define "idlefirst.webhook" -}}
 admissionReviewVersions: [v1]
 clientConfig:
   service:
     name: idlefirst-controller
     namespace: {{ (first .).Release.Namespace }}
-    path: {{ last . }}
+    path: {{ index . 1 }}
     port: 443
 failurePolicy: Ignore
 sideEffects: NoneOnDryRun
-timeoutSeconds: {{ (first .).Values.controller.webhookTimeoutSeconds }}
+{{- $usual := (first .).Values.controller.webhookTimeoutSeconds }}
+timeoutSeconds: {{ if eq (len .) 3 }}{{ min $usual (last .) }}{{ else }}{{ $usual }}{{ end }}
 {{- end }}
 
 {{- define "idlefirst.webhook.namespaces" -}}
@@ -65,15 +66,19 @@ timeoutSeconds: {{ (first .).Values.controller.webhookTimeoutSeconds }}
   values: {{ concat (list "kube-system" .Release.Namespace) .Values.controller.excludeNamespaces | uniq | toJson }}
 {{- end }}
 
-{{/* It ends within the namespace selector, for the caller to go on. */}}
+{{/* Takes (list $ "resource"). It ends within the match conditions, for the caller to go on. */}}
 {{- define "idlefirst.webhook.scaleDown" -}}
-{{ include "idlefirst.webhook" (list . "/scale-down") }}
+{{ include "idlefirst.webhook" (list (first .) "/scale-down" 2) }}
 rules:
-  - {apiGroups: [apps], apiVersions: [v1], resources: [replicasets], operations: [UPDATE], scope: Namespaced}
+  - {apiGroups: [apps], apiVersions: [v1], resources: [{{ last . }}], operations: [UPDATE], scope: Namespaced}
 matchConditions:
+  # A Scale leaves out a count of zero.
   - name: some-pods-go
-    expression: object.spec.replicas > 0 && object.spec.replicas < oldObject.spec.replicas
-namespaceSelector:
-  matchExpressions:
-    {{- include "idlefirst.webhook.namespaces" . | nindent 4 }}
+    expression: >-
+      has(object.spec.replicas) && has(oldObject.spec.replicas)
+      && object.spec.replicas > 0 && object.spec.replicas < oldObject.spec.replicas
+  # A write that is bound to end in a conflict is not worth a call.
+  - name: no-conflict
+    expression: >-
+      !has(object.metadata.resourceVersion) || object.metadata.resourceVersion == oldObject.metadata.resourceVersion
 {{- end }}

@@ -74,6 +74,9 @@ spec:
             - --burst-shrink-after={{ .Values.bursts.shrinkAfter }}
             - --max-drain-timeout={{ .Values.maxDrainTimeout }}
             - --max-protect-for={{ .Values.maxProtectFor }}
+            - --karpenter-window={{ .Values.consolidationWindow.karpenter }}
+            {{- $isGuarded := and .Values.controller.enabled .Values.controller.evictionGuard }}
+            - --cluster-autoscaler-window={{ ternary .Values.consolidationWindow.clusterAutoscaler "0s" $isGuarded }}
             {{- range .Values.autoscaledNodeLabels }}
             - {{ print "--autoscaled-label=" . | quote }}
             {{- end }}

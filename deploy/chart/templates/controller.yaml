@@ -84,10 +84,12 @@ spec:
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 600
+          # Each call to a frozen replica holds up one of Kubernetes' own workers, so it must leave the Service within seconds.
           readinessProbe:
             httpGet: {path: /readyz, port: http}
-            periodSeconds: 5
-            timeoutSeconds: 5
+            periodSeconds: 1
+            timeoutSeconds: 2
+            failureThreshold: 3
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 20

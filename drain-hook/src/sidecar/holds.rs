@@ -8,6 +8,7 @@ use idlefirst_core::drain::hook_state::{HookState, PodFacts};
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::protocol::hold::{HoldName, MAX_HOLDS};
 use idlefirst_core::text::quoted;
+use idlefirst_core::work::JobStarts;
 use idlefirst_sources::holds::{Count, Expiry, Volume};
 use tokio::sync::{Notify, watch};
 
@@ -120,6 +121,10 @@ impl HoldService {
     /// can know it with no agent, so this is the earlier of the two.
     pub fn deadline(&self) -> Option<Moment> {
         self.agents_deadline.get().into_iter().chain(self.volume.states().deadline()).min()
+    }
+
+    pub fn starts(&self) -> Option<JobStarts> {
+        self.volume.holds().starts().ok()?
     }
 
     pub fn killed(&self) -> u64 {

@@ -47,6 +47,7 @@ async fn send_reports(
         let report = |holds| Report {
             uid: pod.uid.clone(),
             holds,
+            starts: service.starts(),
             holds_killed: service.killed(),
             gauge: gauge.borrow().clone(),
             await_protection,

@@ -15,7 +15,7 @@ use idlefirst_core::objects::time::{Moment, format_duration};
 use idlefirst_core::policy::Policy;
 use idlefirst_core::protocol::reader::Order;
 use idlefirst_core::work::open_jobs::{Doubt, OpenJobs};
-use idlefirst_core::work::{Measurement, Reading};
+use idlefirst_core::work::{JobStarts, Measurement, Reading};
 use idlefirst_sources::probe::{Probe, Read, Target, thread_time};
 use idlefirst_sources::proc;
 
@@ -83,11 +83,13 @@ impl LogProbe {
         let readings: Vec<_> = logs.iter_mut().map(|log| self.read_on(log, &started_at, until, now)).collect();
         let jobs: f64 =
             readings.iter().map(|reading| if let Reading::Count(jobs) = reading { *jobs } else { 0.0 }).sum();
+        let is_whole = readings.iter().all(|reading| matches!(reading, Reading::Count(_)));
+        let starts = logs.iter().filter_map(|log| log.jobs.starts(self.longest_job, now)).reduce(JobStarts::with);
         match readings.into_iter().find(|reading| !matches!(reading, Reading::Count(_))) {
             Some(doubt) if jobs == 0.0 => doubt.into(),
             _ => {
                 let totals = logs.iter().fold((0, 0), |sum, log| (sum.0 + log.jobs.begun, sum.1 + log.jobs.ended));
-                Measurement { totals: Some(totals), ..Reading::Count(jobs).into() }
+                Measurement { totals: Some(totals), starts: starts.filter(|_| is_whole), ..Reading::Count(jobs).into() }
             }
         }
     }

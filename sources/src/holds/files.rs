@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use idlefirst_core::protocol::hold::HoldName;
+use idlefirst_core::work::JobStarts;
 
 use super::locks::open_for_all;
 
@@ -100,6 +101,18 @@ impl Holds {
         Ok(count)
     }
 
+    /// When the holds were taken. Nothing reads a hold's file, so its access time stays that of its creation.
+    pub fn starts(&self) -> io::Result<Option<JobStarts>> {
+        let mut starts = Vec::new();
+        for entry in fs::read_dir(&self.dir)? {
+            let entry = entry?;
+            if is_named(&entry, LOCKED_PREFIX) || is_named(&entry, TIMED_PREFIX) {
+                starts.extend(or_gone(entry.metadata().and_then(|file| file.accessed()).map(Some), None)?);
+            }
+        }
+        Ok(JobStarts::of(starts.into_iter().map(Into::into)))
+    }
+
     /// Removes the timed holds that have run out, and gives their names. Only the process that calls `put` may call
     /// this. A new hold looks as if it had run out until `put` has set its time, so another process could remove it.
     pub fn sweep(&self, now: SystemTime) -> io::Result<Vec<String>> {
@@ -189,7 +202,10 @@ mod tests {
         assert_eq!(holds.count(Expiry::At(at(99))).unwrap().timed, 1);
         assert_eq!(holds.count(Expiry::At(at(100))).unwrap().timed, 0);
         assert_eq!(holds.count(Expiry::Suspended).unwrap().timed, 1);
+        let taken = holds.starts().unwrap().unwrap();
+        std::thread::sleep(Duration::from_millis(20));
         holds.put(&name, at(200)).unwrap();
+        assert_eq!(holds.starts().unwrap(), Some(taken), "a renewal is no new job");
         assert!(holds.sweep(at(150)).unwrap().is_empty());
         assert_eq!(holds.sweep(at(200)).unwrap(), [".."]);
         assert!(!holds.has(&name));

@@ -1,5 +1,6 @@
 //! Nodes empty out, and are held only while work runs.
 
+mod busy_nodes;
 mod cluster_autoscaler_model;
 mod karpenter_model;
 mod leaving;

@@ -1,5 +1,7 @@
 //! Karpenter and Cluster Autoscaler themselves. These run only where their programs are given: see docs/testing.md.
 
+use std::time::SystemTime;
+
 use idlefirst_tests::autoscaler::{Pool, RealAutoscaler};
 use idlefirst_tests::scaling::cpu_request;
 use idlefirst_tests::*;
@@ -113,6 +115,70 @@ fn karpenter_consolidates_a_node_once_its_job_has_finished() {
 #[ignore = "needs Cluster Autoscaler: make test-autoscalers"]
 fn cluster_autoscaler_removes_a_node_once_its_job_has_finished() {
     a_node_is_underused(Test::real_cluster_autoscaler);
+}
+
+/// Two workers always have a job of 1 to 3 minutes, and would now fit on the first node.
+fn a_peak_has_passed(autoscaler: fn(&Test) -> RealAutoscaler) {
+    let t = start();
+    let (autoscaler, filler) = (autoscaler(&t), t.worker("filler").stock().cpu("1700m").pod());
+    let pods = t.worker("w").holds().unset("idle-after").unset("protect-after").cpu("550m").deployment(2);
+    let node = t.pod(&pods[0]).node().to_owned();
+    let mut random = fastrand::Rng::with_seed(seed());
+    t.enqueue((0..100).map(|_| Job::sleep().lasting(secs(random.u64(60..=180)))));
+    pods.iter().for_each(|pod| drop(t.wait_pod(pod, "is protected", Pod::is_protected)));
+    t.delete(&filler);
+    // Two jobs until the node is free, five minutes for Karpenter to look again, and one more job for the drain.
+    eventually_within(secs(1200), "the node goes", || !autoscaler.nodes().contains(&node));
+    assert!(!t.records().queue.is_empty(), "the workers were busy throughout");
+    assert_eq!(t.jobs_cut(), 0);
+}
+
+#[test]
+#[ignore = "needs Karpenter: make test-autoscalers"]
+fn karpenter_consolidates_a_node_whose_workers_always_have_a_job() {
+    a_peak_has_passed(|t| t.real_karpenter(json!({})));
+}
+
+#[test]
+#[ignore = "needs Cluster Autoscaler: make test-autoscalers"]
+fn cluster_autoscaler_removes_a_node_whose_workers_always_have_a_job() {
+    a_peak_has_passed(Test::real_cluster_autoscaler);
+}
+
+/// The kwok provider has no interruptions, so the test does what the AWS provider does: it records an Event on the Node,
+/// and deletes the NodeClaim.
+#[test]
+#[ignore = "needs Karpenter: make test-autoscalers"]
+fn after_a_spot_notice_workers_take_no_job_and_get_their_term_in_time() {
+    let t = start();
+    let karpenter = t.real_karpenter(json!({}));
+    let saving = t.worker("w").holds().arg("--on-term=save").arg("--slots=2").grace(30);
+    let pods = saving.in_pool(&Pool::karpenter()).cpu("550m").deployment(2);
+    let (node, history) = (t.pod(&pods[0]).node().to_owned(), t.history());
+    for pod in &pods {
+        assert_eq!(t.pod(pod).node(), node);
+        t.start_job(pod, Job::sleep());
+        t.set_queue(pod, vec![Job::sleep().lasting(secs(2)); 200]);
+        t.wait_pod(pod, "is protected", Pod::is_protected);
+    }
+
+    let noticed = SystemTime::now();
+    let event = json!({
+        "metadata": {"name": "spot"}, "involvedObject": {"kind": "Node", "name": node}, "type": "Warning",
+        "reason": "SpotInterrupted", "message": "Spot interruption warning was triggered",
+    });
+    assert_eq!(t.call_api("POST", "/api/v1/namespaces/default/events", &event.to_string()).unwrap().status, 201);
+    t.kubectl(&["delete", "nodeclaims", "--all", "--wait=false"]);
+    for pod in &pods {
+        let (refused, saved) = (t.wait_note(pod, "hold refused"), t.wait_note(pod, "saved"));
+        let evicted = history.when(pod, noticed, |change| change.pod.is_terminating());
+        let began_after = |at| t.runs(pod).iter().filter(|run| run.started > at).count();
+        assert_eq!(began_after(refused), 0, "{pod}");
+        assert!(evicted.max(refused) < noticed + secs(60), "{pod} stops its intake long before its deadline");
+        assert!(saved < noticed + secs(120), "{pod} has saved its state before the node goes");
+    }
+    karpenter.wait_removed(&node);
+    assert_eq!(t.jobs_cut(), pods.len(), "only the jobs that outlast the node");
 }
 
 /// A service goes from 2 replicas to 7 and back. Three fit on a node.

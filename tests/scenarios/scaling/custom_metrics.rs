@@ -56,6 +56,10 @@ fn the_metrics_api_gives_known_pods_values_to_those_who_may_read_them() {
     let values = t.custom_values("*/idlefirst_busy").expect("a dead agent fails no list");
     assert!(!values.contains_key(&web), "{values:?}");
     wait_values("*/idlefirst_busy?labelSelector=app+in+(api,web)", &[(&api, 0.0)]);
+    let in_flight = |workload: &str| t.controller_get(&format!("/v1/in-flight/{}/{workload}", t.namespace));
+    let silent = in_flight("web");
+    assert!(silent.status == 503 && silent.body.contains("does not answer"), "KEDA gets no zero: {silent:?}");
+    eventually("another workload is still counted", || in_flight("api").status == 200);
     t.on_node("node2", &format!("kill -CONT {agent}"));
 
     another_server_is_left_alone(&t);

@@ -5,6 +5,7 @@ mod bursts;
 mod custom_metrics;
 mod demand;
 mod hpas;
+mod keda;
 mod recipes;
 
 use idlefirst_tests::scaling::*;

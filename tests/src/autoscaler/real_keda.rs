@@ -19,9 +19,8 @@ pub const KEDA_CONTROLLER_FLAGS: &str = "--horizontal-pod-autoscaler-sync-period
 pub struct RealKeda([Child; 2]);
 
 impl Test {
-    /// Has KEDA give the Deployment a replica for each job that waits or runs, from zero and with no cool-down.
-    /// It returns halfway between two polls, since a first job that just misses one waits a whole period longer.
-    pub fn real_keda(&self, deployment: &str, most_replicas: usize) -> RealKeda {
+    /// With no ScaledObject yet.
+    pub fn start_keda(&self) -> RealKeda {
         self.require_private();
         let folder = setting("KEDA").expect(
             "NOT RUN: set IDLEFIRST_TEST_KEDA to a folder with its programs `operator` and `adapter`, and its CRDs in `crds`",
@@ -57,7 +56,13 @@ impl Test {
         let operator = "--metrics-bind-address=0 --health-probe-bind-address=0";
         let keda = RealKeda([start("operator", operator), start("adapter", &adapter)]);
         self.register_api("keda", GROUP_VERSION, SocketAddr::new(self.ledger_address().ip(), ADAPTER_PORT));
+        keda
+    }
 
+    /// Has KEDA give the Deployment a replica for each job that waits or runs, from zero and with no cool-down.
+    /// It returns halfway between two polls, since a first job that just misses one waits a whole period longer.
+    pub fn real_keda(&self, deployment: &str, most_replicas: usize) -> RealKeda {
+        let keda = self.start_keda();
         let at_once = json!({
             "stabilizationWindowSeconds": 0, "policies": [{"type": "Pods", "value": most_replicas, "periodSeconds": 1}],
         });

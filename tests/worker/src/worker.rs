@@ -46,6 +46,9 @@ pub struct Options {
     /// Take a hold from the sidecar before each job
     #[arg(long)]
     holds: bool,
+    /// Log the start and the end of each job
+    #[arg(long)]
+    log_jobs: bool,
     /// Stop intake once this file exists
     #[arg(long)]
     stop_file: Option<PathBuf>,
@@ -232,6 +235,9 @@ impl Worker {
         let taken = self.call("take", "", "").await;
         let Ok(Some((id, job))) = serde_json::from_str::<Option<(String, Job)>>(&taken) else { return false };
         let (id, running) = (format!("/{id}"), job.start());
+        if self.options.log_jobs {
+            println!("job {id} started");
+        }
         // Stays open until the finish is on record: hanging up earlier would count as dying.
         let mut attendance = self.call("attend", &id, "").boxed();
         let mut status = self.status.subscribe();
@@ -242,6 +248,9 @@ impl Worker {
         }
         drop(running);
         self.call("finish", &id, "").await;
+        if self.options.log_jobs {
+            println!("job {id} done");
+        }
         true
     }
 

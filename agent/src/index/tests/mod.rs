@@ -1,5 +1,6 @@
 //! The index with no cluster: `FakeNode` plays the API server, the clock and the tasks.
 
+mod consolidation;
 mod drain;
 mod fake_node;
 mod grace;

@@ -1,3 +1,5 @@
+mod consolidation;
+
 use super::*;
 use crate::objects::injection::HookSpec;
 use crate::policy::Source;
@@ -22,6 +24,9 @@ struct Play {
     rules: Rules,
     rank: NodeRank,
     disrupted: bool,
+    node_is_removed: bool,
+    window_is_open: bool,
+    job_starts: Option<JobStarts>,
     scales_down: bool,
     second: u64,
     published: Strings,
@@ -38,6 +43,9 @@ impl Play {
             rules: Rules { max_protect_for: Duration::from_secs(3600), legacy_do_not_evict: false },
             rank: RANK,
             disrupted: false,
+            node_is_removed: false,
+            window_is_open: false,
+            job_starts: None,
             scales_down: false,
             second: 0,
             published: Strings::new(),
@@ -51,17 +59,23 @@ impl Play {
     }
 
     fn run(&mut self, seconds: u64, activity: Activity) -> &mut Self {
-        let policy = Policy::of(&self.pod).unwrap();
+        self.run_under(&Policy::of(&self.pod).unwrap(), seconds, activity)
+    }
+
+    fn run_under(&mut self, policy: &Policy, seconds: u64, activity: Activity) -> &mut Self {
         for _ in 0..seconds {
             self.second += 1;
-            self.tracker.observe(activity.clone(), &policy, at(self.second));
+            self.tracker.observe(activity.clone(), policy, at(self.second));
             let inputs = Inputs {
                 pod: &self.pod,
-                policy: &policy,
+                policy,
                 tracker: &self.tracker,
                 in_flight: Some(1.0),
+                job_starts: self.job_starts,
                 rank: Some(self.rank),
                 disrupted: self.disrupted,
+                node_is_removed: self.node_is_removed,
+                window_is_open: self.window_is_open,
                 scales_down: self.scales_down,
                 wants_protection: false,
                 released: &BTreeMap::new(),
@@ -69,7 +83,7 @@ impl Play {
                 rules: self.rules,
             };
             if self.publisher.advance(&inputs, at(self.second)).is_some() {
-                let wanted = annotations(self.publisher.detail().unwrap(), &policy, self.rules);
+                let wanted = annotations(self.publisher.detail().unwrap(), policy, self.rules);
                 self.writes.extend((wanted != self.published).then_some(self.second));
                 self.published = wanted;
             }
