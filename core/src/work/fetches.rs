@@ -9,13 +9,17 @@ use super::polls::SIZE_SLACK;
 use crate::policy::Ports;
 use std::ops::Range;
 
-/// The answer to a heartbeat, a ping or an empty poll is shorter.
-const LEAST_MESSAGE_BYTES: u64 = 20;
+/// Redis answers a write or a ping in no more than this.
+const STATUS_BYTES: u64 = 7;
+/// Another broker's heartbeat, or its confirmation of what the pod has published, is shorter.
+const LEAST_MESSAGE_BYTES: u64 = 40;
 /// Kafka and hosted queues wrap even an empty answer in headers. SQS also takes two requests for each job.
 const LEAST_WRAPPED_BYTES: u64 = 600;
 /// More than this is a download.
 const HOSTED_BYTES: Range<u64> = LEAST_WRAPPED_BYTES..32 * 1024;
 const HTTPS: u16 = 443;
+const REDIS: u16 = 6379;
+const REDIS_TLS: u16 = 6380;
 const KAFKA: u16 = 9092;
 const TEMPORAL: u16 = 7233;
 
@@ -47,8 +51,12 @@ impl Fetcher {
             KAFKA => answered.bytes >= LEAST_WRAPPED_BYTES * u64::from(answered.segments),
             // Its workers poll and send heartbeats all through a job, and cancel the job on a signal.
             TEMPORAL => false,
-            // A heartbeat writes much and reads little.
-            _ => Ports::is_brokers(port) && answered.bytes >= LEAST_MESSAGE_BYTES.max(asked.bytes / 2),
+            // A pipeline of heartbeats is one long request with many short answers.
+            REDIS | REDIS_TLS => {
+                answered.bytes > STATUS_BYTES * u64::from(answered.segments)
+                    && (asked.segments > 1 || answered.bytes * 2 >= asked.bytes)
+            }
+            _ => Ports::is_brokers(port) && answered.bytes >= LEAST_MESSAGE_BYTES * u64::from(answered.segments),
         };
         if asked.bytes == 0 || answered.bytes == 0 || !has_message {
             return false;
@@ -89,6 +97,10 @@ mod tests {
             ("records of Kafka", 9092, vec![(120, 1, 5000, 4); 3], 2),
             ("empty fetches of Kafka", 9092, vec![(240, 2, 160, 2); 3], 0),
             ("a pipeline of heartbeats to Redis", 6379, vec![(900, 1, 70, 1); 3], 0),
+            ("LREM and BLMOVE", 6379, vec![(210, 2, 16, 2); 3], 2),
+            ("an acknowledgement and a pull of JetStream", 4222, vec![(370, 2, 150, 1); 3], 2),
+            ("SET and EXPIRE", 6379, vec![(90, 2, 9, 2); 3], 0),
+            ("a message that RabbitMQ confirms", 5672, vec![(200, 1, 21, 1); 3], 0),
             ("a heartbeat of AMQP", 5672, vec![(8, 1, 8, 1); 3], 0),
             ("progress written to Redis", 6379, vec![(60, 1, 5, 1); 3], 0),
             ("much of that", 6379, vec![(600, 10, 50, 10); 3], 0),
