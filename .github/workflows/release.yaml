@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes a release. It needs the variables IMAGE (with its registry) and REGISTRY_USER, and the
+# A tag such as v0.3.0 publishes a release. It needs the variables IMAGE (with its registry) and REGISTRY_USER, and the
 # secret REGISTRY_PASSWORD.
 name: release
 on:
