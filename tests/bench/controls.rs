@@ -11,7 +11,8 @@ pub fn measure() -> Vec<Row> {
     let t = Test::private(2);
     let history = t.history();
     let timed = |command: &str, pods: &[String], check: fn(&Change) -> bool| {
-        let (start, words): (_, Vec<_>) = (SystemTime::now(), command.split(' ').chain(["-n", &t.namespace]).collect());
+        let scope = if matches!(command, "pause" | "resume") { vec![] } else { vec!["-n", &t.namespace] };
+        let (start, words): (_, Vec<_>) = (SystemTime::now(), command.split(' ').chain(scope).collect());
         assert!(t.plugin(&words, "").status.success(), "{command}");
         pods.iter().map(|pod| millis_between(start, history.when(pod, start, check)) / 1000.0).fold(0.0, f64::max)
     };

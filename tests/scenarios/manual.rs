@@ -90,6 +90,9 @@ fn every_command_of_the_manual_works_as_written() {
     assert!(shell(&format!("yes | {}", on_pod("release worker"))).contains("released"));
     // `doctor` exits with 1 when it finds something.
     assert!(shell(&on_pod("why POD").replace("idlefirst doctor", "idlefirst doctor || (($? == 1))")).contains(&pod));
+    for words in ["--log-start", "doctor deployment"] {
+        assert!(shell(&format!("{} || (($? == 1))", manual.take(words).trim())).contains("in deployment/worker"));
+    }
     assert!(run("idlefirst report").contains("deployment/worker"));
 
     let manifest = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "manifest"}});

@@ -12,6 +12,7 @@
 //! | `IMAGE`, `WORKER_IMAGE` | The images' names there |
 //! | `KARPENTER`, `KARPENTER_CRDS` | The path of Karpenter with its kwok provider, and of a folder with the CRDs of both |
 //! | `CLUSTER_AUTOSCALER` | The path of Cluster Autoscaler with its kwok provider. The harness cuts its delays to seconds |
+//! | `ARGO_ROLLOUT_CRD` | The path of the CRD of Argo's Rollout, for the test of `adopt` |
 //! | `KEDA` | A folder with KEDA's programs `operator` and `adapter`, and its CRDs in `crds` |
 //!
 //! To look at a kept cluster: `CLUSTER_DIR=/tmp/idlefirst-$(basename "$PWD")-kept tests/cluster/cluster kubectl get pods -A`.

@@ -9,6 +9,7 @@ use idlefirst_core::protection::sweep::agents_detail;
 use idlefirst_core::status::detail::policy_in_force;
 use idlefirst_core::work::State;
 
+use super::strategy::is_extra;
 use crate::doctor::{cpu_only_fix, is_watched_by_cpu_alone};
 use crate::output::counted;
 
@@ -18,13 +19,20 @@ pub enum Turn<'a> {
     Replace(&'a Pod, Option<Duration>),
     /// Only CPU shows its work, so the user must agree first.
     Ask(&'a Pod),
+    /// An old pod could go, but only once there is one more.
+    AddPod,
+    /// None if its controller has yet to make it.
+    AwaitNewPod(Option<&'a Pod>),
     Wait(String),
     Done,
 }
 
 /// What limits the replacement of a workload's pods.
+#[derive(Clone, Copy)]
 pub struct Limits<'a> {
     pub replicas: usize,
+    pub may_lack_a_pod: bool,
+    pub min_ready: Duration,
     /// The name of a PodDisruptionBudget that lets none of its pods go now.
     pub spent_budget: Option<&'a str>,
     pub accepts_cpu_only: bool,
@@ -32,24 +40,29 @@ pub struct Limits<'a> {
 
 /// One pod at a time. A ready one goes only while all are ready. A pod is watched from `began` for `idle-after` first.
 pub fn next_turn<'a>(pods: &'a [Pod], limits: &Limits, began: Moment, now: Moment) -> Turn<'a> {
-    let staying = || pods.iter().filter(|pod| !pod.is_deleted() && !pod.is_finished());
+    let staying = pods.iter().filter(|pod| !pod.is_deleted() && !pod.is_finished());
+    let (extra, own): (Vec<_>, Vec<_>) = staying.partition(|pod| is_extra(pod));
     let is_ready = |pod: &Pod| pod.status.ready_since.is_some();
-    if staying().filter(|pod| is_ready(pod) || pod.hook().is_none()).count() < limits.replicas {
-        return Turn::Wait("waiting for a new pod to be ready".into());
+    let is_available = |pod: &Pod| pod.status.ready_since.is_some_and(|since| now.since(since) >= limits.min_ready);
+    let (mut old, new): (Vec<&Pod>, Vec<&Pod>) = own.into_iter().partition(|pod| pod.hook().is_none());
+    if old.len() + new.iter().filter(|pod| is_available(pod)).count() < limits.replicas {
+        return Turn::AwaitNewPod(new.into_iter().find(|pod| !is_available(pod)));
     }
-    let mut old: Vec<_> = staying().filter(|pod| pod.hook().is_none()).collect();
     old.sort_by_key(|pod| is_ready(pod));
     let mut reasons = Vec::new();
     for pod in &old {
+        let needs_extra = is_ready(pod) && !limits.may_lack_a_pod && !extra.iter().any(|pod| is_available(pod));
         let why = match (grace_to_replace(pod, now.since(began), now), limits.spent_budget) {
             (Err(why), _) => why,
             (Ok(_), _) if is_ready(pod) && !is_ready(old[0]) => {
                 format!("stays while {} is not ready", old[0].metadata.name)
             }
+            (Ok(None), _) if !limits.accepts_cpu_only && may_hide_a_job(pod) => return Turn::Ask(pod),
+            (Ok(_), _) if needs_extra && extra.is_empty() => return Turn::AddPod,
+            (Ok(_), _) if needs_extra => return Turn::AwaitNewPod(Some(extra[0])),
             (Ok(_), Some(budget)) if is_ready(pod) => {
                 format!("stays, since the PodDisruptionBudget {budget} lets no pod go")
             }
-            (Ok(None), _) if !limits.accepts_cpu_only && may_hide_a_job(pod) => return Turn::Ask(pod),
             (Ok(grace), _) => return Turn::Replace(pod, grace),
         };
         reasons.push(format!("{} {why}", pod.metadata.name));
@@ -60,7 +73,7 @@ pub fn next_turn<'a>(pods: &'a [Pod], limits: &Limits, began: Moment, now: Momen
     }
 }
 
-fn may_hide_a_job(pod: &Pod) -> bool {
+pub fn may_hide_a_job(pod: &Pod) -> bool {
     let Some((detail, policy)) = agents_detail(pod).zip(policy_in_force(pod)) else { return false };
     let is_cpu_only = is_watched_by_cpu_alone(&policy) || detail.findings.uncounted.is_some();
     is_cpu_only && pod.running().next().is_some() && !detail.findings.is_released(pod)
@@ -156,11 +169,41 @@ mod tests {
         assert_eq!(turn_of(&[&ready, &other], None, false, 10), "ask");
     }
 
+    #[test]
+    fn where_no_pod_may_be_missing_an_extra_one_is_available_before_a_ready_one_goes() {
+        let old = |name| published(running(name, template(json!({}))), "idle", 0, 1);
+        let owner = json!({"kind": "Deployment", "name": "w", "controller": true});
+        let extra =
+            patched(running("extra", hooked(&template(json!({})))), json!({"metadata": {"ownerReferences": [owner]}}));
+        let (first, second) = (old("first"), old("second"));
+        let limits = Limits { may_lack_a_pod: false, min_ready: Duration::from_secs(20), ..LIMITS };
+        assert_eq!(turn_within(&[&first, &second], limits, 10), "add");
+        assert_eq!(turn_within(&[&first, &second, &extra], limits, 10), "waiting for a new pod extra");
+        assert_eq!(turn_within(&[&first, &second, &extra], limits, 20), "replace None first");
+        assert_eq!(turn_within(&[&second, &extra], limits, 20), "waiting for a new pod ", "it is not a replica");
+        let unready = patched(second, json!({"status": {"conditions": []}}));
+        assert_eq!(turn_within(&[&first, &unready], limits, 10), "replace None second");
+    }
+
+    const LIMITS: Limits = Limits {
+        replicas: 2,
+        may_lack_a_pod: true,
+        min_ready: Duration::ZERO,
+        spent_budget: None,
+        accepts_cpu_only: true,
+    };
+
     fn turn_of(pods: &[&Value], spent_budget: Option<&str>, accepts_cpu_only: bool, seconds: u64) -> String {
+        turn_within(pods, Limits { spent_budget, accepts_cpu_only, ..LIMITS }, seconds)
+    }
+
+    fn turn_within(pods: &[&Value], limits: Limits, seconds: u64) -> String {
         let pods: Vec<_> = pods.iter().map(|pod| slim(pod)).collect();
-        match next_turn(&pods, &Limits { replicas: 2, spent_budget, accepts_cpu_only }, at(0), at(seconds)) {
+        match next_turn(&pods, &limits, at(0), at(seconds)) {
             Turn::Replace(pod, grace) => format!("replace {grace:?} {}", pod.metadata.name),
             Turn::Ask(_) => "ask".into(),
+            Turn::AddPod => "add".into(),
+            Turn::AwaitNewPod(pod) => format!("waiting for a new pod {}", pod.map_or("", |pod| &pod.metadata.name)),
             Turn::Wait(why) => why,
             Turn::Done => "done".into(),
         }

@@ -1,8 +1,8 @@
 //! The patches that change a workload's pod template without replacing a pod.
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use idlefirst_core::objects::keys::{ADOPTING, MODE};
-use idlefirst_core::objects::pod::Strings;
+use idlefirst_core::objects::pod::{Pod, Strings};
 use idlefirst_core::policy::{Mode, Setting};
 use serde_json::{Value, json};
 
@@ -12,15 +12,27 @@ use crate::cluster::Kind;
 pub enum WorkloadKind {
     Deployment,
     StatefulSet,
+    /// Argo's.
+    Rollout,
 }
 
 impl WorkloadKind {
+    pub const ALL: [Self; 3] = [Self::Deployment, Self::StatefulSet, Self::Rollout];
+
     pub fn name(self) -> &'static str {
-        if self == Self::Deployment { "Deployment" } else { "StatefulSet" }
+        match self {
+            Self::Deployment => "Deployment",
+            Self::StatefulSet => "StatefulSet",
+            Self::Rollout => "Rollout",
+        }
     }
 
     pub fn api(self) -> Kind {
-        if self == Self::Deployment { Kind::DEPLOYMENTS } else { Kind::STATEFUL_SETS }
+        match self {
+            Self::Deployment => Kind::DEPLOYMENTS,
+            Self::StatefulSet => Kind::STATEFUL_SETS,
+            Self::Rollout => Kind::ROLLOUTS,
+        }
     }
 }
 
@@ -40,10 +52,15 @@ impl Wanted {
         }
     }
 
-    /// A pod that runs already has no observer.
-    pub fn for_live_pod(&self) -> Value {
+    /// A pod that runs already has no observer. One with a hook keeps what it was injected for, and gains only a count.
+    pub fn for_live_pod(&self, pod: &Pod) -> Value {
+        let mut settings = self.settings.clone();
+        if pod.hook().is_some() {
+            settings.retain(|key, _| [Setting::LogStart, Setting::LogEnd].map(Setting::key).contains(key));
+            return json!({"metadata": {"annotations": settings}});
+        }
         let inside = [Setting::Exec, Setting::ExecEvery, Setting::GaugeHeaders].map(Setting::key);
-        let settings = self.settings.clone().into_iter().filter(|(key, _)| !inside.contains(key)).collect();
+        settings.retain(|key, _| !inside.contains(key));
         json!({"metadata": Self { settings, ..*self }.metadata()})
     }
 
@@ -57,7 +74,7 @@ impl Wanted {
 pub struct Workload {
     pub kind: WorkloadKind,
     pub object: Value,
-    /// A Deployment's.
+    /// A StatefulSet has none.
     pub replica_sets: Vec<Value>,
 }
 
@@ -66,6 +83,12 @@ pub type Step = (Kind, String, Value);
 
 fn name(object: &Value) -> String {
     object["metadata"]["name"].as_str().unwrap_or_default().into()
+}
+
+/// Whether its controller has seen its last change. Argo gives the generation as text.
+pub fn is_observed(object: &Value) -> bool {
+    let observed = &object["status"]["observedGeneration"];
+    observed.as_u64().or_else(|| observed.as_str()?.parse().ok()) >= object["metadata"]["generation"].as_u64()
 }
 
 impl Workload {
@@ -79,7 +102,7 @@ impl Workload {
 
     /// A pod such as its controller would make.
     pub fn new_pod(&self, wanted: &Wanted) -> Value {
-        let mut pod = self.template().clone();
+        let mut pod = self.current().map_or(self.template(), |set| &set["spec"]["template"]).clone();
         json_patch::merge(&mut pod, &json!({"metadata": wanted.metadata()}));
         pod["metadata"]["generateName"] = format!("{}-", name(&self.object)).into();
         let claims = self.object["spec"]["volumeClaimTemplates"].as_array().into_iter().flatten().map(name);
@@ -103,44 +126,71 @@ impl Workload {
         (self.kind.api(), name(&self.object), patch)
     }
 
-    /// Empty if the template is as wanted already.
-    pub fn steps_before(&self, wanted: &Wanted) -> anyhow::Result<Vec<Step>> {
-        if wanted.is_in(self.template()) {
-            return Ok(Vec::new());
-        }
+    /// The ReplicaSet that makes its new pods.
+    fn current(&self) -> Option<&Value> {
+        let revision = |object: &Value| object["metadata"]["annotations"]["deployment.kubernetes.io/revision"].clone();
+        self.replica_sets.iter().find(|set| match self.kind {
+            WorkloadKind::Rollout => {
+                set["metadata"]["labels"]["rollouts-pod-template-hash"] == self.object["status"]["stableRS"]
+            }
+            _ => revision(set) == revision(&self.object),
+        })
+    }
+
+    /// False if there has been a rollout between the two.
+    pub fn has_replica_set_of(&self, later: &Self) -> bool {
+        self.current().map(name) == later.current().map(name)
+    }
+
+    /// Fails if replacing its pods would get in the way of a rollout, or roll out a change that is only staged.
+    pub fn check_at_rest(&self) -> anyhow::Result<()> {
+        const UNDER_WAY: &str = "a rollout is under way: wait for it to end";
         let (spec, status) = (&self.object["spec"], &self.object["status"]);
-        let template = json!({"metadata": wanted.metadata()});
-        let save = |now: Value| json!({"annotations": {ADOPTING: self.saved().unwrap_or(now).to_string()}});
         if self.kind == WorkloadKind::StatefulSet {
-            let is_rolling =
-                status["currentRevision"] != status["updateRevision"] && spec["updateStrategy"]["type"] != "OnDelete";
-            ensure!(!is_rolling, "a rollout is under way: wait for it with kubectl rollout status");
+            let is_by_hand = spec["updateStrategy"]["type"] == "OnDelete";
+            ensure!(is_by_hand || status["currentRevision"] == status["updateRevision"], UNDER_WAY);
+            let is_staged = status["updatedReplicas"].as_u64().unwrap_or(0) < status["replicas"].as_u64().unwrap_or(0);
             ensure!(
-                status["updatedReplicas"].as_u64().unwrap_or(0) >= status["replicas"].as_u64().unwrap_or(0),
+                !is_staged || self.saved().is_some(),
                 "its template has a change that some pods lack, and replacing them would roll that out: finish or undo it first"
             );
-            let metadata = save(json!({"updateStrategy": spec["updateStrategy"]}));
-            let by_hand = json!({"type": "OnDelete", "rollingUpdate": null});
-            return Ok(vec![
-                self.own(json!({"metadata": metadata, "spec": {"updateStrategy": by_hand, "template": template}})),
-            ]);
+            return Ok(());
         }
-        // A Deployment takes the ReplicaSet whose template equals its own for the current one, so both change while it is paused.
-        let paused = spec["paused"] == true;
-        ensure!(!paused || self.saved().is_some(), "it is paused: run kubectl rollout resume first");
-        let revision = |object: &Value| object["metadata"]["annotations"]["deployment.kubernetes.io/revision"].clone();
-        let current = self
-            .replica_sets
-            .iter()
-            .find(|set| revision(set) == revision(&self.object))
-            .context("it has no ReplicaSet yet")?;
-        let is_behind = !paused && status["observedGeneration"] != self.object["metadata"]["generation"];
-        if is_behind || self.replica_sets.iter().any(|set| name(set) != name(current) && set["spec"]["replicas"] != 0) {
-            bail!("a rollout is under way: wait for it with kubectl rollout status");
+        ensure!(spec["paused"] != true || self.saved().is_some(), "it is paused: resume it first");
+        let current = self.current().context("it has no ReplicaSet yet")?;
+        let is_old = |set: &Value| name(set) != name(current) && set["spec"]["replicas"] != 0;
+        ensure!(status["currentPodHash"] == status["stableRS"] && !self.replica_sets.iter().any(is_old), UNDER_WAY);
+        // Argo would take the changed template for a new version, and keep its pods away from each other.
+        ensure!(
+            ["canary", "blueGreen"].iter().all(|strategy| spec["strategy"][strategy]["antiAffinity"].is_null()),
+            "its strategy has an antiAffinity, under which its template cannot change without a rollout"
+        );
+        Ok(())
+    }
+
+    /// Empty if the template is as wanted already.
+    pub fn steps_before(&self, wanted: &Wanted) -> anyhow::Result<Vec<Step>> {
+        if wanted.is_in(self.template()) && (self.kind == WorkloadKind::StatefulSet || self.saved().is_none()) {
+            return Ok(Vec::new());
         }
-        let of_set = json!({"metadata": {"labels": {MODE: wanted.mode}}, "spec": {"template": template}});
+        self.check_at_rest()?;
+        if self.kind != WorkloadKind::StatefulSet {
+            return self.steps_while_paused(wanted.metadata());
+        }
+        let saved = self.saved().unwrap_or(json!({"updateStrategy": self.object["spec"]["updateStrategy"]}));
+        Ok(vec![self.own(json!({
+            "metadata": {"annotations": {ADOPTING: saved.to_string()}},
+            "spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}, "template": {"metadata": wanted.metadata()}},
+        }))])
+    }
+
+    /// Its controller takes the ReplicaSet whose template equals its own for the current one, so both change while it is paused.
+    fn steps_while_paused(&self, metadata: Value) -> anyhow::Result<Vec<Step>> {
+        let (current, template) = (self.current().context("it has no ReplicaSet yet")?, json!({"metadata": metadata}));
+        let saved = json!({"paused": null}).to_string();
+        let of_set = json!({"metadata": {"labels": metadata["labels"]}, "spec": {"template": template}});
         Ok(vec![
-            self.own(json!({"metadata": save(json!({"paused": null})), "spec": {"paused": true}})),
+            self.own(json!({"metadata": {"annotations": {ADOPTING: saved}}, "spec": {"paused": true}})),
             (Kind::REPLICA_SETS, name(current), of_set),
             self.own(
                 json!({"metadata": {"annotations": {ADOPTING: null}}, "spec": {"template": template, "paused": null}}),
@@ -148,9 +198,32 @@ impl Workload {
         ])
     }
 
+    /// They lead back to this workload from any point in its `steps_before`, and start no rollout either.
+    pub fn steps_back(&self, wanted: &Wanted) -> anyhow::Result<Vec<Step>> {
+        let own = &self.template()["metadata"];
+        let mut metadata = json!({"labels": {MODE: own["labels"][MODE]}});
+        for key in wanted.settings.keys() {
+            metadata["annotations"][key] = own["annotations"][key].clone();
+        }
+        if self.kind != WorkloadKind::StatefulSet {
+            return self.steps_while_paused(metadata);
+        }
+        Ok(vec![self.own(json!({
+            "metadata": {"annotations": {ADOPTING: self.object["metadata"]["annotations"][ADOPTING]}},
+            "spec": {"updateStrategy": self.object["spec"]["updateStrategy"], "template": {"metadata": metadata}},
+        }))])
+    }
+
     /// Once every pod has been replaced.
     pub fn step_after(&self) -> Option<Step> {
         Some(self.own(json!({"metadata": {"annotations": {ADOPTING: null}}, "spec": self.saved()?})))
+    }
+
+    /// Whether `step_after` makes a StatefulSet replace pods that had a hook already.
+    pub fn rolls_out_afterwards(&self) -> bool {
+        let count = |field: &str| self.object["status"][field].as_u64().unwrap_or(0);
+        let rolls = self.saved().is_some_and(|saved| saved["updateStrategy"]["type"] == "RollingUpdate");
+        rolls && count("updatedReplicas") < count("replicas")
     }
 
     /// As kubectl's `-l` takes it.
@@ -168,27 +241,43 @@ mod tests {
 
     fn workload(kind: WorkloadKind, spec: Value) -> Workload {
         let metadata = |name| json!({"name": name, "annotations": {"deployment.kubernetes.io/revision": "1"}});
-        let replica_sets = vec![json!({"metadata": metadata("w-abc"), "spec": {"replicas": 2}})];
+        let replica_sets =
+            vec![json!({"metadata": metadata("w-abc"), "spec": {"replicas": 2, "template": spec["template"]}})];
         Workload { kind, object: json!({"metadata": metadata("w"), "spec": spec}), replica_sets }
+    }
+
+    fn apply(own: &mut Workload, (_, name, patch): Step) {
+        json_patch::merge(if name == "w" { &mut own.object } else { &mut own.replica_sets[0] }, &patch);
+    }
+
+    #[test]
+    fn the_steps_back_lead_from_any_step_to_the_workload_as_it_was() {
+        let settings = [("idlefirst.io/cpu".into(), "1".into()), ("idlefirst.io/stop".into(), "off".into())];
+        let wanted = Wanted { mode: Mode::Job, settings: settings.into() };
+        let template = json!({"metadata": {"labels": {"app": "w"}, "annotations": {"idlefirst.io/cpu": "2"}}});
+        let spec = json!({"template": template, "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"partition": 0}}});
+        for (kind, taken) in WorkloadKind::ALL.into_iter().flat_map(|kind| (0..4).map(move |taken| (kind, taken))) {
+            let (before, mut own) = (workload(kind, spec.clone()), workload(kind, spec.clone()));
+            let forth = before.steps_before(&wanted).unwrap().into_iter().take(taken);
+            forth.chain(before.steps_back(&wanted).unwrap()).for_each(|step| apply(&mut own, step));
+            assert_eq!((&own.object, &own.replica_sets[0]["spec"]), (&before.object, &before.replica_sets[0]["spec"]));
+        }
     }
 
     #[test]
     fn a_run_that_is_cut_off_after_any_step_ends_as_a_whole_one_does() {
         let wanted = Wanted { mode: Mode::Job, settings: [("idlefirst.io/cpu".into(), "1".into())].into() };
         let rolling = json!({"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"partition": 0}}});
-        for (kind, spec) in [(WorkloadKind::Deployment, json!({})), (WorkloadKind::StatefulSet, rolling)] {
+        for (kind, spec) in WorkloadKind::ALL.into_iter().zip([json!({}), rolling, json!({})]) {
             for cut_after in 0..4 {
                 let mut own = workload(kind, spec.clone());
-                let apply = |own: &mut Workload, (_, name, patch): Step| {
-                    json_patch::merge(if name == "w" { &mut own.object } else { &mut own.replica_sets[0] }, &patch);
-                };
                 for most in [cut_after, usize::MAX] {
                     own.steps_before(&wanted).unwrap().into_iter().take(most).for_each(|step| apply(&mut own, step));
                 }
                 own.step_after().into_iter().for_each(|step| apply(&mut own, step));
                 let template = json!({"template": {"metadata": wanted.metadata()}});
                 assert_eq!(own.object, workload(kind, patched(spec.clone(), template)).object);
-                assert_eq!(wanted.is_in(&own.replica_sets[0]["spec"]["template"]), kind == WorkloadKind::Deployment);
+                assert_eq!(wanted.is_in(&own.replica_sets[0]["spec"]["template"]), kind != WorkloadKind::StatefulSet);
             }
         }
     }
@@ -199,7 +288,11 @@ mod tests {
         staged.object["status"] = json!({"replicas": 2, "updatedReplicas": 1});
         let mut rolling = workload(WorkloadKind::Deployment, json!({}));
         rolling.replica_sets.push(json!({"metadata": {"name": "w-old"}, "spec": {"replicas": 1}}));
+        let mut canary = workload(WorkloadKind::Rollout, json!({}));
+        canary.object["status"] = json!({"currentPodHash": "new"});
         for (own, why) in [
+            (canary, "under way"),
+            (workload(WorkloadKind::Rollout, json!({"strategy": {"canary": {"antiAffinity": {}}}})), "antiAffinity"),
             (staged, "roll that out"),
             (rolling, "under way"),
             (workload(WorkloadKind::Deployment, json!({"paused": true})), "paused"),

@@ -5,9 +5,11 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{anyhow, ensure};
 use clap::builder::NonEmptyStringValueParser;
+use futures::AsyncReadExt;
+use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::{Moment, parse_duration};
 use idlefirst_core::text::quoted;
-use kube::api::ListParams;
+use kube::api::{ListParams, LogParams};
 use kube::client::ConfigExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
@@ -18,6 +20,7 @@ use tower::Layer;
 use super::failure::{self, Failure};
 
 const PAGE: u32 = 500;
+const MOST_LOG_BYTES: i64 = 8 << 20;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -138,6 +141,8 @@ impl Kind {
     pub const DEPLOYMENTS: Self = Self("/apis/apps/v1", "deployments");
     pub const REPLICA_SETS: Self = Self("/apis/apps/v1", "replicasets");
     pub const STATEFUL_SETS: Self = Self("/apis/apps/v1", "statefulsets");
+    pub const ROLLOUTS: Self = Self("/apis/argoproj.io/v1alpha1", "rollouts");
+    pub const QUOTAS: Self = Self("/api/v1", "resourcequotas");
     pub const CONFIG_MAPS: Self = Self("/api/v1", "configmaps");
 
     pub(super) fn path(self, namespace: Option<&str>) -> String {
@@ -201,6 +206,28 @@ impl Cluster {
             }
             other => other.into(),
         })
+    }
+
+    /// The last lines of a container's log, each with its time first. A log need not be UTF-8.
+    pub async fn log(&self, pod: &Pod, container: &str, lines: u32) -> Result<String, Failure> {
+        let (namespace, name) = (&pod.metadata.namespace, &pod.metadata.name);
+        let parameters = LogParams {
+            container: Some(container.into()),
+            timestamps: true,
+            tail_lines: Some(lines.into()),
+            limit_bytes: Some(MOST_LOG_BYTES),
+            ..LogParams::default()
+        };
+        let answer = async {
+            let request = kube::core::Request::new(Kind::PODS.path(Some(namespace))).logs(name, &parameters);
+            let stream = self.client.request_stream(request.map_err(kube::Error::BuildRequest)?).await?;
+            let mut bytes = Vec::new();
+            Box::pin(stream).read_to_end(&mut bytes).await.map_err(kube::Error::ReadEvents)?;
+            Ok(String::from_utf8_lossy(&bytes).into_owned())
+        };
+        let answer = tokio::time::timeout(self.timeout, answer).await;
+        let answer = answer.map_err(|_| Failure::late(&self.server, self.timeout))?;
+        answer.map_err(|error| self.failure(error, &format!("get pods/log in namespace {namespace}")))
     }
 
     /// Hands over one page at a time, so that a large cluster is never held whole.

@@ -21,16 +21,31 @@ pub struct Writer<'a> {
 impl Writer<'_> {
     /// A merge patch.
     pub async fn patch(&self, kind: Kind, namespace: &str, name: &str, patch: &Value) -> Result<(), Failure> {
+        self.patch_in(kind, Some(namespace), name, patch).await
+    }
+
+    pub async fn patch_in(
+        &self,
+        kind: Kind,
+        namespace: Option<&str>,
+        name: &str,
+        patch: &Value,
+    ) -> Result<(), Failure> {
         let parameters =
             PatchParams { dry_run: self.dry_run, field_manager: Some(MANAGER.into()), ..PatchParams::default() };
-        let request = Request::new(kind.path(Some(namespace))).patch(name, &parameters, &Patch::Merge(patch));
-        self.cluster.call::<IgnoredAny>(request, &kind.action("patch", Some(namespace))).await.map(drop)
+        let request = Request::new(kind.path(namespace)).patch(name, &parameters, &Patch::Merge(patch));
+        self.cluster.call::<IgnoredAny>(request, &kind.action("patch", namespace)).await.map(drop)
     }
 
     pub async fn create(&self, kind: Kind, namespace: &str, object: &Value) -> Result<(), Failure> {
+        self.admit(kind, namespace, object).await.map(drop)
+    }
+
+    /// The same, and gives the object as webhooks have left it.
+    pub async fn admit(&self, kind: Kind, namespace: &str, object: &Value) -> Result<Value, Failure> {
         let parameters = PostParams { dry_run: self.dry_run, field_manager: Some(MANAGER.into()) };
         let request = Request::new(kind.path(Some(namespace))).create(&parameters, object.to_string().into());
-        self.cluster.call::<IgnoredAny>(request, &kind.action("create", Some(namespace))).await.map(drop)
+        self.cluster.call(request, &kind.action("create", Some(namespace))).await
     }
 
     pub async fn delete(&self, kind: Kind, namespace: &str, name: &str, how: DeleteParams) -> Result<(), Failure> {
@@ -53,11 +68,11 @@ impl Writer<'_> {
     }
 }
 
-/// `object` is from the group `apps`.
+/// An item of a list names no API version, and is taken to be from the group `apps`.
 pub fn reference_to(kind: &str, object: &Value) -> ObjectReference {
     let field = |name: &str| object["metadata"][name].as_str().map(String::from);
     ObjectReference {
-        api_version: Some("apps/v1".into()),
+        api_version: Some(object["apiVersion"].as_str().unwrap_or("apps/v1").into()),
         kind: Some(kind.into()),
         namespace: field("namespace"),
         name: field("name"),

@@ -3,18 +3,19 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use futures::{AsyncBufReadExt, Stream, StreamExt};
 use idlefirst_core::objects::keys::{MODE, STATE};
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::parse_duration;
 use kube::Api;
 use kube::api::{DeleteParams, ListParams, LogParams};
+use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::signal::ctrl_c;
 
 use super::change::check_install;
-use crate::cluster::{Cluster, Connection, Failure, Kind, Writer, block_on, now};
+use super::signals::interruption;
+use crate::cluster::{Cluster, Connection, Failure, Kind, Writer, block_on, now, why_image_is_missing, why_not_ready};
 use crate::output::{span, table};
 use crate::terminal;
 
@@ -55,6 +56,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         let namespace = namespace.unwrap_or_else(|| format!("idlefirst-demo-{:05}", now().millis() % 100_000));
         let namespaces = Api::<k8s_openapi::api::core::v1::Namespace>::all(cluster.client.clone());
         let object = serde_json::from_value(json!({"metadata": {"name": namespace}}))?;
+        let interrupted = interruption()?;
         let made = namespaces.create(&Default::default(), &object).await;
         made.map_err(|error| match cluster.failure(error, &Kind::NAMESPACES.action("create", None)) {
             Failure::Conflict(_) => anyhow!("the namespace {namespace} already exists, and the demo needs its own"),
@@ -64,7 +66,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         let demo = Demo { writer: Writer { cluster: &cluster, dry_run: false }, namespace, args };
         let cut = tokio::select! {
             cut = demo.play() => cut,
-            _ = ctrl_c() => Err(anyhow!("interrupted")),
+            () = interrupted => Err(anyhow!("interrupted")),
         };
         let deleted = namespaces.delete(&demo.namespace, &DeleteParams::default()).await;
         deleted.map_err(|error| cluster.failure(error, &format!("delete the namespace {}", demo.namespace)))?;
@@ -120,8 +122,7 @@ impl Demo<'_> {
         self.writer.create(Kind::DEPLOYMENTS, &self.namespace, &self.deployment(name, mode)).await?;
         let is_ready = |pod: &Pod| pod.status.ready_since.is_some();
         let pods = self.wait_for(name, REPLICAS, is_ready).await?;
-        let pods =
-            pods.with_context(|| format!("the workers did not start: can the nodes pull {}?", self.args.image))?;
+        let pods = pods.context("the workers did not start: a quota or a policy may refuse their pods")?;
         let is_hooked = mode == "off" || pods.iter().all(|pod| pod.hook().is_some());
         ensure!(is_hooked, "the workers got no hook: the API server does not reach idlefirst's webhook");
         Ok(pods)
@@ -160,15 +161,21 @@ impl Demo<'_> {
     /// That many of the Deployment's pods that pass the check. None if they do not come in time.
     async fn wait_for(&self, name: &str, count: usize, check: fn(&Pod) -> bool) -> anyhow::Result<Option<Vec<Pod>>> {
         let (selection, began) = (ListParams::default().labels(&format!("app={name}")), now());
-        while now().since(began) < PATIENCE {
-            let mut pods: Vec<Pod> = self.cluster().list(Kind::PODS, Some(&self.namespace), &selection).await?;
-            pods.retain(check);
+        loop {
+            let whole: Vec<Value> = self.cluster().list(Kind::PODS, Some(&self.namespace), &selection).await?;
+            let pods: Vec<_> = whole.iter().filter_map(|pod| Pod::deserialize(pod).ok()).filter(check).collect();
             if pods.len() >= count {
                 return Ok(Some(pods));
             }
+            if let Some(why) = whole.iter().find_map(why_image_is_missing) {
+                bail!("a node cannot get an image ({why}): for the workers' own, pass another with --image");
+            }
+            if now().since(began) >= PATIENCE {
+                let why = whole.iter().find_map(why_not_ready);
+                return why.map_or(Ok(None), |why| Err(anyhow!("a worker is not ready: {why}")));
+            }
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
-        Ok(None)
     }
 }
 

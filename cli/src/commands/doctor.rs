@@ -5,12 +5,16 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
+use idlefirst_core::objects::keys::MODE;
+use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::parse_duration;
+use idlefirst_core::policy::{LogRule, Mode, Policy, Setting};
 use serde_json::json;
 
-use crate::cluster::{Connection, block_on, now};
-use crate::doctor::{Check, Diagnosis, Finding, Severity, Snapshot, diagnose, gather};
+use crate::cluster::{Connection, WorkloadName, block_on, now};
+use crate::doctor::logs::Trial;
+use crate::doctor::{Check, Diagnosis, Finding, Severity, Snapshot, diagnose, gather, gather_logs};
 use crate::manifest::Manifest;
 use crate::output::{Data, counted};
 use crate::terminal;
@@ -19,8 +23,17 @@ const COULD_NOT_CHECK: u8 = 2;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit code: 0 with no findings, 1 with findings, 2 if nothing could be checked.\n\n\
-    Examples:\n  kubectl idlefirst doctor -A\n  helm template . | kubectl idlefirst doctor -f -")]
+    Examples:\n  kubectl idlefirst doctor -A\n  kubectl idlefirst doctor deployment/worker\n  helm template . | kubectl idlefirst doctor -f -")]
 pub struct Args {
+    /// Check only this one, such as deployment/worker, and look for its jobs in its logs even if it has no label
+    #[arg(value_parser = WorkloadName::parse, conflicts_with_all = ["files", "all_namespaces"])]
+    workload: Option<WorkloadName>,
+    /// Try this pattern for the line that begins a job on the workload's logs
+    #[arg(long, value_name = "REGEX", requires_all = ["workload", "log_end"], allow_hyphen_values = true)]
+    log_start: Option<String>,
+    /// And this one for the lines that end a job
+    #[arg(long, value_name = "REGEX", requires = "log_start", allow_hyphen_values = true)]
+    log_end: Option<String>,
     /// Check YAML or JSON files, a directory of them, or - for standard input, and no cluster
     #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1..)]
     files: Vec<PathBuf>,
@@ -50,14 +63,44 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     })
 }
 
+/// They are read as a pod's annotations are, so that what passes here can be set.
+fn given_patterns(args: &Args) -> anyhow::Result<Option<LogRule>> {
+    let (Some(start), Some(end)) = (&args.log_start, &args.log_end) else { return Ok(None) };
+    let mut pod: Pod = serde_json::from_value(json!({"spec": {"containers": [{"name": "app"}]}}))?;
+    pod.metadata.labels.insert(MODE.into(), Mode::Job.name().into());
+    pod.metadata.annotations = [(Setting::LogStart.key(), start.clone()), (Setting::LogEnd.key(), end.clone())].into();
+    let policy = Policy::of(&pod).context("the patterns cannot be read")?;
+    if let Some(error) = policy.errors.first() {
+        return Err(anyhow!("{error}"));
+    }
+    let rule = policy.logs.context("--log-start and --log-end each need a pattern")?;
+    ensure!(
+        Trial::of(rule.clone(), &[]).is_ok(),
+        "a pattern is too large, or has a letter outside ASCII in square brackets"
+    );
+    Ok(Some(rule))
+}
+
+/// The snapshot, the reads that were not permitted, and where it looked.
+async fn look(args: &Args) -> anyhow::Result<(Snapshot, Vec<String>, String)> {
+    let given = given_patterns(args)?;
+    let cluster = args.connection.open().await?;
+    let namespace = Some(cluster.namespace.as_str()).filter(|_| !args.all_namespaces);
+    let mut scope = namespace.map_or("all namespaces".into(), |name| format!("namespace {name}"));
+    let (mut snapshot, mut skipped) = gather(&cluster, namespace).await?;
+    if let Some(workload) = &args.workload {
+        ensure!(snapshot.narrow_to(workload), "no {workload} in {scope}");
+        scope = workload.to_string();
+    }
+    if !args.ignore.contains(&Check::LogPatterns) {
+        skipped.extend(gather_logs(&cluster, &mut snapshot, args.workload.is_some(), given.as_ref()).await);
+    }
+    Ok((snapshot, skipped, scope))
+}
+
 fn check(args: &Args) -> anyhow::Result<ExitCode> {
     let (snapshot, skipped, scope) = match args.files.is_empty() {
-        true => block_on(async {
-            let cluster = args.connection.open().await?;
-            let namespace = Some(cluster.namespace.as_str()).filter(|_| !args.all_namespaces);
-            let (snapshot, skipped) = gather(&cluster, namespace).await?;
-            Ok((snapshot, skipped, namespace.map_or("all namespaces".into(), |name| format!("namespace {name}"))))
-        })?,
+        true => block_on(look(args))?,
         false => (read(args)?, Vec::new(), "the files".into()),
     };
     let Diagnosis { managed_workloads, mut findings, skipped: unchecked } = diagnose(&snapshot, args.held_for, now());
@@ -65,12 +108,17 @@ fn check(args: &Args) -> anyhow::Result<ExitCode> {
     let fails = findings.iter().any(|finding| finding.severity <= args.fail_on);
     terminal::print(&match args.output {
         Some(data) => {
-            data.render(&json!({"managedWorkloads": managed_workloads, "findings": findings, "notPermitted": skipped, "skipped": unchecked}))?
+            let logs: Vec<_> = snapshot.trials().map(|(object, trial)| trial.fields(&object)).collect();
+            data.render(&json!({
+                "managedWorkloads": managed_workloads, "findings": findings, "logs": logs,
+                "notPermitted": skipped, "skipped": unchecked,
+            }))?
         }
         None => {
             let total = if findings.is_empty() { "No findings".into() } else { counted(findings.len(), "finding") };
             let each: String = findings.iter().map(paragraph).collect();
-            format!("{each}{total}: {} in {scope}.\n", counted(managed_workloads, "managed workload"))
+            let logs: String = snapshot.trials().map(|(object, trial)| trial.paragraph(&object) + "\n").collect();
+            format!("{each}{logs}{total}: {} in {scope}.\n", counted(managed_workloads, "managed workload"))
         }
     })?;
     unchecked.iter().for_each(|object| terminal::say("skipped", object));

@@ -4,8 +4,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use idlefirst_core::objects::keys::{HOLD_REASON, RELEASED};
+use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::parse_duration;
 use idlefirst_core::policy::{Policy, Setting};
+use idlefirst_core::protection::sweep::agents_detail;
 use idlefirst_k8s::events::{Event, reference};
 use serde_json::json;
 
@@ -51,6 +53,24 @@ fn reason(text: &str) -> Result<String, String> {
     }
 }
 
+/// How long a deletion would wait for the pod. Its grace period was fixed when it was made, so a hold cannot add to that.
+fn longest_drain(pod: &Pod) -> Duration {
+    let cap = agents_detail(pod).and_then(|detail| detail.findings.drain_cap_seconds).map(Duration::from_secs);
+    let limits = Policy::of(pod).map(|policy| policy.drain_timeout).into_iter().chain(cap);
+    limits.fold(pod.hook().map_or(Duration::ZERO, |hook| hook.drain_timeout), Duration::min)
+}
+
+/// What the line that reports a hold must add, where a rollout or a scale-down would end the pod before the hold does.
+fn caveat(drain: Duration, length: Duration) -> String {
+    if drain.is_zero() {
+        ", but a deletion does not wait for it".into()
+    } else if drain < length {
+        format!(", but a deletion waits for it for only {} (drain-timeout)", span(drain))
+    } else {
+        String::new()
+    }
+}
+
 pub fn hold(Args { length, reason, target: Target { pod, change } }: &Args) -> anyhow::Result<ExitCode> {
     block_on(async {
         let cluster = change.connection.open().await?;
@@ -59,9 +79,10 @@ pub fn hold(Args { length, reason, target: Target { pod, change } }: &Args) -> a
         let annotations = json!({Setting::BusyUntil.key(): until, HOLD_REASON: reason, RELEASED: null});
         writer.patch(Kind::PODS, namespace, name, &annotate(&pod, annotations)).await?;
         let because = reason.as_ref().map(|reason| format!(" Reason: {reason}")).unwrap_or_default();
-        writer
-            .record(reference(&pod), Event::normal("Held", format!("It counts as busy until {until}.{because}")))
-            .await;
+        let drain = longest_drain(&pod);
+        let caveat = caveat(drain, *length);
+        let note = format!("It counts as busy until {until}{caveat}.{because}");
+        writer.record(reference(&pod), Event::normal("Held", note)).await;
         match Policy::of(&pod) {
             Some(policy) if !policy.protects() => {
                 terminal::say("warning", "it ranks as busy, but this pod never holds its node")
@@ -75,8 +96,8 @@ pub fn hold(Args { length, reason, target: Target { pod, change } }: &Args) -> a
             _ => {}
         }
         change.done(
-            &format!("pod/{name} held until {until}"),
-            json!({"namespace": namespace, "name": name, "busyUntil": until}),
+            &format!("pod/{name} held until {until}{caveat}"),
+            json!({"namespace": namespace, "name": name, "busyUntil": until, "drainTimeoutSeconds": drain.as_secs()}),
         )
     })
 }

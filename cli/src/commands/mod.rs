@@ -8,10 +8,12 @@ mod doctor;
 mod hold;
 mod inject;
 mod pause;
+mod pause_namespace;
 mod presets;
 mod release;
 mod report;
 mod rewrite;
+mod signals;
 mod status;
 mod uninject;
 mod why;
@@ -38,15 +40,15 @@ pub enum Command {
     Doctor(doctor::Args),
     /// Show each workload's results and the node time that it has held, since the agents started
     Report(report::Args),
-    /// Move a running Deployment or StatefulSet under idlefirst, replacing each pod when that cuts no job
+    /// Move a running workload, or all of a namespace's, under idlefirst, replacing each pod when that cuts no job
     Adopt(adopt::Args),
     /// Count a pod as busy for a time
     Hold(hold::Args),
     /// End that before its time
     Unhold(hold::Target),
-    /// End the protection and the drain of a pod, or of a node's pods, now
+    /// End the protection and the drain of a pod, or of a workload's or a node's pods, now
     Release(release::Args),
-    /// Turn idlefirst off for the whole cluster: nothing is injected, guarded or protected, and no drain waits
+    /// Turn idlefirst off for the whole cluster, or with -n for one namespace: nothing is protected, and no drain waits
     Pause(pause::Args),
     /// Turn it on again
     Resume(change::Change),

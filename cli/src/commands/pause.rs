@@ -12,6 +12,7 @@ use kube::api::{DeleteParams, ListParams};
 use serde_json::json;
 
 use super::change::Change;
+use super::pause_namespace;
 use crate::cluster::{Cluster, Failure, Install, Kind, NOT_INSTALLED, Presence, block_on};
 use crate::output::counted;
 use crate::terminal;
@@ -27,6 +28,7 @@ async fn install(cluster: &Cluster) -> anyhow::Result<Box<Install>> {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "It pauses the whole cluster, unless you name a namespace with -n.")]
 pub struct Args {
     /// Do not ask first, even if that ends a drain
     #[arg(short, long)]
@@ -36,27 +38,37 @@ pub struct Args {
 }
 
 /// The pods whose work a pause would cut. A user who may not look learns of none.
-async fn draining(cluster: &Cluster) -> Result<Vec<Pod>, Failure> {
+async fn draining(cluster: &Cluster, namespace: Option<&str>) -> Result<Vec<Pod>, Failure> {
     let mut found = Vec::new();
     let has_work = |pod: &Pod| agents_detail(pod).is_some_and(|detail| detail.state != State::Idle);
     let keep = |pod: Pod| found.extend((pod.is_deleted() && pod.hook().is_some() && has_work(&pod)).then_some(pod));
-    match cluster.each(Kind::PODS, None, &ListParams::default().labels(MODE), keep).await {
+    match cluster.each(Kind::PODS, namespace, &ListParams::default().labels(MODE), keep).await {
         Ok(()) | Err(Failure::Forbidden(_)) => Ok(found),
         Err(failure) => Err(failure),
     }
 }
 
-pub fn pause(Args { yes, change }: &Args) -> anyhow::Result<ExitCode> {
+async fn ask_about_drains(cluster: &Cluster, Args { yes, change }: &Args) -> anyhow::Result<()> {
+    let at_risk = draining(cluster, change.connection.namespace.as_deref()).await?;
+    for Pod { metadata, .. } in &at_risk {
+        terminal::say("at risk", &format!("{}/{} is draining", metadata.namespace, metadata.name));
+    }
+    if !(*yes || change.is_dry_run() || at_risk.is_empty()) {
+        let question = format!("End the drain of {}?", counted(at_risk.len(), "pod"));
+        ensure!(terminal::confirm(&question), "idlefirst was not paused: answer y, or pass --yes");
+    }
+    Ok(())
+}
+
+pub fn pause(args @ Args { change, .. }: &Args) -> anyhow::Result<ExitCode> {
     block_on(async {
         let cluster = change.connection.open().await?;
-        let (install, writer) = (install(&cluster).await?, change.writer(&cluster));
-        let at_risk = if install.is_paused { Vec::new() } else { draining(&cluster).await? };
-        for Pod { metadata, .. } in &at_risk {
-            terminal::say("at risk", &format!("{}/{} is draining", metadata.namespace, metadata.name));
+        if change.connection.namespace.is_some() {
+            return pause_namespace::pause(&cluster, change, ask_about_drains(&cluster, args)).await;
         }
-        if !(*yes || change.is_dry_run() || at_risk.is_empty()) {
-            let question = format!("End the drain of {}?", counted(at_risk.len(), "pod"));
-            ensure!(terminal::confirm(&question), "idlefirst was not paused: answer y, or pass --yes");
+        let (install, writer) = (install(&cluster).await?, change.writer(&cluster));
+        if !install.is_paused {
+            ask_about_drains(&cluster, args).await?;
         }
         // So that it goes with an uninstall.
         let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": install.object.name, "uid": install.object.uid});
@@ -74,6 +86,9 @@ pub fn pause(Args { yes, change }: &Args) -> anyhow::Result<ExitCode> {
 pub fn resume(change: &Change) -> anyhow::Result<ExitCode> {
     block_on(async {
         let cluster = change.connection.open().await?;
+        if change.connection.namespace.is_some() {
+            return pause_namespace::resume(&cluster, change).await;
+        }
         let (install, writer) = (install(&cluster).await?, change.writer(&cluster));
         match writer.delete(Kind::CONFIG_MAPS, &install.namespace, PAUSE, DeleteParams::default()).await {
             Err(Failure::NotFound(_)) => return change.done("idlefirst was not paused", json!({"paused": false})),

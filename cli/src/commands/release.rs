@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
-use idlefirst_core::objects::keys::{HOLD_REASON, PROTECTION, RELEASED};
+use idlefirst_core::objects::keys::{HOLD_REASON, MODE, PROTECTION, RELEASED};
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::policy::Setting;
 use idlefirst_core::protection::sweep::published_keys;
@@ -13,7 +13,7 @@ use kube::api::ListParams;
 use serde_json::{Value, json};
 
 use super::change::{Change, annotate, managed_pod};
-use crate::cluster::{Cluster, Failure, Kind, PodName, Writer, block_on, now, object_name, pod_name};
+use crate::cluster::{Cluster, Failure, Kind, PodName, WorkloadName, Writer, block_on, now, object_name, pod_name};
 use crate::output::{counted, span};
 use crate::status::{PodRow, mode_of, protected_by_hand};
 use crate::terminal;
@@ -21,14 +21,15 @@ use crate::terminal;
 #[derive(Clone)]
 enum Target {
     Pod(PodName),
+    Workload(WorkloadName),
     Node(String),
 }
 
 #[derive(clap::Args)]
 #[command(after_help = "It deletes nothing. A release lapses once the pod has been idle.\n\n\
-    Examples:\n  kubectl idlefirst release worker-7xk2p\n  kubectl idlefirst release node/node-3 --yes")]
+    Examples:\n  kubectl idlefirst release worker-7xk2p\n  kubectl idlefirst release deployment/worker\n  kubectl idlefirst release node/node-3 --yes")]
 pub struct Args {
-    /// A pod, or node/NAME for every managed pod of a node
+    /// A pod; or deployment/NAME, another workload or node/NAME, for each of its managed pods
     #[arg(value_parser = target)]
     pod: Target,
     /// Do not ask first
@@ -41,6 +42,7 @@ pub struct Args {
 fn target(text: &str) -> Result<Target, String> {
     match text.trim().split_once('/') {
         Some(("node" | "nodes" | "no", name)) => object_name(name).map(Target::Node),
+        Some((kind, _)) if WorkloadName::kind_named(kind).is_some() => WorkloadName::parse(text).map(Target::Workload),
         _ => pod_name(text).map(Target::Pod),
     }
 }
@@ -50,6 +52,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         let cluster = args.change.connection.open().await?;
         let pods = match &args.pod {
             Target::Pod(name) => vec![managed_pod(&cluster, name).await?],
+            Target::Workload(name) => pods_of_workload(&cluster, name).await?,
             Target::Node(name) => pods_of_node(&cluster, args.change.connection.namespace.as_deref(), name).await?,
         };
         // So that a pod which the user may not patch leaves none released.
@@ -83,6 +86,21 @@ fn work(row: &PodRow) -> String {
         Some((state, since)) => format!("{} for {} ({})", state.name(), span(now().since(since)), row.reason),
         None => format!("of unknown state ({})", row.reason),
     }
+}
+
+/// By their owners, so that the draining pods of a workload that has been deleted are found too.
+async fn pods_of_workload(cluster: &Cluster, workload: &WorkloadName) -> anyhow::Result<Vec<Pod>> {
+    let (namespace, wanted) = (&cluster.namespace, (workload.kind, workload.name.as_str()));
+    let mut pods: Vec<Pod> = cluster.list(Kind::PODS, Some(namespace), &ListParams::default().labels(MODE)).await?;
+    let is_its = |pod: &Pod| {
+        pod.workload() == wanted || pod.controller().is_some_and(|owner| (&*owner.kind, &*owner.name) == wanted)
+    };
+    pods.retain(|pod| is_its(pod) && mode_of(pod).is_some() && !pod.is_finished());
+    ensure!(
+        !pods.is_empty(),
+        "{workload} has no managed pod in namespace {namespace}: kubectl idlefirst status -A lists them"
+    );
+    Ok(pods)
 }
 
 async fn pods_of_node(cluster: &Cluster, namespace: Option<&str>, node: &str) -> anyhow::Result<Vec<Pod>> {

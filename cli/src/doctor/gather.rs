@@ -2,15 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::StreamExt;
+use idlefirst_core::objects::keys::MODE;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
+use idlefirst_core::policy::{LogRule, Mode, Policy};
 use idlefirst_core::protection::sweep::agents_detail;
 use idlefirst_core::protocol::wire::PodList;
 use kube::api::ListParams;
 use serde_json::Value;
 
-use super::snapshot::{Live, Snapshot};
+use super::Check;
+use super::logs::{Advice, needs_advice, own_patterns, read_logs};
+use super::snapshot::{Live, Snapshot, Workload};
 use crate::cluster::{Cluster, Failure, Kind};
+use crate::output::safe;
 use crate::status::Verdicts;
 
 /// Each with its API group and its kind.
@@ -21,9 +27,10 @@ const NAMESPACED: [(Kind, &str, &str); 7] = [
     (Kind("/apis/batch/v1", "jobs"), "batch", "Job"),
     (Kind("/apis/batch/v1", "cronjobs"), "batch", "CronJob"),
     (Kind("/apis/autoscaling/v2", "horizontalpodautoscalers"), "autoscaling", "HorizontalPodAutoscaler"),
-    (Kind("/api/v1", "resourcequotas"), "", "ResourceQuota"),
+    (Kind::QUOTAS, "", "ResourceQuota"),
 ];
 const API_SERVICES: Kind = Kind("/apis/apiregistration.k8s.io/v1", "apiservices");
+const LOGS_AT_ONCE: usize = 8;
 const NODE_POOLS: Kind = Kind("/apis/karpenter.sh/v1", "nodepools");
 
 #[derive(Default)]
@@ -98,4 +105,47 @@ pub async fn gather(cluster: &Cluster, namespace: Option<&str>) -> Result<(Snaps
     }
     snapshot.live = Some(Live { presence, nodes_with_agent, nodes, controller, api_services, held_in_turns, verdicts });
     Ok((snapshot, skipped.0))
+}
+
+/// The policy that says which containers' logs to read. A workload that the user has named needs no label.
+fn policy_for_logs(workload: &Workload, snapshot: &Snapshot, is_named: bool) -> Option<Policy> {
+    let mut pod = workload.pods.first()?.clone();
+    let managed = workload.resolve(snapshot).ok().flatten().map(|managed| managed.policy);
+    if !is_named {
+        return managed.filter(|policy| needs_advice(policy) && !workload.ignores(Check::LogPatterns));
+    }
+    pod.metadata.labels.insert(MODE.into(), Mode::Job.name().into());
+    managed.or_else(|| Policy::of(&pod))
+}
+
+/// Adds what the workloads' logs say, and gives the read that was not permitted. `given` stands in for their patterns.
+pub async fn gather_logs(
+    cluster: &Cluster,
+    snapshot: &mut Snapshot,
+    is_named: bool,
+    given: Option<&LogRule>,
+) -> Option<String> {
+    let wanted = snapshot
+        .workloads
+        .iter()
+        .filter_map(|(key, workload)| Some((key.clone(), workload, policy_for_logs(workload, snapshot, is_named)?)));
+    let reads = wanted.map(async |(key, workload, policy)| {
+        let logs = read_logs(cluster, &workload.pods, &policy.containers).await;
+        (key, logs.map(|logs| Advice::of(given.or(own_patterns(&policy)), &logs)))
+    });
+    let answers: Vec<_> = futures::stream::iter(reads).buffered(LOGS_AT_ONCE).collect().await;
+    let mut forbidden = None;
+    for (key, answer) in answers {
+        let Some(workload) = snapshot.workloads.get_mut(&key) else { continue };
+        match answer {
+            Ok(advice) if is_named && advice.trials().next().is_none() => {
+                let note = "no lines of its logs look like the start and the end of a job";
+                snapshot.skipped.push(safe(&format!("{}: {note}", workload.title())));
+            }
+            Ok(advice) => workload.advice = advice,
+            Err(Failure::Forbidden(action)) => forbidden = forbidden.or(Some(action)),
+            Err(failure) => snapshot.skipped.push(safe(&format!("the logs of {}: {failure}", workload.title()))),
+        }
+    }
+    forbidden
 }

@@ -34,6 +34,11 @@ pub(super) fn findings(snapshot: &Snapshot, now: Moment) -> Vec<Finding> {
         .collect()
 }
 
+pub(super) fn paused_namespace(name: &str) -> Finding {
+    let cause = "idlefirst is paused in it, so none of its pods is protected, and no drain waits.";
+    Check::Paused.found(cause, format!("Run kubectl idlefirst resume -n {name}")).about(&format!("Namespace {name}"))
+}
+
 fn metrics_clash(live: &Live) -> Option<Finding> {
     let mut servers = live.api_services.iter().filter(|one| one["spec"]["group"] == "custom.metrics.k8s.io");
     let other = servers.find(|one| one["spec"]["service"]["name"] != "idlefirst-controller")?;

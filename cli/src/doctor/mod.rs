@@ -3,6 +3,7 @@
 mod finding;
 mod gather;
 mod install;
+pub mod logs;
 mod nodes;
 mod rollouts;
 mod settings;
@@ -17,7 +18,7 @@ use idlefirst_core::objects::time::Moment;
 
 use crate::output::safe;
 pub use finding::{Check, Finding, Severity};
-pub use gather::gather;
+pub use gather::{gather, gather_logs};
 use snapshot::Subject;
 pub use snapshot::{Snapshot, program_started_by};
 pub use work::{cpu_only_fix, is_watched_by_cpu_alone};
@@ -32,6 +33,7 @@ pub struct Diagnosis {
 /// `held_for` is how long a node may be held without a break before that is a finding.
 pub fn diagnose(snapshot: &Snapshot, held_for: Duration, now: Moment) -> Diagnosis {
     let mut findings = install::findings(snapshot, now);
+    findings.extend(snapshot.paused_namespaces.iter().map(|name| install::paused_namespace(name)));
     let (mut managed_workloads, mut skipped) = (0, snapshot.skipped.clone());
     for workload in snapshot.workloads.values() {
         let mut found = settings::placement(workload, snapshot);
@@ -54,6 +56,7 @@ pub fn diagnose(snapshot: &Snapshot, held_for: Duration, now: Moment) -> Diagnos
                 "Change that field.",
             )),
         }
+        found.extend(rollouts::adopt_unfinished(workload));
         let kept = found.into_iter().filter(|finding| !workload.ignores(finding.check));
         findings.extend(
             kept.map(|finding| Finding {

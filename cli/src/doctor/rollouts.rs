@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use idlefirst_core::objects::keys::ADOPTING;
 use idlefirst_core::objects::pod::{Amounts, Pod, Resources};
 use idlefirst_core::objects::quantity::Quantity;
 use idlefirst_core::policy::{Mode, Setting};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::snapshot::{Subject, entries, items, text};
+use super::snapshot::{Subject, Workload, entries, items, names, text};
 use super::{Check, Finding};
 use crate::output::{counted, span};
 use crate::status::PodRow;
@@ -24,7 +25,7 @@ pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
     if subject.managed.drain.is_zero() {
         return Vec::new();
     }
-    [lingers, recreate, ordered_stateful_set, quota_stall, job_runs_twice, token_expiry]
+    [lingers, made_in_pause, recreate, ordered_stateful_set, quota_stall, job_runs_twice, token_expiry]
         .iter()
         .filter_map(|check| check(subject))
         .collect()
@@ -40,6 +41,34 @@ fn lingers(Subject { snapshot, workload, .. }: &Subject) -> Option<Finding> {
         format!("Pod {name} is stuck in its termination. {why}"),
         format!("See to that, or end it now: {}", row.shortcut()),
     ))
+}
+
+/// An `adopt` that was killed has had no chance to tidy up.
+pub(super) fn adopt_unfinished(workload: &Workload) -> Option<Finding> {
+    let is_extra = |pod: &&Pod| {
+        !pod.is_deleted() && pod.controller().is_some_and(|owner| matches!(&*owner.kind, "Deployment" | "Rollout"))
+    };
+    let cause = match workload.pods.iter().find(is_extra) {
+        Some(pod) => format!("Its pod {} is an extra one, which no rollout or scale-down removes.", pod.metadata.name),
+        None if workload.object["metadata"]["annotations"][ADOPTING].is_string() => "It rolls out no change.".into(),
+        None => return None,
+    };
+    let fix = format!("Unless adopt is still running, let it finish: {}", workload.adopt_command()?);
+    Some(Check::AdoptUnfinished.found(format!("An adopt has not finished. {cause}"), fix))
+}
+
+fn made_in_pause(Subject { workload, .. }: &Subject) -> Option<Finding> {
+    let has_no_time = |pod: &&Pod| !pod.is_deleted() && pod.hook().is_some_and(|hook| hook.drain_timeout.is_zero());
+    let pods: Vec<_> = workload.pods.iter().filter(has_no_time).collect();
+    (!pods.is_empty()).then(|| {
+        Check::DrainCapped.found(
+            format!(
+                "A deletion does not wait for {}, made while the drain timeout was zero, as in a pause.",
+                names(&pods)
+            ),
+            "Delete each of them while it is idle.",
+        )
+    })
 }
 
 fn recreate(Subject { workload, managed, .. }: &Subject) -> Option<Finding> {

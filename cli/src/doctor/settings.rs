@@ -103,7 +103,7 @@ fn no_hook(Subject { snapshot, workload, managed, .. }: &Subject) -> Option<Find
         snapshot.live.as_ref().filter(|_| managed.policy.wants_hook && !bare.is_empty() && !snapshot.is_dry_run())?;
     let fix = match (live.presence.install(), &live.controller) {
         (Some(_), None) => "There is no controller to add it: pass the manifest through kubectl idlefirst inject.",
-        _ if matches!(workload.kind.as_str(), "Deployment" | "StatefulSet") => &format!(
+        _ if matches!(workload.kind.as_str(), "Deployment" | "StatefulSet" | "Rollout") => &format!(
             "Wait for the rollout, if one is under way. Otherwise run kubectl idlefirst adopt -n {} {}/{} --mode {}",
             workload.namespace,
             workload.kind.to_lowercase(),

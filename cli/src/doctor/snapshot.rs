@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use idlefirst_core::objects::injection::DEFAULT_GRACE;
 use idlefirst_core::objects::keys;
+use idlefirst_core::objects::keys::CAPS_BEFORE_PAUSE;
 use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
@@ -16,7 +17,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Check;
-use crate::cluster::Presence;
+use super::logs::{Advice, Trial};
+use crate::cluster::{Presence, WorkloadName};
 use crate::manifest::{pod_path, templates};
 use crate::output::{counted, safe, some_of};
 use crate::status::Verdicts;
@@ -26,6 +28,7 @@ pub struct Snapshot {
     /// By namespace, kind and name.
     pub(super) workloads: BTreeMap<(String, String, String), Workload>,
     pub(super) namespaces: BTreeMap<String, Defaults>,
+    pub(super) paused_namespaces: Vec<String>,
     pub(super) autoscalers: Vec<Placed>,
     pub(super) quotas: Vec<Placed>,
     pub(super) node_pools: Vec<Value>,
@@ -70,6 +73,8 @@ pub(super) struct Workload {
     pub pods: Vec<Pod>,
     /// The newest of them whole, with whatever webhooks have added.
     pub newest: Value,
+    /// Empty unless its logs were read.
+    pub advice: Advice,
 }
 
 /// A workload's pods as they are or will be.
@@ -141,7 +146,12 @@ impl Snapshot {
         let paths = pod_path(group, kind)
             .map_or_else(|| templates(&object), |path| vec![path.iter().map(ToString::to_string).collect()]);
         match (group, kind, paths.first()) {
-            ("", "Namespace", _) => drop(self.namespaces.insert(name, Defaults::of(&object))),
+            ("", "Namespace", _) => {
+                if object["metadata"]["annotations"][CAPS_BEFORE_PAUSE].is_string() {
+                    self.paused_namespaces.push(name.clone());
+                }
+                self.namespaces.insert(name, Defaults::of(&object));
+            }
             ("", "ResourceQuota", _) => self.quotas.push(Placed { namespace, object }),
             ("autoscaling", "HorizontalPodAutoscaler", _) => self.autoscalers.push(Placed { namespace, object }),
             ("karpenter.sh", "NodePool", _) => self.node_pools.push(object),
@@ -197,6 +207,17 @@ impl Snapshot {
         self.workloads.values().flat_map(|workload| &workload.pods)
     }
 
+    /// Leaves only this workload to be checked. False if there is none such.
+    pub fn narrow_to(&mut self, WorkloadName { kind, name }: &WorkloadName) -> bool {
+        self.workloads.retain(|_, workload| workload.kind == *kind && workload.name == *name);
+        !self.workloads.is_empty()
+    }
+
+    /// Each pair of patterns that was tried on a workload's logs, with that workload's title.
+    pub fn trials(&self) -> impl Iterator<Item = (String, &Trial)> {
+        self.workloads.values().flat_map(|workload| workload.advice.trials().map(|trial| (workload.title(), trial)))
+    }
+
     pub(super) fn is_dry_run(&self) -> bool {
         self.live.as_ref().is_some_and(|live| live.presence.is_dry_run())
     }
@@ -206,6 +227,13 @@ impl Workload {
     pub fn title(&self) -> String {
         let scope = if self.namespace.is_empty() { String::new() } else { format!("{}/", self.namespace) };
         format!("{} {scope}{}", self.kind, self.name)
+    }
+
+    /// None for a kind that `adopt` does not take.
+    pub fn adopt_command(&self) -> Option<String> {
+        let Self { namespace, kind, name, .. } = self;
+        let is_taken = matches!(kind.as_str(), "Deployment" | "StatefulSet" | "Rollout");
+        is_taken.then(|| format!("kubectl idlefirst adopt -n {namespace} {}/{name}", kind.to_lowercase()))
     }
 
     pub fn template(&self) -> &Value {

@@ -84,6 +84,19 @@ fn found(findings: Value) -> Snapshot {
     Snapshot { live: cluster(&[], |_| {}).live, ..snapshot }
 }
 
+/// A workload with these settings, in whose log every third job fails.
+fn logging(settings: Value) -> Snapshot {
+    let job = |n: u64| {
+        let end = if n % 3 == 1 { "failed" } else { "done" };
+        format!("{} job {n} started\n{} job {n} {end}\n", at(n * 10), at(n * 10 + 5))
+    };
+    let rule = idlefirst_core::policy::Policy::of(&slim(&template(settings.clone()))).unwrap().logs;
+    let mut snapshot = files(&[deployment(template(settings))]);
+    let log = logs::parse(&(0..9).map(job).collect::<String>());
+    snapshot.workloads.values_mut().next().unwrap().advice = logs::Advice::of(rule.as_ref(), &[log]);
+    snapshot
+}
+
 fn files(objects: &[Value]) -> Snapshot {
     let mut snapshot = Snapshot::default();
     for object in objects {
@@ -189,6 +202,12 @@ fn cases() -> Vec<(Check, &'static str, Snapshot)> {
         (MetricsClash, "Another server", cluster(&[], |live| live.api_services.push(metrics_server("adapter")))),
         (RivalCost, "PodDeletionCostManagement", found(json!({"recognised": "celery", "rankedByKarpenter": true}))),
         (NoStop, "idlefirst.io/stop", files(&[object("ray.io/v1", "RayCluster", json!({"workerGroupSpecs": [{"template": sound()}, {"template": template(json!({"gauge": ":1/"}))}]}))])),
+        (LogPatterns, "adopt -n jobs deployment/w", logging(json!({"log-start": "job (.+) started", "log-end": "job (.+) done", "stop": "signal:TERM"}))),
+        (CpuOnly, "that its logs suggest", logging(json!({"stop": "signal:TERM"}))),
+        (AdoptUnfinished, "adopt -n jobs deployment/w", files(&[annotated(deployment(sound()), keys::ADOPTING, "{}")])),
+        (DrainCapped, "while it is idle", cluster(&[running("a", hooked(&annotated(sound(), "idlefirst.io/drain-timeout", "0s")))], |_| {})),
+        (Paused, "resume -n w", files(&[annotated(object("v1", "Namespace", json!({})), idlefirst_core::objects::keys::CAPS_BEFORE_PAUSE, "{}")])),
+        (CpuOnly, "waits for the worker's exit", files(&[deployment(template(json!({"stop": "signal:TERM"})))])),
         (NotInstalled, "Helm chart", cluster(&[], |live| live.presence = Presence::Absent)),
     ]
 }

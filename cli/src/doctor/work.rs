@@ -1,16 +1,16 @@
 //! Checks of whether a workload's work is seen, and whether a drain lets it finish.
 
 use idlefirst_core::objects::pod::Pod;
-use idlefirst_core::policy::{Miss, Mode, Policy, PreStopEffect, Setting, Source};
+use idlefirst_core::policy::{DrainUntil, Miss, Mode, Policy, PreStopEffect, Setting, Source};
 use idlefirst_core::protection::sweep::agents_detail;
 use idlefirst_core::status::detail::Findings;
 use idlefirst_core::work::State;
 
-use super::snapshot::{Subject, names};
+use super::snapshot::{Subject, Workload, names};
 use super::{Check, Finding};
 
 pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
-    [unknown_state, cpu_only, work_unseen, never_idle, no_stop, pre_stop_unclear, preset_fits]
+    [unknown_state, cpu_only, log_patterns, work_unseen, never_idle, no_stop, pre_stop_unclear, preset_fits]
         .iter()
         .filter_map(|check| check(subject))
         .collect()
@@ -54,8 +54,31 @@ fn cpu_only(Subject { workload, managed, .. }: &Subject) -> Option<Finding> {
         true => " That holds unless idlefirst recognises its program once it runs.",
         false => "",
     };
-    let cause = format!("Only CPU is watched, so {waiting} looks idle, and is cut.{unless}");
-    Some(Check::CpuOnly.found(cause, cpu_only_fix(policy.mode)))
+    let loss = match policy.drain_until {
+        DrainUntil::Exit => {
+            ". A drain waits for the worker's exit, but its pod may be the first to go, and holds no node."
+        }
+        DrainUntil::Idle => ", and is cut.",
+    };
+    let cause = format!("Only CPU is watched, so {waiting} looks idle{loss}{unless}");
+    Some(Check::CpuOnly.found(cause, use_suggestion(workload).unwrap_or_else(|| cpu_only_fix(policy.mode).into())))
+}
+
+/// An edit of the template would replace pods whose work is not seen yet, so the running pods get the patterns first.
+fn use_suggestion(workload: &Workload) -> Option<String> {
+    workload.advice.offer()?;
+    Some(match workload.adopt_command() {
+        Some(command) => {
+            format!("Set the patterns that its logs suggest. This gives them to its running pods too: {command}")
+        }
+        None => "Set the patterns that its logs suggest: on its running pods first, and then in its template.".into(),
+    })
+}
+
+/// A job that stays open may only be long. So this takes other patterns that pair more jobs.
+fn log_patterns(Subject { workload, .. }: &Subject) -> Option<Finding> {
+    let why = workload.advice.given.as_ref()?.misfit()?;
+    Some(Check::LogPatterns.found(format!("Its patterns do not fit its logs: {why}."), use_suggestion(workload)?))
 }
 
 /// The first pod of which its agent has found this out.

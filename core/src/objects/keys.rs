@@ -21,6 +21,8 @@ pub const ADOPTING: &str = "control.idlefirst.io/adopting";
 pub const MAX_DRAIN_TIMEOUT: &str = "idlefirst.io/max-drain-timeout";
 pub const MAX_PROTECT_FOR: &str = "idlefirst.io/max-protect-for";
 pub const CAPS: [&str; 2] = [MAX_DRAIN_TIMEOUT, MAX_PROTECT_FOR];
+/// On a namespace that is paused: its own caps, as JSON, for `resume` to put back.
+pub const CAPS_BEFORE_PAUSE: &str = "control.idlefirst.io/paused";
 /// idlefirst is paused while its namespace has a ConfigMap of this name.
 pub const PAUSE: &str = "idlefirst-pause";
 /// On a Node: the controller has set `DO_NOT_DISRUPT` there for a draining pod. Without this mark the controller could

@@ -29,7 +29,7 @@ fn describe(worker: &Worker) -> [String; 4] {
 
 #[test]
 #[ignore = "make corpus"]
-fn the_label_alone_harms_no_worker_and_saves_those_that_finish_on_term() {
+fn the_label_harms_no_worker_and_saves_those_that_finish_on_term() {
     let (t, workers) = start();
     let run = |some| side_by_side(some, Worker::name, |worker| label_alone::faults(&t, worker));
     let faults: Vec<_> = workers.chunks(AT_ONCE).flat_map(run).collect();

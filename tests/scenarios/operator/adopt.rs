@@ -4,10 +4,10 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 
 use idlefirst_tests::*;
-use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::core::v1::ResourceQuota;
 
-use super::{assert_has, assert_refused, printed, status_rows};
+use super::{assert_has, assert_refused, plugin, printed};
 
 fn start_adopting(t: &Test, workload: &str) -> Child {
     let mut plugin = t.command(repository("target/debug/kubectl-idlefirst"));
@@ -15,14 +15,20 @@ fn start_adopting(t: &Test, workload: &str) -> Child {
     plugin.stdout(Stdio::null()).spawn().unwrap()
 }
 
-fn wait_hooked(t: &Test, app: &str, count: usize) {
+pub(super) fn wait_hooked(t: &Test, app: &str, count: usize) {
     eventually(&format!("{count} pods have the hook"), || {
-        t.pods(&format!("app={app}")).iter().filter(|pod| pod.has_hook() && pod.is_ready()).count() == count
+        let is_replica = |pod: &Pod| !matches!(&*pod.owner_references()[0].kind, "Deployment" | "Rollout");
+        let is_new = |pod: &&Pod| pod.has_hook() && pod.is_ready() && is_replica(pod);
+        t.pods(&format!("app={app}")).iter().filter(is_new).count() == count
     });
 }
 
+fn mode_in_template(t: &Test, deployment: &str) -> Value {
+    json!(t.get::<Deployment>(deployment))["spec"]["template"]["metadata"]["labels"]["idlefirst.io/mode"].take()
+}
+
 /// Of three pods, the first two are in mid-job. The first run is killed once it has replaced the idle one.
-fn is_adopted_in_two_runs(t: &Test, workload: &str, pods: &[String]) {
+pub(super) fn is_adopted_in_two_runs(t: &Test, workload: &str, pods: &[String]) {
     pods[..2].iter().for_each(|pod| drop(t.start_job(pod, Job::sleep())));
     assert_has(&printed(t, &format!("adopt {workload} --dry-run")), &["with 3 pods replaced (dry run)"]);
     assert!(t.pods("idlefirst.io/mode").is_empty());
@@ -37,6 +43,7 @@ fn is_adopted_in_two_runs(t: &Test, workload: &str, pods: &[String]) {
     pods[..2].iter().for_each(|pod| t.end_jobs(pod));
     assert!(eventually("adopt ends", || second.try_wait().unwrap()).success());
     wait_hooked(t, "w", 3);
+    assert_eq!(t.pods("app=w").iter().filter(|pod| !pod.is_terminating()).count(), 3, "no extra pod stays");
     assert_eq!(t.jobs_cut(), 0);
     t.wait_event("w", "Adopted");
 }
@@ -78,60 +85,6 @@ fn a_stateful_set_is_adopted_in_mid_job() {
 }
 
 #[test]
-fn the_readmes_path_leads_from_a_dry_run_to_a_managed_workload() {
-    let t = Setup::private(1).without_chart().start();
-    let readme = std::fs::read_to_string(repository("README.md")).unwrap();
-    let block =
-        readme.split("## A workload that runs already").nth(1).and_then(|rest| rest.split("```").nth(1)).unwrap();
-    let lines: Vec<_> =
-        block.lines().skip(1).map(|line| line.replace(" jobs ", &format!(" {} ", t.namespace))).collect();
-    let [dry_run, label, report, go_live, adopt] = &lines[..] else { panic!("{lines:?}") };
-    let shell = |line: &str| {
-        let mut bash = t.command("bash");
-        bash.args(["-ec", &format!("PATH=$PWD/target/debug:$PATH; {line}")])
-            .current_dir(repository(""))
-            .env("NO_PROXY", "*");
-        bash
-    };
-    let run = |line: &str| {
-        let output = shell(line).output().unwrap();
-        assert!(output.status.success(), "{line}: {output:?}");
-        String::from_utf8(output.stdout).unwrap()
-    };
-
-    let pods = t.worker("worker").gauge().unlabelled().deployment(6);
-    pods.iter().for_each(|pod| drop(t.start_job(pod, Job::sleep())));
-    run(dry_run);
-    run(label);
-    eventually("status shows six busy pods", || {
-        status_rows(&t, "").iter().filter(|row| row["state"] == "busy").count() == 6
-    });
-    assert_has(&printed(&t, &format!("why {}", pods[0])), &["This is a dry run", "gauge 1"]);
-    assert_has(&printed(&t, "doctor --ignore=no-stop"), &["1 managed workload"]);
-    assert!(t.pods("idlefirst.io/mode").is_empty());
-    t.scale("worker", 0);
-    eventually("the report has them all", || {
-        let report: Value = serde_json::from_str(&printed(&t, "report -o json")).unwrap();
-        let worker = &report["workloads"][0];
-        (worker["name"] == "worker" && worker["cut"] == 6 && worker["clean"] == 0).then_some(()).ok_or(report)
-    });
-    assert_has(&run(report), &["deployment/worker 0 6 0 6", "6 pods lost work"]);
-    assert_eq!(t.jobs_cut(), 6);
-
-    let pod = t.scale("worker", 1).remove(0);
-    t.start_job(&pod, Job::sleep());
-    assert_refused(&t, "adopt deployment/worker", "dry run");
-    run(go_live);
-    let mut adopting = shell(adopt).spawn().unwrap();
-    t.wait_state(&pod, "busy");
-    holds_for(secs(5), "the job runs on", || t.is_working(&pod));
-    t.end_jobs(&pod);
-    assert!(eventually("adopt ends", || adopting.try_wait().unwrap()).success());
-    wait_hooked(&t, "worker", 1);
-    assert_eq!(t.jobs_cut(), 6);
-}
-
-#[test]
 fn adopt_deletes_nothing_under_a_full_quota_a_spent_budget_or_with_cpu_alone() {
     let t = Test::shared();
     let pods = t.worker("w").unlabelled().deployment(2);
@@ -145,7 +98,9 @@ fn adopt_deletes_nothing_under_a_full_quota_a_spent_budget_or_with_cpu_alone() {
     let asked = t.plugin(&["adopt", "deployment/w", "-n", &t.namespace], "");
     assert!(!asked.status.success() && String::from_utf8_lossy(&asked.stderr).contains("pass --yes"), "{asked:?}");
 
-    t.apply("{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: all}, spec: {minAvailable: 2, selector: {}}}");
+    assert_eq!(mode_in_template(&t, "w"), Value::Null);
+
+    t.apply("{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: all}, spec: {minAvailable: 3, selector: {}}}");
     pods.iter().for_each(|pod| t.end_jobs(pod));
     let mut plugin = t.command(repository("target/debug/kubectl-idlefirst"));
     plugin.args(["adopt", "deployment/w", "--yes", "-n", &t.namespace]).env("NO_PROXY", "*");
@@ -155,5 +110,44 @@ fn adopt_deletes_nothing_under_a_full_quota_a_spent_budget_or_with_cpu_alone() {
     assert!(pods.iter().all(|pod| !t.pod(pod).is_terminating()));
     t.kubectl(&["delete", "poddisruptionbudget/all"]);
     assert!(eventually("adopt ends", || adopting.try_wait().unwrap()).success());
+    assert_eq!(t.jobs_cut(), 0);
+}
+
+#[test]
+fn a_stateful_set_whose_pods_have_the_hook_and_only_cpu_is_not_rolled_unasked() {
+    let t = Test::shared();
+    let spec = json!({"selector": {"matchLabels": {"app": "w"}}, "template": t.worker("w").template()});
+    t.apply_object(json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "w"}, "spec": spec}));
+    t.start_job("w-0", Job::sleep());
+    t.wait_state("w-0", "idle");
+    assert_has(&plugin(&t, "adopt sts/w --set cpu=1").2, &["Only CPU shows the work of w-0", "as it was before"]);
+    holds_for(secs(3), "the pod stays", || !t.pod("w-0").is_terminating());
+    assert_eq!(t.jobs_cut(), 0);
+}
+
+#[test]
+fn an_adopt_that_cannot_go_on_leaves_each_workload_as_it_found_it() {
+    let t = Test::shared();
+    // No node takes a second pod with this host port, so the extra pod never starts.
+    let port = json!({"ports": [{"containerPort": WORKER_PORT, "hostPort": fastrand::u16(20_000..30_000)}]});
+    let node = t.nodes()[0].name_any();
+    let mut pods = t.worker("w").gauge().unlabelled().on_node(&node).container(port).deployment(1);
+    t.patch::<Deployment>("w", json!({"spec": {"progressDeadlineSeconds": 5}}));
+    let template = t.worker("s").unlabelled().template();
+    let spec = json!({"replicas": 1, "selector": {"matchLabels": {"app": "s"}}, "template": template});
+    t.apply_object(json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "s"}, "spec": spec}));
+    pods.push(t.wait_ready("s-0").name_any());
+    let specs = || [json!(t.get::<Deployment>("w").unwrap().spec), json!(t.get::<StatefulSet>("s").unwrap().spec)];
+    let uids = || pods.iter().map(|pod| t.pod(pod)).filter(|pod| !pod.is_terminating()).map(|pod| pod.uid()).collect();
+    let (before, running): (_, Vec<_>) = (specs(), uids());
+
+    assert_has(&plugin(&t, "adopt --all").2, &["deployment/w, statefulset/s?", "nothing was changed"]);
+    let output = t.plugin(&["adopt", "--all", "-n", &t.namespace], "y\nn\n");
+    assert!(!output.status.success(), "{output:?}");
+    assert_has(&String::from_utf8_lossy(&output.stdout), &["0 of 2 workloads adopted"]);
+    assert_has(&String::from_utf8_lossy(&output.stderr), &["gave up after 5s", "free ports", "pass --yes"]);
+    assert_eq!(specs(), before);
+    eventually("the extra pod has gone", || t.pods("app=w").len() == 1);
+    holds_for(secs(3), "no rollout starts", || uids() == running && t.list::<ReplicaSet>("").len() == 1);
     assert_eq!(t.jobs_cut(), 0);
 }

@@ -2,7 +2,7 @@
 
 use idlefirst_tests::*;
 
-use super::{assert_has, assert_refused, finding, plugin, printed, status_rows};
+use super::{assert_has, assert_refused, finding, follow, plugin, printed, status_rows};
 
 fn start_protected(t: &Test, pod: &str) {
     t.start_job(pod, Job::sleep());
@@ -77,6 +77,45 @@ fn the_release_that_why_prints_ends_a_drain_and_one_of_a_running_pod_lapses() {
 }
 
 #[test]
+fn a_hold_says_at_once_that_a_services_drain_is_shorter() {
+    let t = Test::shared();
+    t.worker("w").mode("service").set("drain-timeout", "20s").pod();
+    assert_has(&printed(&t, "hold w --for 2h"), &["held until", "a deletion waits for it for only 20s"]);
+    assert!(!printed(&t, "hold w --for 10s").contains("deletion"));
+}
+
+#[test]
+fn a_workloads_release_and_a_namespaces_pause_end_only_their_own_drains() {
+    let t = Test::shared();
+    t.patch_namespace(json!({"metadata": {"annotations": {"idlefirst.io/max-protect-for": "6h"}}}));
+    let caps = || t.kubectl(&["get", "namespace", &t.namespace, "-o", "jsonpath={.metadata.annotations}"]);
+    let own_caps = caps();
+    let [first, second] = ["first", "second"].map(|name| t.worker(name).gauge().deployment(1).remove(0));
+    let running = t.worker("running").gauge().pod();
+    [&first, &second, &running].into_iter().for_each(|pod| start_protected(&t, pod));
+    t.kubectl(&["delete", "deployments", "--all"]);
+    [&first, &second].into_iter().for_each(|pod| t.wait_draining(pod));
+
+    assert_refused(&t, "release deployment/none --yes", "deployment/none has no managed pod");
+    assert_has(&printed(&t, "release deploy/first --yes"), &["1 pod released"]);
+    t.wait_gone(&first);
+    assert_has(&plugin(&t, "pause").2, &["End the drain of 1 pod?", "pass --yes"]);
+    assert!(t.is_working(&second));
+    for _ in 0..2 {
+        printed(&t, "pause --yes");
+    }
+    t.wait_gone(&second);
+    wait_unprotected(&t, &running);
+    let system = ["get", "configmaps", "idlefirst-pause", "--ignore-not-found", "-n", SYSTEM_NAMESPACE];
+    assert_eq!(t.kubectl(&system), "", "the cluster is not paused");
+
+    follow(&t, &finding(&t, "", "paused", &t.namespace), "Run ");
+    assert_eq!(caps(), own_caps);
+    t.wait_pod(&running, "is protected again", Pod::is_protected);
+    assert_eq!(t.workers_cut(), [first, second]);
+}
+
+#[test]
 fn a_namespaces_caps_bind_its_pods() {
     let t = Test::shared();
     let early = t.worker("early").gauge().pod();
@@ -105,7 +144,7 @@ fn a_pause_outlasts_restarts_and_a_node_is_freed_by_its_release() {
     eventually("the node is protected for the drain", node_is_protected);
     eventually("the guard refuses", || t.would_refuse_eviction(&bare));
 
-    assert_refused(&t, "pause --as=nobody", "no permission");
+    assert_has(&String::from_utf8_lossy(&t.plugin(&["pause", "--as=nobody"], "").stderr), &["no permission"]);
     let asked = t.plugin(&["pause"], "");
     assert!(!asked.status.success() && String::from_utf8_lossy(&asked.stderr).contains("is draining"), "{asked:?}");
     assert!(t.plugin(&["pause"], "y\n").status.success());
@@ -121,7 +160,8 @@ fn a_pause_outlasts_restarts_and_a_node_is_freed_by_its_release() {
             && !t.admit(&t.worker("new").template()).unwrap().has_hook()
     });
     let fix = finding(&t, "", "paused", "Cluster");
-    printed(&t, fix.trim().rsplit(' ').next().unwrap());
+    assert_refused(&t, "resume", "the whole cluster is paused");
+    follow(&t, &fix, "Run ");
     t.wait_pod(&busy, "is protected again", Pod::is_protected);
     eventually("pods are injected again", || t.admit(&t.worker("new").template()).unwrap().has_hook());
 

@@ -3,7 +3,7 @@
 use idlefirst_tests::*;
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 
-use super::{assert_has, finding, follow, printed};
+use super::{assert_has, finding, follow, plugin, printed};
 
 fn object(kind: &str, name: &str, template: Value, spec: Value) -> Value {
     let spec_base =
@@ -89,4 +89,35 @@ fn a_stateful_set_that_a_drain_freezes_is_explained_and_scales_after_the_job() {
     t.end_jobs("s-2");
     eventually("it scales up", || t.exists("s-3"));
     assert_eq!(t.jobs_cut(), 0);
+}
+
+#[test]
+fn patterns_that_miss_failures_are_found_in_the_logs_and_the_fix_mends_a_running_pod() {
+    let t = Test::shared();
+    let script = r"printf 'not UTF-8: \377\n'; for n in 1 2 3 4 5 6 7 8; do echo job $n started; sleep 0.2
+        if [ $((n % 4)) = 2 ]; then printf 'job %s failed: \033]0;title\007\n' $n; else echo job $n done; fi; done; exec /worker";
+    let worker = t.worker("w").shell(script, &[]).set("stop", "signal:TSTP").uninjected();
+    let pod = worker.set("log-start", r"job (\S+) started").set("log-end", r"job (\S+) done").deployment(1).remove(0);
+    t.wait_note(&pod, "up");
+    t.wait_state(&pod, "busy");
+
+    let (_, shown, _) = plugin(&t, "doctor");
+    assert_has(
+        &shown,
+        &["6 paired, of which 0 failed, and 2 still open", "8 paired, of which 2 failed", "Failure: job 6 failed"],
+    );
+    assert!(!shown.contains(['\x1b', '\x07']), "{shown}");
+    let tried = plugin(&t, r"doctor deploy/w --log-start=(\d+).started --log-end=(\d+).(?:done|failed) -o json").1;
+    let tried: Value = serde_json::from_str(&tried).unwrap();
+    assert_eq!((&tried["logs"][0]["paired"], &tried["logs"][0]["sure"]), (&json!(8), &json!(true)), "{tried}");
+    assert_has(&plugin(&t, "doctor deploy/w --log-start=(a --log-end=(b)").2, &["log-start", "is not a regex"]);
+
+    t.kubectl(&["create", "role", "read", "--verb=get,list", "--resource=pods"]);
+    t.kubectl(&["create", "rolebinding", "read", "--role=read", "--user=reader"]);
+    eventually("one line names the right", || plugin(&t, "doctor --as=reader").2.matches("get pods/log").count() == 1);
+
+    let fix = finding(&t, "", "log-patterns", "w");
+    follow(&t, &format!("{} --yes", fix.trim()), "pods too: ");
+    t.wait_state(&pod, "idle");
+    assert_has(&printed(&t, "doctor"), &["No findings"]);
 }

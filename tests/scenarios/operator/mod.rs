@@ -1,11 +1,14 @@
 //! What the person on call sees: the plugin, a dry run, and monitoring.
 
 mod adopt;
+mod adopt_random;
+mod adopt_rollout;
 mod controls;
 mod demo;
 mod doctor;
 mod dry_run;
 mod monitoring;
+mod readme;
 mod status;
 
 use idlefirst_tests::*;
