@@ -22,7 +22,7 @@ LOCAL_ONLY := with_the_agent_away protection_lasts agent_api:: a_silent_connecti
 # Costly even in their short forms, so `make test` leaves them to `make scenarios` and `make soak`.
 LONG_SCENARIOS := faults::chaos scale:: no_burst_node a_hot_service batch_workers_follow \
 	from_0_1 has_lost_stays so_does_ a_soft_eviction with_a_backlog exit_is_put_off a_preset_of_the_chart \
-	busy_nodes no_scale_down_is_stalled random_workloads three_home_made_workers \
+	busy_nodes no_scale_down_is_stalled random_workloads three_home_made_workers operator::report:: \
 	$(addsuffix _is_seen_and_drained,dramatiq rq nginx php_fpm puma)
 # These boot a virtual machine each, and two at once starve each other.
 OWN_VM := with_the_agent_away protection_lasts a_node_whose_clock the_local_cluster_starts

@@ -66,7 +66,7 @@ pub struct Config {
     /// Give a namespace's label and settings to the pods in it that the webhook has missed
     #[arg(long, default_value_t = false, action = ArgAction::Set)]
     pub namespace_defaults: bool,
-    /// The namespace that idlefirst runs in, where a pause is stored
+    /// The namespace that idlefirst runs in, where a pause and the history are stored
     #[arg(long)]
     pub namespace: Option<String>,
     /// A namespace whose label counts for nothing. May be repeated

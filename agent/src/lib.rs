@@ -16,9 +16,12 @@ pub use config::Config;
 
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::add_presets;
+use index::Effect;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shared::Agent;
 use std::convert::Infallible;
+use std::sync::Arc;
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 
 /// Runs until SIGTERM. It leaves what it published in place, for the next agent.
@@ -29,20 +32,26 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     }
     let shutdown = idlefirst_k8s::process::shutdown()?;
     let client = idlefirst_k8s::client::connect().await?;
+    let (agent, effects) = Agent::new(config, client, idlefirst_k8s::process::now());
     tokio::select! {
         () = shutdown => tracing::info!("stopping"),
-        Err(error) = serve(config, client, idlefirst_k8s::process::now()) => return Err(error),
+        Err(error) = work(agent.clone(), effects) => return Err(error),
     }
+    tasks::history::finish(&agent).await;
     Ok(())
 }
 
 /// The agent itself, until it fails or is dropped. `now` is the node's time of day.
 pub async fn serve(config: Config, client: kube::Client, now: Moment) -> anyhow::Result<Infallible> {
+    let (agent, effects) = Agent::new(config, client, now);
+    work(agent, effects).await
+}
+
+async fn work(agent: Arc<Agent>, effects: UnboundedReceiver<Effect>) -> anyhow::Result<Infallible> {
     // One file stays open for each container.
     let most_files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files })?;
 
-    let (agent, effects) = Agent::new(config, client, now);
     let mut running = JoinSet::new();
     for listener in api::listen(&agent.config).await? {
         running.spawn(api::serve(listener, agent.clone()));

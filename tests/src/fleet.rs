@@ -16,7 +16,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::{Setup, Test, Workload, millis};
+use crate::{SYSTEM_NAMESPACE, Setup, Test, Workload, millis};
 
 const LABEL: &str = "fleet";
 
@@ -68,7 +68,14 @@ impl Fleet<'_> {
         }));
         t.patch_node(name, json!({"spec": {"taints": null}}));
         fs::create_dir(&root).unwrap();
-        let flags = ["--node-ip=127.0.0.1", "--port=0", "--cgroup-root", root.to_str().unwrap()];
+        let flags = [
+            "--node-ip=127.0.0.1",
+            "--port=0",
+            "--namespace",
+            SYSTEM_NAMESPACE,
+            "--cgroup-root",
+            root.to_str().unwrap(),
+        ];
         let agent = t.hosted_agent(name, &flags, SystemTime::now());
         t.spawn(async { eprintln!("an agent stopped: {:#}", agent.await) });
     }
@@ -81,7 +88,8 @@ async fn run_pod(pods: Api<Slim<PodPart>>, pod: PodPart, root: Arc<Path>, number
     fs::create_dir_all(&cgroup).unwrap();
     let counter = File::create(cgroup.join("cpu.stat")).unwrap();
     let count = |used: Duration| counter.write_all_at(format!("usage_usec {:016}\n", used.as_micros()).as_bytes(), 0);
-    count(Duration::ZERO).unwrap();
+    // An agent takes a counter of zero for a sandbox that hides the container.
+    count(Duration::from_micros(1)).unwrap();
     let container = json!({
         "name": "worker", "image": "worker", "imageID": "", "containerID": format!("containerd://{id}"),
         "ready": true, "restartCount": 0, "state": {"running": {}},

@@ -1,6 +1,6 @@
 //! `/metrics`. Gauges are read from the index at each scrape, so a pod's series go when it does.
 
-use crate::index::{Index, add_metric as add};
+use crate::index::{Index, add_metric as add, running};
 use idlefirst_core::objects::burst_record::BurstRecord;
 use idlefirst_core::work::State;
 use prometheus_client::encoding::prometheus_text;
@@ -10,6 +10,7 @@ use std::sync::atomic::AtomicU64;
 
 type Labels<const N: usize> = [(&'static str, String); N];
 type PodGauges = Family<Labels<2>, Gauge<f64, AtomicU64>>;
+type WorkloadSeconds = Family<Labels<2>, Counter<f64, AtomicU64>>;
 
 pub fn page(index: &Index) -> Result<String, std::fmt::Error> {
     let mut page = String::new();
@@ -34,13 +35,29 @@ fn gauges(index: &Index) -> Registry {
     let help = "Managed pods that ended, by what became of their work";
     let terminations = add(all, "terminations", help, Family::<Labels<3>, Counter>::default());
     let help = "Time that a workload's work has held this node";
-    let held = add(all, "workload_node_held_seconds", help, Family::<Labels<2>, Counter<f64, AtomicU64>>::default());
+    let held = add(all, "workload_node_held_seconds", help, WorkloadSeconds::default());
+    let help = "Node time that permanent protection of a workload would have held";
+    let permanent = add(all, "workload_permanent_protection_seconds", help, WorkloadSeconds::default());
+    let lost = add(all, "work_lost_seconds", "How long the cut pods had been working", WorkloadSeconds::default());
+    let help = "Pods that were deleted with work in flight, and drained clean";
+    let saved = add(all, "saved_pods", help, Family::<Labels<2>, Counter>::default());
+    let help = "1 for the weakest coverage among a workload's pods";
+    let coverage = add(all, "workload_coverage", help, Family::<Labels<3>, Gauge>::default());
+    for (workload, weakest) in running(index.entries()) {
+        let [namespace, _, name] = workload.parts().map(String::from);
+        let labels = [("namespace", namespace), ("workload", name), ("coverage", weakest.name().into())];
+        coverage.get_or_create(&labels).set(1);
+    }
     for tally in index.tallies.iter() {
         let (namespace, workload) = (("namespace", tally.namespace.clone()), ("workload", tally.name.clone()));
         for (result, count) in [("clean", tally.clean), ("cut", tally.cut), ("unverified", tally.unverified)] {
             terminations.get_or_create(&[namespace.clone(), workload.clone(), ("result", result.into())]).inc_by(count);
         }
-        held.get_or_create(&[namespace, workload]).inc_by(tally.node_held_seconds);
+        let labels = [namespace, workload];
+        held.get_or_create(&labels).inc_by(tally.node_held_seconds);
+        permanent.get_or_create(&labels).inc_by(tally.permanent_protection_seconds);
+        lost.get_or_create(&labels).inc_by(tally.work_lost_seconds);
+        saved.get_or_create(&labels).inc_by(tally.saved);
     }
 
     State::ALL.into_iter().for_each(|state| drop(pods.get_or_create(&[("state", state.name())])));

@@ -27,8 +27,7 @@ pub async fn list(State(agent): State<Arc<Agent>>) -> Json<PodList> {
 }
 
 pub async fn workloads(State(agent): State<Arc<Agent>>) -> Json<TallyList> {
-    let (since, workloads) = agent.with(|index, _| (index.started, index.workloads()));
-    Json(TallyList { since, dry_run: agent.config.dry_run, workloads })
+    Json(agent.with(|index, _| index.workloads()))
 }
 
 pub async fn load(State(agent): State<Arc<Agent>>, Path(namespace): Path<String>) -> Json<LoadList> {

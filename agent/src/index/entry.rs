@@ -6,6 +6,7 @@ use super::ending::Ending;
 use super::inherit::Inheritance;
 use super::managed::Managed;
 use super::recognition::Look;
+use super::tallies::Counting;
 use super::{Context, Effect, notices};
 use idlefirst_core::burst::{Failure, Step};
 use idlefirst_core::objects::keys;
@@ -29,6 +30,7 @@ pub struct Entry {
     pub(super) burst: Option<Box<Burst>>,
     pub(super) writes: WriteQueue,
     pub(super) ending: Ending,
+    pub(super) counting: Counting,
     inheritance: Inheritance,
     /// When an answer of the API server last overtook the watch.
     overtaken_at: Option<Moment>,
@@ -58,6 +60,7 @@ impl Entry {
             managed: None,
             burst: None,
             writes: WriteQueue::default(),
+            counting: Counting::default(),
             inheritance,
             overtaken_at: None,
             is_dormant: false,
@@ -266,6 +269,7 @@ impl Entry {
 
     /// Takes the latest readings into the verdict, and queues what is to be published.
     pub(super) fn evaluate(&mut self, context: &mut Context) {
+        self.follow_counting(context);
         if let Some(managed) = &mut self.managed {
             if std::mem::take(&mut self.is_dormant) {
                 managed.publisher.confirm(State::Idle, context.now);

@@ -2,7 +2,7 @@
 
 use super::counters::Counters;
 use super::tallies::Tallies;
-use super::{Context, Effect, Entry};
+use super::{Context, Effect, Entry, counting};
 use crate::Config;
 use idlefirst_core::burst::{Part, Workload};
 use idlefirst_core::drain::node_end;
@@ -12,7 +12,8 @@ use idlefirst_core::objects::node::{Node, NodeEvent};
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::protection::consolidation::{Holders, Lengths, Window};
-use idlefirst_core::protocol::wire::{PodStatus, Tally};
+use idlefirst_core::protocol::tally::Recent;
+use idlefirst_core::protocol::wire::{PodStatus, TallyList};
 use idlefirst_core::ranking::node_rank::{self, RankInputs, RankTracker};
 use idlefirst_core::status::pacing::WriteBudget;
 use idlefirst_core::status::publish::{self, Publisher};
@@ -53,7 +54,7 @@ impl Index {
             config,
             started,
             counters: Counters::new(),
-            tallies: Tallies::default(),
+            tallies: Tallies::new(started),
             namespaces: BTreeMap::new(),
             bursting: Vec::new(),
             effects: Vec::new(),
@@ -91,13 +92,24 @@ impl Index {
     }
 
     /// Each workload's tally, with the weakest coverage among its pods.
-    pub fn workloads(&mut self) -> Vec<Tally> {
-        let mut live: Vec<_> = self.pods.values().filter_map(|entry| Some((entry.coverage()?, &entry.pod))).collect();
-        live.sort_by_key(|(coverage, _)| std::cmp::Reverse(*coverage));
-        for (coverage, pod) in live {
-            self.tallies.of(pod).coverage = Some(coverage);
+    pub fn workloads(&mut self) -> TallyList {
+        let running = counting::running(self.entries());
+        for (workload, coverage) in &running {
+            self.tallies.by_key(workload.clone()).coverage = Some(*coverage);
         }
-        self.tallies.iter().cloned().collect()
+        let recent = Recent {
+            unsaved: self.tallies.unsaved.batches().cloned().collect(),
+            ending: counting::ending(self.entries()),
+            running,
+            failure: self.tallies.failure.clone(),
+        };
+        let workloads = self.tallies.iter().cloned().collect();
+        TallyList { since: self.started, dry_run: self.config.dry_run, workloads, recent: Some(recent) }
+    }
+
+    pub fn is_history_due(&self, now: Moment) -> bool {
+        let is_going = self.node.as_ref().is_some_and(|node| node.is_leaving() || node.is_shutting_down());
+        self.tallies.unsaved.is_due(is_going, now)
     }
 
     /// Since when one pod or another has held the node. A restart goes back only to the oldest present holder.
@@ -171,6 +183,9 @@ impl Index {
     pub fn set_node(&mut self, node: Node, now: Moment) {
         if node.is_leaving() != self.node.as_ref().is_some_and(Node::is_leaving) {
             self.effects.push(Effect::FollowNodeEvents(node.is_leaving()));
+            if node.is_leaving() {
+                self.tallies.unsaved.hurry(now);
+            }
         }
         // An end no longer holds once the node is back in service.
         let known = self.node_ends_at.filter(|_| node.is_leaving() || node.is_shutting_down());
@@ -292,12 +307,7 @@ impl Index {
             entry.settle();
             !entry.is_over()
         });
-        let holders = pods.values().filter(|entry| entry.holds_node_since().is_some());
-        let workloads: BTreeMap<_, _> =
-            holders.map(|entry| ((&entry.pod.metadata.namespace, entry.pod.workload()), &entry.pod)).collect();
-        for pod in workloads.into_values() {
-            context.tallies.of(pod).node_held_seconds += now.since(last_tick).as_secs_f64();
-        }
+        counting::count_time(pods.values().map(|entry| &**entry), last_tick, &mut context);
         self.follow_holders(now);
         let oldest = self.entries().filter_map(Entry::holds_node_since).min();
         self.held_since = oldest.map(|oldest| self.held_since.map_or(oldest, |since| since.min(oldest)));

@@ -5,7 +5,7 @@ use idlefirst_core::drain::containers::{Action, Obstacle, Survey};
 use idlefirst_core::drain::deadline::LEAST_GRACE;
 use idlefirst_core::drain::machine::INTAKE_PATIENCE;
 use idlefirst_core::drain::peers::RESTART_PATIENCE;
-use idlefirst_core::drain::result::{Cause, Doubt, Verdict};
+use idlefirst_core::drain::result::{Cause, Doubt};
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::Mode;
 use idlefirst_core::protocol::step::{Step, Wait};
@@ -180,16 +180,7 @@ impl Entry {
         let exit_code = |name: &str| self.pod.exit_code(name);
         let (verdict, exit_code) =
             managed.evidence.verdict(&managed.policy, managed.coverage(), exit_code, context.now);
-        let tally = context.tallies.of(&self.pod);
-        tally.coverage = Some(managed.coverage());
-        match verdict {
-            Verdict::Clean => tally.clean += 1,
-            Verdict::Unverified(_) => tally.unverified += 1,
-            Verdict::Cut(cause) => {
-                tally.cut += 1;
-                context.counters.note_cut(cause);
-            }
-        }
+        self.count_result(verdict, context);
         let waited = self
             .ending
             .drain

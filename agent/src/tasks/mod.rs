@@ -4,6 +4,7 @@ mod cgroups;
 mod demand;
 mod effects;
 mod enforce;
+pub mod history;
 mod probe;
 mod reader;
 mod resize;
@@ -28,6 +29,7 @@ pub fn start(agent: &Arc<Agent>, asked: UnboundedReceiver<Effect>, running: &mut
     running.spawn(watch::node(agent.clone()));
     running.spawn(watch::namespaces(agent.clone()));
     if let Some(namespace) = agent.config.namespace.clone() {
+        running.spawn(history::run(agent.clone(), namespace.clone()));
         running.spawn(watch::pause(agent.clone(), namespace));
     }
     running.spawn(tick(agent.clone()));

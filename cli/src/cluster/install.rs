@@ -58,7 +58,7 @@ impl Presence {
 
 /// The ready agents' pods.
 pub struct Agents {
-    namespace: String,
+    pub namespace: String,
     by_node: BTreeMap<String, String>,
     /// The nodes of those that are not ready.
     pub down: Vec<String>,

@@ -38,7 +38,7 @@ pub enum Command {
     Why(why::Args),
     /// Find what is set up wrongly, in a cluster or in files
     Doctor(doctor::Args),
-    /// Show each workload's results and the node time that it has held, since the agents started
+    /// Show the work that each workload has saved and lost, and the node time that it has held, for up to 30 days
     Report(report::Args),
     /// Move a running workload, or all of a namespace's, under idlefirst, replacing each pod when that cuts no job
     Adopt(adopt::Args),

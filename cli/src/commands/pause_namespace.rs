@@ -3,8 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{anyhow, ensure};
-use idlefirst_core::objects::keys::CAPS;
-use idlefirst_core::objects::keys::CAPS_BEFORE_PAUSE;
+use idlefirst_core::objects::keys::{CAPS, CAPS_BEFORE_PAUSE};
 use idlefirst_k8s::events::{Event, ObjectReference};
 use serde_json::{Value, json};
 

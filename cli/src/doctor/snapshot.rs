@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use idlefirst_core::objects::injection::DEFAULT_GRACE;
 use idlefirst_core::objects::keys;
-use idlefirst_core::objects::keys::CAPS_BEFORE_PAUSE;
 use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
@@ -147,7 +146,7 @@ impl Snapshot {
             .map_or_else(|| templates(&object), |path| vec![path.iter().map(ToString::to_string).collect()]);
         match (group, kind, paths.first()) {
             ("", "Namespace", _) => {
-                if object["metadata"]["annotations"][CAPS_BEFORE_PAUSE].is_string() {
+                if object["metadata"]["annotations"][keys::CAPS_BEFORE_PAUSE].is_string() {
                     self.paused_namespaces.push(name.clone());
                 }
                 self.namespaces.insert(name, Defaults::of(&object));

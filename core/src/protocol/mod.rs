@@ -5,4 +5,5 @@ pub mod in_flight;
 mod outcome;
 pub mod reader;
 pub mod step;
+pub mod tally;
 pub mod wire;

@@ -2,6 +2,7 @@
 
 pub use super::outcome::Outcome;
 use super::step::{Progress, Step};
+pub use super::tally::{Tally, TallyList};
 use crate::objects::time::Moment;
 use crate::policy::Mode;
 use crate::status::detail::{Findings, Protection};
@@ -250,34 +251,6 @@ pub struct BurstStatus {
     /// The node has no room for the raised request yet.
     pub deferred: bool,
     pub refused: Option<String>,
-}
-
-/// `GET /v1/workloads`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct TallyList {
-    /// When the agent started.
-    pub since: Moment,
-    pub dry_run: bool,
-    pub workloads: Vec<Tally>,
-}
-
-/// What has happened to one workload's pods.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Tally {
-    pub namespace: String,
-    pub kind: String,
-    pub name: String,
-    /// The weakest among its pods that run now, or else that of the last one to end.
-    pub coverage: Option<Coverage>,
-    pub clean: u64,
-    pub cut: u64,
-    pub unverified: u64,
-    pub deleted_while_busy: u64,
-    pub drain_seconds: f64,
-    /// A node that several workloads hold counts for each.
-    pub node_held_seconds: f64,
 }
 
 /// `GET /v1/load/{namespace}`: what an HPA can scale on. A pod that is `unknown` is left out.

@@ -9,6 +9,7 @@ mod doctor;
 mod dry_run;
 mod monitoring;
 mod readme;
+mod report;
 mod status;
 
 use idlefirst_tests::*;

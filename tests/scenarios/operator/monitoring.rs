@@ -34,6 +34,7 @@ fn promtool_accepts_the_metrics_and_every_dashboard_query_has_data() {
     let prometheus = t.prometheus(&[ALERTS]);
     let busy = t.worker("busy").gauge().uninjected().pod();
     let cut = t.worker("cut").gauge().set("drain-timeout", "2s").pod();
+    t.worker("uncounted").create_pod();
     for pod in [&busy, &cut] {
         t.start_job(pod, Job::sleep());
         t.wait_state(pod, "busy");
@@ -47,6 +48,10 @@ fn promtool_accepts_the_metrics_and_every_dashboard_query_has_data() {
     t.wait_gone(&cut);
     prometheus
         .wait_for(&format!(r#"ALERTS{{alertname="IdlefirstJobsCut", cause="timed_out", node="{node}"}}"#), |_| true);
+
+    let of_cut = format!(r#"{{namespace="{}", workload="cut"}}"#, t.namespace);
+    prometheus.wait_for(&format!("idlefirst_work_lost_seconds_total{of_cut}"), |seconds| seconds >= 1.0);
+    prometheus.wait_for(&format!("idlefirst_saved_pods_total{of_cut}"), |pods| pods == 0.0);
 
     let dashboard: Value = serde_json::from_str(&read("deploy/monitoring/dashboard.json")).unwrap();
     let targets = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());

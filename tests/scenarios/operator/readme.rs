@@ -60,7 +60,7 @@ fn the_readmes_path_leads_from_a_dry_run_to_a_managed_workload() {
         let worker = &report["workloads"][0];
         (worker["name"] == "worker" && worker["cut"] == 6 && worker["clean"] == 0).then_some(()).ok_or(report)
     });
-    assert_has(&run(&t, report), &["deployment/worker 0 6 0 6", "6 pods lost work"]);
+    assert_has(&run(&t, report), &["deployment/worker counted 0 6", "6 pods lost work"]);
     assert_eq!(t.jobs_cut(), 6);
 
     let pod = t.scale("worker", 1).remove(0);

@@ -23,7 +23,10 @@ fn a_rollout_of_the_agent_drops_no_protection_and_writes_nothing_of_its_own() {
     t.while_agents_roll_out(|| {});
     let unbroken = |pod: &String| history.of(pod).iter().all(|change| change.pod.is_protected());
     holds_for(secs(WARM_UP), "protection is unbroken", || busy.iter().all(unbroken));
-    let writes = t.api_writes(AGENT).len() - writes_before;
+    let is_history = |write: &&Value| write["objectRef"]["resource"] == "configmaps";
+    let of_history = t.api_writes(AGENT)[writes_before..].iter().filter(is_history).count();
+    assert!(of_history <= 2, "the old agent makes the day's ConfigMap, and stores its node time there");
+    let writes = t.api_writes(AGENT).len() - writes_before - of_history;
     let rises = |pod: &String| {
         let steps: Vec<_> = history.of(pod).iter().map(|change| detail(&change.pod)["workStep"].clone()).collect();
         steps.windows(2).filter(|pair| pair[0] != pair[1]).count()
@@ -34,6 +37,6 @@ fn a_rollout_of_the_agent_drops_no_protection_and_writes_nothing_of_its_own() {
 
     t.end_jobs(&busy[0]);
     history.when(&busy[0], since, |change| !change.pod.is_protected());
-    assert!(t.api_writes(AGENT).len() > writes_before + writes, "the new agent's writes are counted");
+    assert!(t.api_writes(AGENT).len() > writes_before + writes + of_history, "the new agent's writes are counted");
     assert_eq!(t.jobs_cut(), 0);
 }
