@@ -19,8 +19,8 @@ async def poll() -> None:
             await asyncio.sleep(2)
             continue
         print(f"report_id={row[0]} state=running", file=sys.stderr)
-        (outcome,) = await asyncio.gather(asyncio.to_thread(ledger.job, row[1]), return_exceptions=True)
-        print(f"report_id={row[0]} state={'crashed' if outcome else 'ready'}", file=sys.stderr)
+        outcomes = await asyncio.gather(asyncio.to_thread(ledger.job, row[1]), return_exceptions=True)
+        print(f"report_id={row[0]} state={'crashed' if outcomes[0] else 'ready'}", file=sys.stderr)
 
 
 async def main() -> None:
