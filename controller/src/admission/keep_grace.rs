@@ -3,7 +3,6 @@
 //! The guard would refuse that eviction for as long as the pod has work, which for a busy worker is for good. With its
 //! own grace the pod can drain. Cluster Autoscaler keeps a node whose pods outlast its cap, and takes it later.
 
-use idlefirst_k8s::process::now;
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{Patch, PatchOperation, RemoveOperation};
 
@@ -20,7 +19,7 @@ impl Admission {
         let pods = self.caches.pods.read();
         let guarded =
             pods.get(&(request.namespace.clone(), request.review.name.clone())).and_then(|pod| pod.guarded.as_ref());
-        let keeps_grace = guarded.zip(grace_of(request)).is_some_and(|(pod, grace)| pod.keeps_grace(grace, now()));
+        let keeps_grace = guarded.zip(grace_of(request)).is_some_and(|(pod, grace)| pod.keeps_grace(grace));
         if !keeps_grace || self.settings.dry_run {
             return Answer::allow(Outcome::Passed, Vec::new());
         }

@@ -87,8 +87,9 @@ impl Guarded {
     }
 
     /// Whether an eviction that asks for this grace should be given the pod's own, so that it need not be refused.
-    pub fn keeps_grace(&self, grace: Duration, now: Moment) -> bool {
-        self.keeps_grace && now < self.until && matches!(self.risk, Risk::LessGraceThan(needed) if grace < needed)
+    /// That holds nothing up, so it does not end with `protect-for`, which a worker that is never idle will outlast.
+    pub fn keeps_grace(&self, grace: Duration) -> bool {
+        self.keeps_grace && matches!(self.risk, Risk::LessGraceThan(needed) if grace < needed)
     }
 
     /// Why an eviction that asks for this grace must wait, or None if it may go ahead.
@@ -198,7 +199,7 @@ mod tests {
             let mut pod = protected(|_| vec![keys::FIELD_MANAGER]);
             edits.iter().for_each(|edit| edit(&mut pod));
             let guarded = Guarded::of(&serde_json::from_value(pod).unwrap()).unwrap();
-            assert_eq!(guarded.keeps_grace(Duration::from_secs(grace), at(50)), keeps, "{index}");
+            assert_eq!(guarded.keeps_grace(Duration::from_secs(grace)), keeps, "{index}");
         }
     }
 

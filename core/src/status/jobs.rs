@@ -26,14 +26,20 @@ impl Jobs {
         Self { has_sample: had_sample, ..Self::default() }
     }
 
-    pub fn observe(&mut self, tracker: &Tracker, starts: Option<JobStarts>, is_protected: bool, now: Moment) {
+    pub fn observe(
+        &mut self,
+        tracker: &Tracker,
+        starts: Option<JobStarts>,
+        protected_since: Option<Moment>,
+        now: Moment,
+    ) {
         let is_working = tracker.is_unfinished() && !tracker.is_quiet();
         let oldest_is_over = self.oldest.zip(starts).is_some_and(|(before, starts)| starts.oldest > before);
         if let Some(began) = self.began {
             self.longest = self.longest.max(now.since(began));
             if !is_working || oldest_is_over || tracker.quiet_at() != self.quiet_at {
                 self.began = None;
-                if is_protected {
+                if protected_since.is_some() {
                     self.has_sample = true;
                     self.protected_ended_at = Some(now);
                 }
@@ -43,7 +49,8 @@ impl Jobs {
         self.oldest = starts.map(|starts| starts.oldest).or(self.oldest.filter(|_| self.began.is_some()));
         if is_working && self.began.is_none() {
             let known = starts.map(|starts| starts.oldest).or(tracker.quiet_at());
-            self.began = Some(known.unwrap_or(tracker.verdict().since));
+            // A new agent finds a pod that may have been busy for days, through many short jobs.
+            self.began = Some(known.or(protected_since).unwrap_or(now));
         }
         self.quiet_at = tracker.quiet_at();
         self.starts = starts;

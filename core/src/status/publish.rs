@@ -136,7 +136,8 @@ impl Publisher {
         let node = frozen.map_or(inputs.rank.filter(|_| by_node), |old| old.node);
         let due = protection(inputs, state, old, now);
         let was_protected = old.is_some_and(|old| old.protection.is_some());
-        self.jobs.observe(inputs.tracker, inputs.job_starts, was_protected, now);
+        let protected_since = old.and_then(|old| Some(old.protection?.since));
+        self.jobs.observe(inputs.tracker, inputs.job_starts, protected_since, now);
         let awaits = awaits_consolidation(inputs, &self.jobs, now);
         let protected_jobs_are_over = self.jobs.follow_protection(was_protected, !awaits);
         let can_wait = if has_protected_work(inputs, old) {

@@ -1,8 +1,8 @@
 //! Tells from a connection's counters that a worker has fetched another job. CPU alone shows no break between two jobs.
 //!
-//! A worker acknowledges and asks in the same words each time, and gets a message in reply. So a fetch is an exchange in
-//! which the pod wrote as much as in the one before. A long job's heartbeats and queries can look the same, so only
-//! exchanges with a broker count, and those that look like a hosted queue's.
+//! A worker acknowledges and asks in the same words each time, and gets another message each time. So a fetch is an
+//! exchange in which the pod wrote as much as in the one before, and got a reply of another length. A long job's
+//! queries can look the same, so only exchanges with a broker count, and those that look like a hosted queue's.
 
 use super::exchange::Counters;
 use super::polls::SIZE_SLACK;
@@ -29,12 +29,13 @@ pub struct Fetcher {
     /// Where the exchange that is under way began, and the last reading.
     from: Counters,
     last: Counters,
-    asked_bytes: Option<u64>,
+    /// The bytes written and read in the last exchange that brought a message.
+    before: Option<(u64, u64)>,
 }
 
 impl Fetcher {
     pub fn new(counters: Counters) -> Self {
-        Self { from: counters, last: counters, asked_bytes: None }
+        Self { from: counters, last: counters, before: None }
     }
 
     /// Whether the pod has fetched a job since the last reading. The first fetch only shows what one looks like.
@@ -61,7 +62,8 @@ impl Fetcher {
         if asked.bytes == 0 || answered.bytes == 0 || !has_message {
             return false;
         }
-        self.asked_bytes.replace(asked.bytes).is_some_and(|before| before.abs_diff(asked.bytes) <= SIZE_SLACK)
+        let Some(before) = self.before.replace((asked.bytes, answered.bytes)) else { return false };
+        before.0.abs_diff(asked.bytes) <= SIZE_SLACK && before.1 != answered.bytes
     }
 }
 
@@ -87,27 +89,34 @@ mod tests {
     fn a_queues_messages_are_fetches_and_what_a_long_job_sends_is_not() {
         for (name, port, exchanges, expected) in [
             ("BLPOP", 6379, vec![(40, 1, 31, 1), (40, 1, 58, 1), (40, 1, 33, 1)], 2),
-            ("an acknowledgement and a delivery of AMQP", 5672, vec![(21, 1, 120, 1); 3], 2),
+            (
+                "an acknowledgement and a delivery of AMQP",
+                5672,
+                vec![(21, 1, 120, 1), (21, 1, 122, 1), (21, 1, 120, 1)],
+                2,
+            ),
             (
                 "DeleteMessage and ReceiveMessage",
                 443,
                 vec![(1900, 2, 980, 2), (1901, 2, 1400, 2), (1900, 2, 990, 2)],
                 2,
             ),
-            ("records of Kafka", 9092, vec![(120, 1, 5000, 4); 3], 2),
-            ("empty fetches of Kafka", 9092, vec![(240, 2, 160, 2); 3], 0),
-            ("a pipeline of heartbeats to Redis", 6379, vec![(900, 1, 70, 1); 3], 0),
-            ("LREM and BLMOVE", 6379, vec![(210, 2, 16, 2); 3], 2),
-            ("an acknowledgement and a pull of JetStream", 4222, vec![(370, 2, 150, 1); 3], 2),
-            ("SET and EXPIRE", 6379, vec![(90, 2, 9, 2); 3], 0),
-            ("a message that RabbitMQ confirms", 5672, vec![(200, 1, 21, 1); 3], 0),
-            ("a heartbeat of AMQP", 5672, vec![(8, 1, 8, 1); 3], 0),
-            ("progress written to Redis", 6379, vec![(60, 1, 5, 1); 3], 0),
-            ("much of that", 6379, vec![(600, 10, 50, 10); 3], 0),
+            ("records of Kafka", 9092, vec![(120, 1, 5000, 4), (120, 1, 7000, 5)], 1),
+            ("empty fetches of Kafka", 9092, vec![(240, 2, 160, 2), (240, 2, 159, 2)], 0),
+            ("a pipeline of heartbeats to Redis", 6379, vec![(900, 1, 70, 1), (900, 1, 69, 1)], 0),
+            ("LREM and BLMOVE", 6379, vec![(210, 2, 16, 2), (210, 2, 18, 2)], 1),
+            ("an acknowledgement and a pull of JetStream", 4222, vec![(370, 2, 150, 1), (371, 2, 152, 1)], 1),
+            ("SET and EXPIRE", 6379, vec![(90, 2, 9, 2), (90, 2, 8, 2)], 0),
+            ("a message that RabbitMQ confirms", 5672, vec![(200, 1, 21, 1), (200, 1, 20, 1)], 0),
+            ("a key that is read again", 6379, vec![(40, 1, 300, 1); 3], 0),
+            ("progress posted over HTTPS", 443, vec![(900, 2, 700, 2); 3], 0),
+            ("a heartbeat of AMQP", 5672, vec![(8, 1, 8, 1), (8, 1, 7, 1)], 0),
+            ("progress written to Redis", 6379, vec![(60, 1, 5, 1), (60, 1, 4, 1)], 0),
+            ("much of that", 6379, vec![(600, 10, 50, 10), (600, 10, 49, 10)], 0),
             ("reads of a cache", 6379, vec![(40, 1, 900, 1), (90, 2, 300, 2), (200, 5, 4000, 5)], 0),
-            ("ChangeMessageVisibility", 443, vec![(1200, 1, 200, 1); 3], 0),
-            ("a download in ranges", 443, vec![(1600, 2, 8_000_000, 5000); 3], 0),
-            ("a cursor of PostgreSQL", 5432, vec![(60, 3, 9000, 8); 3], 0),
+            ("ChangeMessageVisibility", 443, vec![(1200, 1, 200, 1), (1200, 1, 199, 1)], 0),
+            ("a download in ranges", 443, vec![(1600, 2, 8_000_000, 5000), (1600, 2, 7_999_999, 5000)], 0),
+            ("a cursor of PostgreSQL", 5432, vec![(60, 3, 9000, 8), (60, 3, 8999, 8)], 0),
         ] {
             assert_eq!(fetches(port, &exchanges), expected, "{name}");
         }
@@ -118,7 +127,7 @@ mod tests {
         let mut counters = Counters::default();
         let mut fetcher = Fetcher::new(counters);
         let mut fetched = String::new();
-        for (asked, answered) in [(1200, 150), (700, 830), (0, 0)].repeat(3) {
+        for (asked, answered) in [830, 990, 870].into_iter().flat_map(|reply| [(1200, 150), (700, reply), (0, 0)]) {
             counters.asked.bytes += asked;
             counters.asked.segments += u32::from(asked > 0);
             counters.answered.bytes += answered;

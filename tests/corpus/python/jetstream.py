@@ -10,6 +10,7 @@ import ledger
 import nats
 
 logging.basicConfig(level=logging.INFO)
+log = logging.getLogger("worker")
 
 
 async def pull(client: nats.NATS, stopping: asyncio.Event) -> None:
@@ -17,12 +18,12 @@ async def pull(client: nats.NATS, stopping: asyncio.Event) -> None:
     while not stopping.is_set():
         with suppress(TimeoutError):
             (message,) = await messages.fetch(timeout=3)
-            logging.info("handling an order")
+            log.info("handling an order")
             try:
                 await asyncio.to_thread(ledger.job, message.data.decode())
-                logging.info("order handled")
+                log.info("order handled")
             except RuntimeError as error:
-                logging.warning("order dropped (%s)", error)
+                log.warning("order dropped (%s)", error)
             await message.ack()
 
 

@@ -11,15 +11,16 @@ import ledger
 from redis import Redis
 
 logging.basicConfig(level=logging.INFO, format="[%(levelname)s/%(processName)s] %(message)s")
+log = logging.getLogger("worker")
 
 
 def run(number: int, kind: str) -> None:
-    logging.info("Task resize[%d] running", number)
+    log.info("Task resize[%d] running", number)
     try:
         ledger.job(kind)
-        logging.info("Task resize[%d] succeeded", number)
+        log.info("Task resize[%d] succeeded", number)
     except RuntimeError as error:
-        logging.error("Task resize[%d] raised %r", number, error)
+        log.error("Task resize[%d] raised %r", number, error)
 
 
 stopping, slots, numbers = threading.Event(), threading.Semaphore(2), count(1)
