@@ -245,6 +245,9 @@ real-programs: test-images test-workers ## The table of real workers and servers
 corpus: export WORKERS_ALL := 1
 corpus: test-images test-workers ## The table of home-made workers; PROGRAMS= picks some. It needs npm
 	@$(call with_clusters,$(SCENARIOS) --ignored corpus::$(ONLY))
+ifeq ($(ONLY),)
+	IDLEFIRST_TEST_LOGS=$(CURDIR)/target/test-logs/corpus $(DEV_CARGO) test --locked --workspace --lib -- --ignored --nocapture recorded::
+endif
 
 # Built as the agent and the controller are.
 baselines-release:

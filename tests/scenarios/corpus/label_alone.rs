@@ -1,18 +1,13 @@
 //! What the label alone does to a worker that nothing knows.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 
 use idlefirst_tests::report::size;
 use idlefirst_tests::*;
 
 use super::brokers::Consumer;
+use super::trial::{self, ALLOWED, failed};
 use super::workers::{OnTerm, Worker};
-
-const GRACE: u32 = 3;
-/// What the first promise allows beyond the twin's time: `idle-after`, and 10 s.
-const ALLOWED: Duration = secs(20);
-const BACKLOG: [&str; 6] = ["sleep-1"; 6];
 
 /// Each way in which it fell short.
 pub fn faults(t: &Test, worker: &Worker) -> Vec<String> {
@@ -60,45 +55,12 @@ fn beside_twin(t: &Test, worker: &Worker, verb: &str) -> Vec<String> {
     failed(&checks)
 }
 
-/// One pod rests, one has a job that waits on the network, and one a job that computes. All are scaled away.
 fn past_its_grace(t: &Test, worker: &Worker) -> Vec<String> {
-    let backlog = if worker.has_backlog { &BACKLOG[..] } else { &[] };
-    let consumers = ["rests", "waits", "computes"].map(|role| Consumer::new(t, worker, role, backlog));
-    let pods = consumers.each_ref().map(|consumer| consumer.example(GRACE).deploy(1).remove(0));
-    consumers.iter().for_each(|consumer| consumer.wait_finished(backlog.len()));
-    let nodes = pods.each_ref().map(|pod| t.wait_state(pod, "idle").node().to_owned());
-    let ([rests, waits, computes], outlast) = (&consumers, secs(size(20, 60)));
-
-    waits.start_job("wait");
-    let rank = |pod: &str| ["idle", "unknown", "busy"].iter().position(|state| t.pod(pod).state() == Some(state));
-    let mut is_reversed = false;
-    for _ in 0..10 {
-        sleep(secs(1));
-        is_reversed |= rank(&pods[0]) > rank(&pods[1]);
-    }
-    computes.start_job("spin-15");
-    consumers.iter().for_each(|consumer| consumer.scale(0));
-    let scaled = Instant::now();
-    t.wait_gone(&pods[0]);
-    let rested = scaled.elapsed();
-    eventually("the job has outlasted the grace", || scaled.elapsed() > outlast || !t.exists(&pods[1]));
-    t.ask_to_end_jobs(&pods[1]);
-    pods.iter().for_each(|pod| t.wait_gone(pod));
-
-    let results = [0, 1, 2].map(|at| t.result(&nodes[at], &consumers[at].name));
-    let cut = [rests, waits, computes].map(Consumer::cut);
-    announce(&format!("{} at rest, waiting, computing: {results:?}, cut {cut:?}, rested {rested:.1?}", worker.file));
+    let trial = trial::run(t, worker, "label", &[], secs(size(20, 60)));
     let finishes = worker.on_term == OnTerm::Finishes;
-    let checks = [
-        (is_reversed, "ranked the wrong way round"),
-        (rested > secs(GRACE.into()) + ALLOWED, "stayed with no job"),
-        (finishes && cut[1] > 0, "lost a job that waits"),
-        (finishes && cut[2] > 0, "lost a job that computes"),
-        (cut.iter().zip(results).any(|(cut, result)| *cut > 0 && result == "clean"), "called a cut clean"),
+    let losses = [
+        (finishes && trial.cut[1] > 0, "lost a job that waits"),
+        (finishes && trial.cut[2] > 0, "lost a job that computes"),
     ];
-    failed(&checks)
-}
-
-fn failed(checks: &[(bool, &str)]) -> Vec<String> {
-    checks.iter().filter(|(has_failed, _)| *has_failed).map(|(_, what)| (*what).to_owned()).collect()
+    [trial.faults(), failed(&losses)].concat()
 }

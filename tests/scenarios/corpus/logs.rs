@@ -10,6 +10,9 @@ use idlefirst_tests::*;
 use super::brokers::Consumer;
 use super::workers::Worker;
 
+/// Short jobs that fill a log. One of them fails.
+pub const EARLY_JOBS: [&str; 5] = ["sleep-0.3", "sleep-0.6", "fail-0.2", "sleep-0.4", "sleep-0.1"];
+
 pub struct Figures {
     /// The percentages of right samples when busy, and when idle.
     pub right: [f64; 2],
@@ -20,8 +23,8 @@ pub struct Figures {
 /// None for a worker that is silent.
 pub fn figures(t: &Test, worker: &Worker) -> Option<Figures> {
     let [start, end] = worker.patterns?;
-    // Some fail, and all have ended before the sampling begins.
-    let early: Vec<_> = ["sleep-0.3", "sleep-0.6", "fail-0.2", "sleep-0.4", "sleep-0.1"].repeat(6);
+    // All of these have ended before the sampling begins.
+    let early = EARLY_JOBS.repeat(6);
     let consumer = Consumer::new(t, worker, "logs", if worker.has_backlog { &early } else { &[] });
     let (history, example) = (t.history(), consumer.example(3).set("log-start", start).set("log-end", end));
     let pod = example.deploy(1).remove(0);
@@ -60,7 +63,7 @@ pub fn figures(t: &Test, worker: &Worker) -> Option<Figures> {
     Some(Figures { right, cut: consumer.cut(), results })
 }
 
-/// Its log so far and the times of its jobs, for a person who wants to see why a pattern fails.
+/// Its log so far and the times of its jobs. `make corpus` goes on to judge `doctor`'s patterns on them.
 fn keep_log(t: &Test, worker: &Worker, pod: &str) {
     let folder = repository("target/test-logs/corpus");
     fs::create_dir_all(&folder).unwrap();

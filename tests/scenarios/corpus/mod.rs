@@ -1,8 +1,10 @@
 //! `make corpus`: home-made workers in four languages on five brokers, each judged by its own ledger.
 
+mod advice;
 mod brokers;
 mod label_alone;
 mod logs;
+mod trial;
 mod workers;
 
 use idlefirst_tests::report::{columns, size};
@@ -30,8 +32,18 @@ fn describe(worker: &Worker) -> [String; 4] {
 #[test]
 #[ignore = "make corpus"]
 fn the_label_harms_no_worker_and_saves_those_that_finish_on_term() {
+    assert_no_worker_has(label_alone::faults);
+}
+
+#[test]
+#[ignore = "make corpus"]
+fn no_advice_makes_a_worker_less_safe() {
+    assert_no_worker_has(advice::faults);
+}
+
+fn assert_no_worker_has(faults_of: fn(&Test, &Worker) -> Vec<String>) {
     let (t, workers) = start();
-    let run = |some| side_by_side(some, Worker::name, |worker| label_alone::faults(&t, worker));
+    let run = |some| side_by_side(some, Worker::name, |worker| faults_of(&t, worker));
     let faults: Vec<_> = workers.chunks(AT_ONCE).flat_map(run).collect();
     let mut lines = vec![["WORKER", "BROKER", "ON TERM", "WRITTEN", "FAULTS"].map(String::from)];
     for (worker, faults) in workers.iter().zip(&faults) {
