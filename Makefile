@@ -69,7 +69,7 @@ stage_dev = $(call stage,target/debug/$(1),$(2)/$(1))
 with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
 
 .PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak differential real-programs corpus bench demo \
-	dist test-dist test-own-cluster test-autoscalers test-arm64 fuzz test-vm test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
+	dist test-dist test-own-cluster test-autoscalers test-arm64 fuzz test-vm test-old-kernel test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-17s %s\n", $$1, $$2 }' Makefile
@@ -200,6 +200,13 @@ test-vm: test-images ## The main scenarios on a node with cgroup v2 and systemd,
 	@$(CLUSTER) tools vm >/dev/null
 	@$(call with_clusters,$(SCENARIOS) --test-threads 2 --include-ignored $(MAIN_SCENARIOS) vm:: $(OWN_VM:%=--skip %))
 	@$(call with_clusters,$(SCENARIOS) --test-threads 1 --include-ignored $(OWN_VM))
+
+test-old-kernel: export CLUSTER_VM := 1
+test-old-kernel: export CLUSTER_VM_KERNEL := 5.10
+test-old-kernel: export IDLEFIRST_TEST_NODES := 1
+test-old-kernel: test-images ## What the node reads, on Debian's Linux 5.10 in QEMU
+	@$(CLUSTER) tools vm >/dev/null
+	@$(call with_clusters,$(SCENARIOS) --test-threads 2 --include-ignored old_kernel:: a_request_is_work_and a_pod_that_ignores_term)
 
 dist: image ## The files of a release, in target/dist
 	rm -rf target/dist

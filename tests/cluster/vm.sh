@@ -10,7 +10,7 @@ is_vm() { [[ -f $STATE/$1/vm-address ]]; }
 install_vm() { locked build_vm "$TOOLS-vm"; }
 
 build_vm() {
-  local root=$1/root
+  local root=$1/root version
   if ! hash qemu-system-x86_64 mmdebstrap mke2fs ssh 2>/dev/null; then
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
@@ -40,15 +40,28 @@ ExecStart=ip link set eth0 up
 ExecStart=ip address add ${ADDRESS} dev eth0
 ExecStart=ip route add default via ${GATEWAY}
 UNIT
-  cp "$root"/boot/vmlinuz-* "$1/kernel"
-  cp "$root"/boot/initrd.img-* "$1/initrd"
+  add_old_kernel "$root" "$1/old"
+  for version in 5.10 6.1; do
+    cp "$root/boot/vmlinuz-$version".* "$1/kernel-$version"
+    cp "$root/boot/initrd.img-$version".* "$1/initrd-$version"
+  done
   mke2fs -q -t ext4 -d "$root" "$1/disk.partial" 12G
   rm -rf --one-file-system "$root"
   mv "$1/disk.partial" "$1/disk"
 }
 
+# Only the kernel comes from Debian 11, since the cluster's programs need the libraries of Debian 12.
+add_old_kernel() {
+  local root=$1 old=$2
+  mmdebstrap --quiet --variant=extract --include=linux-image-cloud-amd64 bullseye "$old"
+  cp -a "$old"/lib/modules/* "$root/lib/modules"
+  cp "$old"/boot/* "$root/boot"
+  chroot "$root" sh -ec 'for modules in /lib/modules/5.*; do depmod "${modules##*/}"; update-initramfs -c -k "${modules##*/}"; done' >/dev/null
+  rm -rf "$old"
+}
+
 start_vm_node() {
-  local n=$1 node=node$1 image=$TOOLS-vm ip
+  local n=$1 node=node$1 image=$TOOLS-vm kernel=${CLUSTER_VM_KERNEL:-6.1} ip
   ip=$(node_ip "$n")
   install_vm
   echo "$ip" >"$STATE/$node/vm-address"
@@ -58,7 +71,7 @@ start_vm_node() {
     -accel tcg,tb-size=2048 -cpu Nehalem -smp 2 -m 6G -serial "file:$STATE/$node/console.log" \
     -drive "file=$image/disk,format=raw,if=virtio,snapshot=on,cache=unsafe" -device virtio-rng-pci \
     -nic "tap,ifname=$node,script=no,downscript=no,model=virtio-net-pci,mac=$(node_mac "$n")" \
-    -kernel "$image/kernel" -initrd "$image/initrd" \
+    -kernel "$image/kernel-$kernel" -initrd "$image/initrd-$kernel" \
     -append "root=/dev/vda rw console=ttyS0 net.ifnames=0 $SPARE_THE_EMULATOR systemd.hostname=$node \
       systemd.wants=address.service systemd.setenv=ADDRESS=$ip/$HOST_BITS systemd.setenv=GATEWAY=$API"
   wait_for "$node to boot" on_vm "$node" true

@@ -16,6 +16,7 @@ mod job_protection;
 mod manual;
 mod node_end;
 mod nodes;
+mod old_kernel;
 mod operator;
 mod own_shutdown;
 mod real_programs;

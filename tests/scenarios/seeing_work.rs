@@ -12,7 +12,7 @@ fn wait_reading(t: &Test, pod: &str, source: &str, words: &str) {
     });
 }
 
-fn is_seen_and_drained(t: &Test, pod: &str) {
+pub fn is_seen_and_drained(t: &Test, pod: &str) {
     t.wait_state(pod, "idle");
     t.start_job(pod, Job::sleep());
     assert!(t.wait_state(pod, "busy").is_protected());
