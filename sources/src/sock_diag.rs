@@ -1,32 +1,21 @@
 //! Asks the kernel for the TCP sockets of a network namespace, with their counters.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use idlefirst_core::work::exchange::Flow;
+use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use netlink_packet_sock_diag::inet::nlas::Nla;
+use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, InetResponse, SocketId, StateFlags};
+use netlink_packet_sock_diag::{
+    AF_INET, AF_INET6, IPPROTO_TCP, SockDiagMessage, TCP_CLOSE_WAIT, TCP_LISTEN, TCP_SYN_SENT,
+};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, recv, send, socket_with};
 
 /// Following more would take over the share of one pod.
 const MOST_SOCKETS: usize = 20_000;
-
-// From the kernel's `netlink.h`, `inet_diag.h` and `tcp.h`.
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
-const REQUEST_DUMP: u16 = 0x301;
-const ERROR: u16 = 2;
-const DONE: u16 = 3;
-const HEADER_BYTES: usize = 16;
-const REQUEST_BYTES: usize = HEADER_BYTES + 56;
-const MESSAGE_BYTES: usize = 72;
-const INET_DIAG_INFO: u16 = 2;
-const IPPROTO_TCP: u8 = 6;
-const INET: u8 = 2;
-const INET6: u8 = 10;
-const ESTABLISHED: u8 = 1;
-const SYN_SENT: u8 = 2;
-const CLOSE_WAIT: u8 = 8;
-const LISTEN: u8 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -56,7 +45,7 @@ pub fn open() -> io::Result<OwnedFd> {
 
 pub fn sockets(link: &OwnedFd) -> io::Result<Vec<Socket>> {
     let (mut found, mut buffer) = (Vec::new(), vec![0; 32 * 1024]);
-    for family in [INET, INET6] {
+    for family in [AF_INET, AF_INET6] {
         send(link, &request(family), SendFlags::empty())?;
         loop {
             let (length, _) = recv(link, &mut buffer[..], RecvFlags::empty())?;
@@ -67,7 +56,7 @@ pub fn sockets(link: &OwnedFd) -> io::Result<Vec<Socket>> {
                 Some(Dump::More) => {}
                 Some(Dump::Done) => break,
                 // A kernel may have no IPv6.
-                None if family == INET6 => break,
+                None if family == AF_INET6 => break,
                 None => return Err(io::Error::other("the kernel does not list sockets")),
             }
         }
@@ -76,17 +65,18 @@ pub fn sockets(link: &OwnedFd) -> io::Result<Vec<Socket>> {
 }
 
 fn request(family: u8) -> Vec<u8> {
-    let states: u32 = [ESTABLISHED, SYN_SENT, CLOSE_WAIT, LISTEN].iter().map(|state| 1 << state).sum();
-    let header = [
-        &(REQUEST_BYTES as u32).to_ne_bytes()[..],
-        &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
-        &REQUEST_DUMP.to_ne_bytes(),
-        &[0; 8],
-    ];
-    let mut request =
-        [&header.concat()[..], &[family, IPPROTO_TCP, 1 << (INET_DIAG_INFO - 1), 0], &states.to_ne_bytes()].concat();
-    request.resize(REQUEST_BYTES, 0);
-    request
+    let mut message = NetlinkMessage::from(SockDiagMessage::InetRequest(InetRequest {
+        family,
+        protocol: IPPROTO_TCP,
+        extensions: ExtensionFlags::INFO,
+        states: StateFlags::ESTABLISHED | StateFlags::SYN_SENT | StateFlags::CLOSE_WAIT | StateFlags::LISTEN,
+        socket_id: if family == AF_INET { SocketId::new_v4() } else { SocketId::new_v6() },
+    }));
+    message.header.flags = NLM_F_REQUEST | NLM_F_DUMP;
+    message.finalize();
+    let mut bytes = vec![0; message.buffer_len()];
+    message.serialize(&mut bytes);
+    bytes
 }
 
 pub enum Dump {
@@ -94,59 +84,39 @@ pub enum Dump {
     Done,
 }
 
-fn at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
-    bytes.get(offset..)?.first_chunk().copied()
-}
-
 /// None for an error, or for bytes that are no answer.
 pub fn parse(mut bytes: &[u8], found: &mut Vec<Socket>) -> Option<Dump> {
     while !bytes.is_empty() {
-        let length = u32::from_ne_bytes(at(bytes, 0)?) as usize;
-        let body = bytes.get(HEADER_BYTES..length)?;
-        match u16::from_ne_bytes(at(bytes, 4)?) {
-            DONE => return (i32::from_ne_bytes(at(body, 0)?) == 0).then_some(Dump::Done),
-            ERROR => return None,
-            _ => found.push(socket(body)?),
+        let message = NetlinkMessage::deserialize(bytes).ok()?;
+        match message.payload {
+            NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(response)) => found.push(socket(&response)?),
+            NetlinkPayload::Done(done) if done.code == 0 => return Some(Dump::Done),
+            _ => return None,
         }
-        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
+        bytes = bytes.get((message.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
     }
     Some(Dump::More)
 }
 
-fn socket(message: &[u8]) -> Option<Socket> {
-    let [family, state] = at(message, 0)?;
-    let address: IpAddr = if family == INET { at::<4>(message, 24)?.into() } else { at::<16>(message, 24)?.into() };
-    let (mut attributes, mut info) = (message.get(MESSAGE_BYTES..)?, &[][..]);
-    while let Some(length) = at(attributes, 0).map(u16::from_ne_bytes).map(usize::from) {
-        let value = attributes.get(4..length)?;
-        if u16::from_ne_bytes(at(attributes, 2)?) == INET_DIAG_INFO {
-            info = value;
-        }
-        attributes = attributes.get(length.next_multiple_of(4)..).unwrap_or_default();
-    }
-    let word = |offset| at(info, offset).map(u32::from_ne_bytes);
-    // Offsets into `tcp_info`, which has had all of these since Linux 4.19.
-    let flow = |bytes, segments, last| {
-        Some(Flow {
-            bytes: u64::from_ne_bytes(at(info, bytes)?),
-            segments: word(segments)?,
-            silent_for: Duration::from_millis(word(last)?.into()),
-        })
-    };
+fn socket(InetResponse { header, nlas }: &InetResponse) -> Option<Socket> {
+    let info = nlas.iter().find_map(|nla| if let Nla::TcpInfo(info) = nla { Some(info) } else { None })?;
+    let flow =
+        |bytes, segments, millis: u32| Flow { bytes, segments, silent_for: Duration::from_millis(millis.into()) };
     // The kernel counts the peer's FIN as a byte, which would pass for a request.
-    let received = flow(128, 152, 52)?;
+    let received = info.bytes_received.saturating_sub((header.state == TCP_CLOSE_WAIT).into());
+    let id = &header.socket_id;
     Some(Socket {
-        cookie: u64::from_ne_bytes(at(message, 44)?),
-        state: match state {
-            LISTEN => State::Listening,
-            SYN_SENT => State::Connecting,
-            CLOSE_WAIT => State::HalfClosed,
+        cookie: u64::from_ne_bytes(id.cookie),
+        state: match header.state {
+            TCP_LISTEN => State::Listening,
+            TCP_SYN_SENT => State::Connecting,
+            TCP_CLOSE_WAIT => State::HalfClosed,
             _ => State::Open,
         },
-        local_port: u16::from_be_bytes(at(message, 4)?),
-        peer: SocketAddr::new(address.to_canonical(), u16::from_be_bytes(at(message, 6)?)),
-        sent: flow(200, 156, 44)?,
-        received: Flow { bytes: received.bytes.saturating_sub((state == CLOSE_WAIT).into()), ..received },
-        unacknowledged: u32::from_ne_bytes(at(message, 60)?),
+        local_port: id.source_port,
+        peer: SocketAddr::new(id.destination_address.to_canonical(), id.destination_port),
+        sent: flow(info.bytes_sent, info.data_segs_out, info.last_data_sent),
+        received: flow(received, info.data_segs_in, info.last_data_recv),
+        unacknowledged: header.send_queue,
     })
 }
