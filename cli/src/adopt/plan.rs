@@ -139,9 +139,12 @@ async fn offer_patterns(target: &Target<'_>, pods: &[Pod], policy: &Policy, wish
     for trial in advice.trials() {
         let _ = write!(io::stderr(), "{}", trial.paragraph(&target.title()));
     }
-    // Patterns that pair more lines may still miss the very jobs that the owner's are for.
-    let is_the_users_choice = own_patterns(policy).is_some() || wishes.settings.contains_key(&Setting::LogStart.key());
-    let Some(offer) = advice.offer().filter(|_| !is_the_users_choice) else { return Strings::new() };
+    // An owner's patterns stay unless they plainly do not fit the logs.
+    let owners_fit = advice.given.as_ref().is_some_and(|given| given.misfit().is_none());
+    if owners_fit || wishes.settings.contains_key(&Setting::LogStart.key()) {
+        return Strings::new();
+    }
+    let Some(offer) = advice.offer() else { return Strings::new() };
     let question = format!("Count the jobs of {} by the suggested patterns?", target.title());
     if wishes.yes || wishes.dry_run || terminal::confirm(&question) { offer.settings() } else { Strings::new() }
 }

@@ -16,7 +16,7 @@ pub struct Advice {
 /// The patterns that the owner set. A preset's are tested against its program.
 pub fn own_patterns(policy: &Policy) -> Option<&LogRule> {
     let is_own = policy.values.iter().any(|own| own.setting == Setting::LogStart && own.origin == Origin::Annotation);
-    policy.logs.as_ref().filter(|_| is_own)
+    if is_own { policy.logs.as_ref() } else { None }
 }
 
 /// Whether there is anything to learn from its logs.
@@ -30,7 +30,7 @@ impl Advice {
         let given = rule.and_then(|rule| Trial::of(rule.clone(), logs).ok());
         let suggested = match &given {
             Some(given) if given.is_sure() => None,
-            Some(given) => suggest(logs).filter(|mined| mined.improves_on(given)),
+            Some(given) => suggest(logs).filter(|mined| mined.improves_on(given, logs)),
             None => suggest(logs),
         };
         Self { given, suggested }

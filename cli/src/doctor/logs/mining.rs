@@ -25,7 +25,8 @@ pub fn suggest(logs: &[Log]) -> Option<Trial> {
         let mut added = None;
         for jobs in miner.additions(&known) {
             if let Some(trial) = tried(&jobs).filter(|trial| trial.beats(best.as_ref())) {
-                (best, added) = (Some(trial), Some(jobs));
+                best = Some(trial);
+                added = Some(jobs);
             }
         }
         let Some(jobs) = added else { break };

@@ -128,7 +128,9 @@ fn walk(patterns: &Patterns, log: &Log) -> Walk {
             if jobs.ended > ended {
                 walk.unbegun.retain(|early| early.id != id);
                 walk.paired.push(job);
-            } else if let Some(same) = same.filter(|_| id.is_some()) {
+            } else if let Some(same) = same
+                && id.is_some()
+            {
                 walk.has_begun_again = true;
                 walk.open[same] = job;
             } else {

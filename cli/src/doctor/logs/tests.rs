@@ -184,7 +184,11 @@ fn given_patterns_are_checked_in_the_same_way() {
     assert_eq!((whole.pairing.paired, whole.pairing.failed, whole.pairing.open, whole.is_sure()), (40, 5, 0, true));
     let no_failures = tried(r"job (\S+) started", r"job (\S+) done");
     assert_eq!((no_failures.pairing.open, doubts(&no_failures)[0]), (5, Doubt::Overdue));
-    assert!(suggest(&logs).unwrap().improves_on(&no_failures));
+    assert!(suggest(&logs).unwrap().improves_on(&no_failures, &logs));
+    // The owner counts one rare kind of job, which the mined patterns would lose sight of.
+    let both = [run(&PLAIN, 1, &["a"]).log, parse("2026-01-01T00:00:00Z nightly export\n")];
+    let rare = Trial::of(LogRule { start: "nightly export".into(), end: "exported".into() }, &both).unwrap();
+    assert!(!suggest(&both).unwrap().improves_on(&rare, &both));
     assert_eq!(doubts(&tried(r"job ([0-3]\S+) started", r"job (\S+) (?:done|failed)"))[0], Doubt::NeverBegun);
     assert_eq!(doubts(&tried("began", "ended")), [Doubt::NoJobs]);
 }

@@ -6,7 +6,7 @@ use idlefirst_core::text::plain;
 use serde_json::{Value, json};
 
 use super::line::Log;
-use super::pairing::{Pairing, Patterns, pair};
+use super::pairing::{Boundary, Pairing, Patterns, pair};
 use crate::output::counted;
 
 const LONGEST_SAMPLE: usize = 240;
@@ -64,9 +64,14 @@ impl Trial {
         self.pairing.doubts.iter().find(|doubt| doubt.is_misfit()).map(|doubt| doubt.text())
     }
 
-    /// Whether it could take the other's place and lose sight of no job.
-    pub fn improves_on(&self, other: &Self) -> bool {
-        self.is_fit_to_offer() && self.pairing.paired > other.pairing.paired
+    /// Whether it could take the other's place and lose sight of no job. Patterns that pair more lines may still miss
+    /// the very jobs that the other's are for, so each line that began a job must still do so.
+    pub fn improves_on(&self, other: &Self, logs: &[Log]) -> bool {
+        let (Ok(own), Ok(others)) = (Patterns::new(&self.rule), Patterns::new(&other.rule)) else { return false };
+        let begins = |patterns: &Patterns, line| matches!(patterns.boundary(line), Some(Boundary::Start(_)));
+        self.is_fit_to_offer()
+            && self.pairing.paired > other.pairing.paired
+            && logs.iter().flatten().all(|line| begins(&own, line) || !begins(&others, line))
     }
 
     pub fn settings(&self) -> Strings {
