@@ -117,7 +117,10 @@ pub async fn end(
     let (pods, mut lowered) = (Api::<Slim<Pod>>::namespaced(client.clone(), namespace), None);
     for writes in 1..=MOST_WRITES {
         let Some(Slim { object: pod, .. }) = timed(pods.get_opt(name)).await? else { break };
-        let Some(change) = Change::to_end(&pod).filter(|_| is_ours(&pod)) else { break };
+        if !is_ours(&pod) {
+            break;
+        }
+        let Some(change) = Change::to_end(&pod) else { break };
         match idlefirst_k8s::burst::write(client, NAME, &pod.metadata, &change).await {
             Ok(pod) if change.is_resize() => lowered = Some(pod),
             Ok(_) => break,

@@ -45,7 +45,7 @@ pub struct Agent {
 
 impl Agent {
     pub fn new(settings: &Settings, pod: &PodInfo, call: Call) -> Self {
-        let address = settings.agent.filter(|_| pod.fault().is_none());
+        let address = if pod.fault().is_none() { settings.agent } else { None };
         Self { address, path: call.path(&pod.namespace, &pod.name), connection: None }
     }
 

@@ -100,7 +100,9 @@ fn supervise(command: &mut Command) -> io::Result<u8> {
         // Any child, since orphans come to us when we are PID 1.
         while let Some((pid, status)) = wait(WaitOptions::NOHANG)? {
             let by_signal = status.terminating_signal().map(|signal| SIGNALLED + signal as u8);
-            if let Some(code) = status.exit_status().map(|code| code as u8).or(by_signal).filter(|_| pid == child) {
+            if let Some(code) = status.exit_status().map(|code| code as u8).or(by_signal)
+                && pid == child
+            {
                 return Ok(code);
             }
         }

@@ -55,7 +55,7 @@ pub fn hook(
             || items(&spec["initContainers"]).iter().any(|init| init["restartPolicy"] == "Always"),
         observed: policy.needs_observer() && pre_stop::can_run_post_starts(spec),
         recognises: policy.recognises,
-        presets: Preset::added().filter(|_| policy.finds_worker || policy.preset.is_some()),
+        presets: if policy.finds_worker || policy.preset.is_some() { Preset::added() } else { None },
         pre_stop: None,
         stop_signal: None,
         startup_probe: None,
@@ -86,7 +86,7 @@ pub fn hook(
         }
         let pre_stop = pre_stop::own(container, "preStop", list, index)?;
         let stop_signal = container["lifecycle"]["stopSignal"].as_str().map(String::from);
-        let startup_probe = pre_stop::startup_probe(container).filter(|_| name(container) == hook.container);
+        let startup_probe = if name(container) == hook.container { pre_stop::startup_probe(container) } else { None };
         let own = HookSpec { container: name(container).into(), pre_stop, stop_signal, startup_probe, ..hook.clone() };
         hook_container(container, record, &own);
     }

@@ -60,7 +60,10 @@ pub fn make_room(spec: &mut Value, record: &mut Record, limit_ranges: &[Value]) 
 
 /// Adds `room` bytes to the memory of each of `sides`. `parent` is a container, or the pod's spec.
 fn raise(parent: &mut Value, owner: &str, sides: &[&str], room: u64, record: &mut Record) {
-    for side in sides.iter().filter(|_| room > 0) {
+    if room == 0 {
+        return;
+    }
+    for side in sides {
         let Some(raised) = bytes(&parent["resources"][side]).and_then(|own| own.checked_add(room)) else { continue };
         let text = if raised.is_multiple_of(MIB) { format!("{}Mi", raised / MIB) } else { raised.to_string() };
         let owner = place(owner, side);
@@ -78,10 +81,8 @@ pub fn undo(spec: &mut Value, record: &Record) {
             // If a template has no request, the API server copies the raised limit into each pod's request. That
             // request then goes back to the old limit.
             let source = if record.memory.contains_key(&key(side)) { key(side) } else { key("limits") };
-            if let Some(was) = record
-                .was
-                .get(&source)
-                .filter(|_| record.memory.get(&source).copied() == bytes(&parent["resources"][side]))
+            if let Some(was) = record.was.get(&source)
+                && record.memory.get(&source).copied() == bytes(&parent["resources"][side])
                 && bytes(&parent["resources"][side]).is_some()
             {
                 parent["resources"][side]["memory"] = was.clone();

@@ -15,7 +15,8 @@ pub async fn connect() -> anyhow::Result<Client> {
     let mut config = Config::infer().await.context("finding the cluster")?;
     config.default_retry = false;
     config.connect_timeout = Some(CALL_TIMEOUT);
-    (config.read_timeout, config.reset_reader_on_write) = (Some(SILENCE_TIMEOUT), true);
+    config.read_timeout = Some(SILENCE_TIMEOUT);
+    config.reset_reader_on_write = true;
     Client::try_from(config).context("setting up the API client")
 }
 

@@ -59,7 +59,8 @@ pub fn peers(proc_root: &Path, pid: u32, ports: &[u16]) -> Result<Vec<SocketAddr
     let (mut peers, mut listening) = (Vec::new(), false);
     for table in std::iter::once(table("tcp")?).chain(tcp6) {
         // Even a table with no socket has its heading.
-        let sockets = TcpNetEntries::from_buf_read(table.as_slice(), &THIS_MACHINE).ok().filter(|_| !table.is_empty());
+        let sockets =
+            if table.is_empty() { None } else { TcpNetEntries::from_buf_read(table.as_slice(), &THIS_MACHINE).ok() };
         let TcpNetEntries(sockets) = sockets.ok_or(ConnectionsError::Garbled)?;
         for socket in sockets.iter().filter(|socket| ports.contains(&socket.local_address.port())) {
             listening |= socket.state == TcpState::Listen;
@@ -134,8 +135,8 @@ impl ConnectionsProbe {
     fn count(&self, target: &Target) -> Result<Reading, TargetError> {
         let known = &mut *self.known.lock().unwrap_or_else(PoisonError::into_inner);
         // With no client, and none accepted since, the pod's processes need not even be listed.
-        if let Some(((_, Some(then)), file)) =
-            known.table.zip(known.counters.as_ref()).filter(|_| known.peers.is_empty())
+        if let Some(((_, Some(then)), file)) = known.table.zip(known.counters.as_ref())
+            && known.peers.is_empty()
             && file.read().is_some_and(|now| now.accepted == then.accepted)
         {
             return Ok(Reading::Count(0.0));
@@ -154,7 +155,8 @@ impl ConnectionsProbe {
         let counters = known.counters.as_ref().and_then(CounterFile::read);
         match (known.table, counters) {
             (Some((at, _)), Some(now)) if now.established == 0 => {
-                (known.table, known.peers) = (Some((at, counters)), BTreeMap::new())
+                known.table = Some((at, counters));
+                known.peers = BTreeMap::new();
             }
             // A connection that its client has closed still counts as established, so only the segments tell of that.
             (Some((_, Some(then))), Some(now)) if then == now => {}

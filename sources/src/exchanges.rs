@@ -203,7 +203,7 @@ impl ExchangeProbe {
         {
             return Err("nothing listens on those ports".into());
         }
-        known.quiet_at = segments.filter(|_| work.is_empty() && calls.is_empty());
+        known.quiet_at = if work.is_empty() && calls.is_empty() { segments } else { None };
         // An unknown worker's quick polls would otherwise lengthen its drain.
         let counts_young_work = target.is_drain && known.first_calls.is_none();
         let is_old_enough = |age: Duration| counts_young_work || age >= LEAST_AGE;

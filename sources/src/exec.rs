@@ -41,7 +41,9 @@ impl ExecProbe {
         let late = |_| Err(format!("the command did not finish within {}", format_duration(limit)));
         let count = tokio::time::timeout(limit, number(&mut child)).await.unwrap_or_else(late);
         // Until it has been waited for, its number is not given to another process.
-        if let Some(group) = group.filter(|_| child.id().is_some()) {
+        if let Some(group) = group
+            && child.id().is_some()
+        {
             let _ = kill_process_group(group, Signal::KILL);
             let _ = child.wait().await;
         }

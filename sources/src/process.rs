@@ -46,11 +46,14 @@ impl ProcessProbe {
             bearing.extend(self.rule.bears_on(command).then_some(*command));
             thread_time() - began < MOST_TIME
         });
-        let reading = match () {
-            () if !in_time => Reading::failed("the pattern takes too long on these command lines: anchor it with ^"),
-            () if target.is_beside_worker() && bearing.is_empty() => Reading::Count(0.0),
-            () if commands.is_empty() => return Err(TargetError::NoProcess),
-            () => self.rule.count(&bearing).into(),
+        let reading = if !in_time {
+            Reading::failed("the pattern takes too long on these command lines: anchor it with ^")
+        } else if target.is_beside_worker() && bearing.is_empty() {
+            Reading::Count(0.0)
+        } else if commands.is_empty() {
+            return Err(TargetError::NoProcess);
+        } else {
+            self.rule.count(&bearing).into()
         };
         let measurement = Measurement { awaits_stop: in_time && self.rule.awaits_stop(&bearing), ..reading.into() };
         // The command lines were read twice, and a title that changed in between must not be kept under the old hash.

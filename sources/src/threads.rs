@@ -57,7 +57,8 @@ impl Threads {
             }
             seen.insert(id, Seen { total, ran: since.map(|since| since.ran) });
         }
-        (self.saw_all, self.seen) = (sees_all && !seen.is_empty(), seen);
+        self.saw_all = sees_all && !seen.is_empty();
+        self.seen = seen;
         sum
     }
 

@@ -10,6 +10,8 @@ use crate::settings::setting;
 /// the run does not end on one, and the shared cluster does not idle beside them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
+    /// It needs the whole machine. In any later place it would keep the others waiting while the machine empties.
+    Alone,
     Private,
     Shared,
 }
@@ -33,7 +35,7 @@ static CAPACITY: LazyLock<usize> = LazyLock::new(|| {
 });
 
 pub(crate) fn take(kind: Kind, name: &str, weight: usize) -> Share {
-    let weight = weight.min(*CAPACITY);
+    let (kind, weight) = if weight >= *CAPACITY { (Kind::Alone, *CAPACITY) } else { (kind, weight) };
     let ticket = (kind, name.to_owned());
     QUEUE.lock().unwrap().waiting.insert(ticket.clone());
     // The test runner is still starting the others.

@@ -63,11 +63,14 @@ impl Burst {
         let refused =
             self.planner.refusal(inputs).map(|why| format!("{} is not followed: {why}.", Setting::BurstCpu.key()));
         let deferred =
-            BurstRecord::in_force(pod).filter(|_| pod.status.pending_resize == Some(PendingResize::Deferred));
-        let newly_refused = refused.clone().filter(|_| refused != self.refused && !pod.is_deleted());
+            if pod.status.pending_resize == Some(PendingResize::Deferred) { BurstRecord::in_force(pod) } else { None };
+        let newly_refused = if refused != self.refused && !pod.is_deleted() { refused.clone() } else { None };
         context.record(pod, newly_refused.map(notices::burst_refused));
-        context.record(pod, deferred.as_ref().filter(|_| !self.deferred).map(notices::burst_deferred));
-        (self.refused, self.deferred) = (refused, deferred.is_some());
+        if !self.deferred {
+            context.record(pod, deferred.as_ref().map(notices::burst_deferred));
+        }
+        self.refused = refused;
+        self.deferred = deferred.is_some();
         if self.next(inputs, context.now).is_some() {
             context.effects.push(Effect::Resize);
         }

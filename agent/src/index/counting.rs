@@ -15,7 +15,10 @@ const SAMPLE_EVERY_MS: u64 = 5000;
 impl Entry {
     /// Before each verdict. The last one still stands, or the one that an earlier agent published.
     pub(super) fn follow_counting(&mut self, context: &mut Context) {
-        let Some(managed) = self.managed.as_deref().filter(|_| !self.ending.is_judged) else { return };
+        if self.ending.is_judged {
+            return;
+        }
+        let Some(managed) = self.managed.as_deref() else { return };
         let (now, tracker, is_busy) = (context.now, &managed.tracker, managed.state() == State::Busy);
         if is_busy && !tracker.is_quiet() {
             self.counting.work = Some((tracker.verdict().since.max(tracker.quiet_at().unwrap_or_default()), now));

@@ -1,6 +1,6 @@
 //! Answers a pod's hooks, and reports their drain by Events and metrics.
 
-use super::ending::Drain;
+use super::ending::DrainReport;
 use super::managed::Managed;
 use super::{Context, Effect, Entry, PodRef, notices};
 use idlefirst_core::drain::deadline::LEAST_GRACE;
@@ -24,8 +24,10 @@ impl Entry {
         let has_no_address = self.pod.addresses().next().is_none();
         let shown = self.ending.containers.with_hook(name, token);
         let is_surveyed = self.ending.surveys.1 >= asked_at;
-        let unseen = || self.ending.containers.unseen(name).filter(|_| is_surveyed && !self.pod.spec.host_network);
-        if has_pods_address { shown.or_else(unseen) } else { shown.filter(|_| has_no_address && token.is_some()) }
+        if has_pods_address && is_surveyed && !self.pod.spec.host_network {
+            return shown.or_else(|| self.ending.containers.unseen(name));
+        }
+        if has_pods_address || (has_no_address && token.is_some()) { shown } else { None }
     }
 
     /// Of a drain that is older than the agent, an earlier agent has reported all so far.
@@ -34,7 +36,7 @@ impl Entry {
             let earlier =
                 if has_stop_trouble { &["Draining", "StopFailed", "StopNotHandled"][..] } else { &["Draining"] };
             let reported = if since < context.agent_started { earlier.to_vec() } else { Vec::new() };
-            self.ending.drain = Some(Box::new(Drain { since, reported, ..Drain::default() }));
+            self.ending.drain = Some(Box::new(DrainReport { since, reported, ..DrainReport::default() }));
         }
     }
 
@@ -64,7 +66,9 @@ impl Entry {
             let plan = request.progress.as_ref().map(|progress| progress.plan);
             let ends_worker =
                 plan.map_or(policy.drain_until == DrainUntil::Exit, |plan| plan.approach.ends_the_worker());
-            if let Some(after_ms) = request.stopped_after_ms.filter(|_| ends_worker) {
+            if let Some(after_ms) = request.stopped_after_ms
+                && ends_worker
+            {
                 evidence.note_stop(plan.and_then(|plan| plan.finishes_within), began + Duration::from_millis(after_ms));
             }
             if let Some(holds) = request.holds {
@@ -163,7 +167,10 @@ impl Entry {
         let takes_jobs =
             self.ending.containers.drain_of(&request.container).is_some_and(|(drain, _)| drain.takes_jobs());
         let is_leader = self.pod.hook_of(&request.container).is_some_and(HookSpec::leads);
-        let Some(managed) = self.managed.as_deref_mut().filter(|_| is_leader) else { return Some(step) };
+        if !is_leader {
+            return Some(step);
+        }
+        let Some(managed) = self.managed.as_deref_mut() else { return Some(step) };
         // The hook may not live to report this step, since its first effect can be the container's end.
         let (plan, coverage) = (progress.plan, managed.coverage());
         match step {
@@ -214,7 +221,9 @@ impl Entry {
         // The first measured container speaks for the pod, for as long as it runs.
         let Some(hook) = self.pod.hook_of(&release.container).filter(|hook| hook.is_measured()) else { return };
         if !hook.leads() && self.containers.any_runs(&hook.measured[..1]) {
-            if let Some(managed) = self.managed.as_deref_mut().filter(|_| release.outcome == Outcome::Idle) {
+            if let Some(managed) = self.managed.as_deref_mut()
+                && release.outcome == Outcome::Idle
+            {
                 managed.evidence.note_idle_container(&release.container);
             }
             return;

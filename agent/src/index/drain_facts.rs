@@ -1,7 +1,7 @@
 //! The facts that a pod's drain goes by: its deletion, its deadline and its work.
 
 use super::{Context, Entry};
-use idlefirst_core::drain::containers::{Containers, PodFacts};
+use idlefirst_core::drain::containers::{Containers, EndingPod};
 use idlefirst_core::drain::deadline::{Deadline, Grant, drain_timeout};
 use idlefirst_core::drain::node_end;
 use idlefirst_core::objects::node::Node;
@@ -96,10 +96,10 @@ impl Entry {
         &mut self,
         sample: &Sample,
         context: &Context,
-        act: impl FnOnce(&mut Containers, &PodFacts) -> T,
+        act: impl FnOnce(&mut Containers, &EndingPod) -> T,
     ) -> Option<T> {
         let managed = self.managed.as_deref();
-        let facts = PodFacts {
+        let facts = EndingPod {
             pod: &self.pod,
             policy: managed.map(|managed| &managed.policy),
             since: self.drain_began(context.now),

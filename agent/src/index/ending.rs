@@ -15,7 +15,7 @@ pub struct Ending {
     pub since: Option<Moment>,
     pub grant: Option<Grant>,
     /// None until a hook calls, or a worker is found finishing its jobs.
-    pub drain: Option<Box<Drain>>,
+    pub drain: Option<Box<DrainReport>>,
     /// When the last survey was asked for, and when the last one that has answered was.
     pub surveys: (Moment, Moment),
     /// Why it is still there after its own grace. Each kind gets one Event.
@@ -26,7 +26,7 @@ pub struct Ending {
 
 /// What has been heard and reported of one drain.
 #[derive(Default)]
-pub struct Drain {
+pub struct DrainReport {
     pub since: Moment,
     /// A live read showed no deletion. The watch will show any later one.
     pub is_undeleted: bool,

@@ -240,7 +240,10 @@ impl Entry {
     }
 
     pub fn is_ready_for_scale_down(&self) -> bool {
-        let Some(managed) = self.managed.as_deref().filter(|_| !self.is_deleted()) else { return true };
+        if self.is_deleted() {
+            return true;
+        }
+        let Some(managed) = self.managed.as_deref() else { return true };
         let is_read = managed.scale_down_at.is_none_or(|at| managed.measurements.are_probed_since(at));
         // A pod that is not Ready goes first whatever its cost, and the kubelet tells of a start up to a second late.
         let works_unready =
@@ -304,7 +307,9 @@ impl Entry {
         let sample = self.managed.as_mut().and_then(|managed| {
             managed.demand.close(waited, at).inspect(|sample| managed.measurements.note_demand(sample.cores))
         });
-        if let Some(burst) = self.burst.as_mut().filter(|_| !self.gone) {
+        if let Some(burst) = self.burst.as_mut()
+            && !self.gone
+        {
             burst.observe(&burst::inputs(&self.pod, self.managed.as_deref(), context), sample, context);
         }
     }
@@ -342,19 +347,19 @@ impl Entry {
 
     /// Since when the agent's own protection has kept the node.
     pub fn holds_node_since(&self) -> Option<Moment> {
-        let detail = self
-            .managed
-            .as_ref()
-            .filter(|_| !self.is_dormant)?
-            .publisher
-            .detail()
-            .filter(|detail| detail.is_protected() && !self.gone)?;
+        if self.is_dormant || self.gone {
+            return None;
+        }
+        let detail = self.managed.as_ref()?.publisher.detail().filter(|detail| detail.is_protected())?;
         Some(detail.protection?.since)
     }
 
     /// Whether its cost holds the node's rank.
     pub(super) fn holds_rank(&self) -> bool {
-        let Some(managed) = self.managed.as_ref().filter(|_| !self.is_deleted()) else { return false };
+        if self.is_deleted() {
+            return false;
+        }
+        let Some(managed) = self.managed.as_ref() else { return false };
         match managed.publisher.detail() {
             Some(detail) => detail.node.is_some(),
             None => publish::published(&self.pod).is_some_and(|detail| detail.node.is_some()),

@@ -22,7 +22,7 @@ impl Inheritance {
         let is_static = pod.controller().is_some_and(|owner| owner.kind == "Node");
         // A pod with the hook has been through injection, so its label was taken off on purpose.
         let was_missed = !pod.metadata.labels.contains_key(keys::MODE) && pod.hook().is_none() && !is_static;
-        let defaults = context.namespaces.get(&pod.metadata.namespace).filter(|_| was_missed);
+        let defaults = if was_missed { context.namespaces.get(&pod.metadata.namespace) } else { None };
         self.unwritten = defaults.map(|defaults| Inherited::apply(pod, defaults, false)).unwrap_or_default();
         self.write_at = Moment::default();
     }

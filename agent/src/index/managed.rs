@@ -105,7 +105,8 @@ impl Managed {
 
     pub fn set_policy(&mut self, policy: Policy) {
         self.measurements.change_policy(&self.policy, &policy);
-        (self.policy, self.policy_is_new) = (policy, true);
+        self.policy = policy;
+        self.policy_is_new = true;
     }
 
     pub fn has_moved(&self, pod: &Pod) -> bool {
@@ -267,7 +268,7 @@ impl Managed {
             self.findings.drain_cap_seconds = shortens.then_some(cap.as_secs());
         }
         // A taint does not say when it was set, so an earlier agent's answer may be the better one.
-        let earlier = self.findings.node_ends_at.filter(|_| context.node.is_none_or(Node::is_leaving));
+        let earlier = if context.node.is_none_or(Node::is_leaving) { self.findings.node_ends_at } else { None };
         self.findings.node_ends_at = context.node_ends_at.map(Moment::whole_seconds).into_iter().chain(earlier).min();
         let by = ownership(pod, keys::DELETION_COST);
         self.findings.ranked_by_karpenter |=

@@ -188,9 +188,10 @@ impl Index {
             }
         }
         // An end no longer holds once the node is back in service.
-        let known = self.node_ends_at.filter(|_| node.is_leaving() || node.is_shutting_down());
+        let known = if node.is_leaving() || node.is_shutting_down() { self.node_ends_at } else { None };
         self.node_ends_at = known.into_iter().chain(node_end::by_node(&node, now)).min();
-        (self.node, self.fullness) = (Some(node), None);
+        self.node = Some(node);
+        self.fullness = None;
         self.follow_node(now);
     }
 
@@ -231,7 +232,7 @@ impl Index {
         let label_counts =
             self.config.namespace_defaults && !self.config.excluded_namespaces.iter().any(|own| own == name);
         let defaults = defaults
-            .map(|defaults| Defaults { mode: defaults.mode.filter(|_| label_counts), ..defaults })
+            .map(|defaults| if label_counts { defaults } else { Defaults { mode: None, ..defaults } })
             .filter(|defaults| {
                 defaults.mode.is_some() || keys::CAPS.iter().any(|cap| defaults.annotations.contains_key(*cap))
             });

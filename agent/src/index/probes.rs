@@ -30,11 +30,12 @@ pub fn start(
     containers: &Containers,
     context: &mut Context,
 ) -> Option<watch::Sender<Phase>> {
+    if !containers.any_runs(&policy.containers) {
+        return None;
+    }
     let target = Arc::new(Target {
         proc_root: context.config.proc_root.clone(),
-        containers: probe::Containers::Measured(
-            containers.cgroups(&policy.containers).filter(|_| containers.any_runs(&policy.containers))?,
-        ),
+        containers: probe::Containers::Measured(containers.cgroups(&policy.containers)?),
         addresses: pod.addresses().take(1).collect(),
         node_addresses: context.node_addresses(),
         meshed: policy.meshed,

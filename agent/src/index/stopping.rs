@@ -46,8 +46,9 @@ impl Entry {
             self.ask_for_survey(context);
         }
         // A pause between two jobs can be short. After the first minutes it is a long job, and the usual pace will do.
-        if let Some(managed) =
-            self.managed.as_ref().filter(|_| self.is_stopping() && now.since(self.drain_began(now)) < INTAKE_PATIENCE)
+        if let Some(managed) = self.managed.as_ref()
+            && self.is_stopping()
+            && now.since(self.drain_began(now)) < INTAKE_PATIENCE
         {
             managed.hurry_probes();
         }
@@ -110,8 +111,10 @@ impl Entry {
         if let Some((drain, step)) = self.ending.containers.drain_of(&leader) {
             let is_finishing = matches!(step, Step::Wait(Wait::WorkerExit | Wait::Work(Activity::Working { .. })));
             let (held_by, ignores_stop) = (drain.held_by().map(Wait::to_string), drain.ignores_stop());
-            if let Some(managed) =
-                self.managed.as_deref_mut().filter(|_| *step == Step::Kill && drain.takes_jobs() && held_by.is_none())
+            if let Some(managed) = self.managed.as_deref_mut()
+                && *step == Step::Kill
+                && drain.takes_jobs()
+                && held_by.is_none()
             {
                 managed.evidence.note_doubt(Doubt::BetweenJobs);
             }
@@ -125,13 +128,17 @@ impl Entry {
                 managed.evidence.note_doubt(Doubt::Uncounted);
             }
             // An earlier agent let the hook go.
-            if let Some(since) = self.ending.since.filter(|_| is_finishing) {
+            if let Some(since) = self.ending.since
+                && is_finishing
+            {
                 self.begin_drain(since, false, context);
             }
             if ignores_stop && self.managed.as_ref().is_some_and(|managed| managed.policy.mode == Mode::Job) {
                 self.report_once(notices::intake_not_stopped(true), context);
             }
-            if let Some(deadline) = self.deadline(context).filter(|_| held_by.is_some()) {
+            if let Some(deadline) = self.deadline(context)
+                && held_by.is_some()
+            {
                 self.end_drain(deadline.outcome, held_by, context);
             }
         }

@@ -11,7 +11,7 @@ use idlefirst_core::work::{Coverage, State};
 
 impl Entry {
     fn present(&self) -> Option<&Managed> {
-        self.managed.as_deref().filter(|_| !self.gone)
+        if self.gone { None } else { self.managed.as_deref() }
     }
 
     /// The live verdict. None, as for the next two, if the pod is not managed or is gone.
@@ -75,7 +75,7 @@ impl Entry {
     }
 
     pub fn coverage(&self) -> Option<Coverage> {
-        self.present().filter(|_| !self.pod.is_finished()).map(Managed::coverage)
+        if self.pod.is_finished() { None } else { self.present().map(Managed::coverage) }
     }
 
     /// None also for a pod that is `unknown`: an HPA treats a missing value with caution, and a zero with none.

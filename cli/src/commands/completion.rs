@@ -106,7 +106,7 @@ fn names(connection: &Connection, kinds: &[(Kind, &str)]) -> anyhow::Result<Vec<
     let list = async {
         let (cluster, mut names) = (connection.open().await?, Vec::new());
         for &(kind, prefix) in kinds {
-            let namespace = Some(cluster.namespace.as_str()).filter(|_| kind != Kind::NAMESPACES);
+            let namespace = if kind != Kind::NAMESPACES { Some(cluster.namespace.as_str()) } else { None };
             let selection = ListParams::default().labels(if kind == Kind::PODS { MODE } else { "" });
             let take =
                 |object: Value| names.extend(object["metadata"]["name"].as_str().map(|name| format!("{prefix}{name}")));

@@ -85,7 +85,7 @@ fn given_patterns(args: &Args) -> anyhow::Result<Option<LogRule>> {
 async fn look(args: &Args) -> anyhow::Result<(Snapshot, Vec<String>, String)> {
     let given = given_patterns(args)?;
     let cluster = args.connection.open().await?;
-    let namespace = Some(cluster.namespace.as_str()).filter(|_| !args.all_namespaces);
+    let namespace = if args.all_namespaces { None } else { Some(cluster.namespace.as_str()) };
     let mut scope = namespace.map_or("all namespaces".into(), |name| format!("namespace {name}"));
     let (mut snapshot, mut skipped) = gather(&cluster, namespace).await?;
     if let Some(workload) = &args.workload {

@@ -69,7 +69,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         );
         // This comes second, so that it holds whatever an agent has written since its answer.
         let stored = stored(&cluster, &agents.namespace).await;
-        let stored = match (stored, failure.filter(|_| answers.is_empty())) {
+        let failure = if answers.is_empty() { failure } else { None };
+        let stored = match (stored, failure) {
             (Ok(stored), None) => Some(stored),
             (Ok(stored), Some(failure)) => {
                 warn(&format!("this is only what the agents have stored: {failure}"));

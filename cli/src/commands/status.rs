@@ -110,7 +110,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             terminal::say("note", "this is a dry run: states come from the agents, and the order is Kubernetes' own");
         }
         let (extras, failure) = view.extras(pods.iter(), &presence).await;
-        if let Some(failure) = failure.filter(|_| view.dry_run) {
+        if let Some(failure) = failure
+            && view.dry_run
+        {
             terminal::say("warning", &format!("some states are missing: {failure}"));
         }
         let report = view.report(pods.iter(), &extras);
@@ -221,7 +223,8 @@ impl View<'_> {
                     Change::Deleted(pod) => (_, trouble) = (pods.remove(&pod.uid()), None),
                     Change::Listed(listed) => {
                         pods.retain(|uid, _| listed.contains(uid));
-                        (is_whole, trouble) = (true, None);
+                        is_whole = true;
+                        trouble = None;
                     }
                     Change::Failed(error) => {
                         let stale = format!("this may be out of date, and is being retried: {}", self.passing(error)?);
@@ -236,7 +239,8 @@ impl View<'_> {
                         continue;
                     }
                     if asked.elapsed() >= ASK_AGAIN_EVERY {
-                        (extras, asked) = (self.extras(pods.values(), presence).await.0, Instant::now());
+                        extras = self.extras(pods.values(), presence).await.0;
+                        asked = Instant::now();
                     }
                     let report = self.report(pods.values(), &extras);
                     if !self.show(&report, shown.as_ref())? {

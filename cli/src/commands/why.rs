@@ -48,7 +48,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
         let defaults = defaults.ok().map(|namespace| idlefirst_inject::Defaults::of(&namespace));
         // In a dry run the namespace's label reaches only the agent's copy of the pod.
-        if let Some(defaults) = defaults.as_ref().filter(|_| presence.is_dry_run() && mode_of(&pod).is_none()) {
+        if let Some(defaults) = defaults.as_ref()
+            && presence.is_dry_run()
+            && mode_of(&pod).is_none()
+        {
             Inherited::apply(&mut pod, defaults, false);
         }
         let Some(policy) = Policy::of(&pod) else {

@@ -27,7 +27,7 @@ pub(super) fn findings(subject: &Subject) -> Vec<Finding> {
 fn hand_set_protection(Subject { workload, managed, .. }: &Subject) -> Option<Finding> {
     let is_idle = |pod: &&Pod| agents_detail(pod).is_some_and(|detail| detail.state == State::Idle);
     let idle: Vec<_> = workload.pods.iter().filter(is_idle).filter(|pod| protected_by_hand(pod).is_some()).collect();
-    let in_template = protected_by_hand(&managed.pod).filter(|_| !workload.object.is_null());
+    let in_template = if workload.object.is_null() { None } else { protected_by_hand(&managed.pod) };
     if let Some(key) = in_template.or_else(|| protected_by_hand(idle.first()?)) {
         let names = some_of(idle.iter().map(|pod| pod.metadata.name.as_str()));
         let cause = match idle.len() {
@@ -48,8 +48,10 @@ fn hand_set_protection(Subject { workload, managed, .. }: &Subject) -> Option<Fi
         );
     }
     let is_off = |key: &&str| managed.pod.annotation(key).is_some_and(|value| !crate::status::holds_node(key, value));
-    let key =
-        [keys::DO_NOT_DISRUPT, keys::SAFE_TO_EVICT].into_iter().find(is_off).filter(|_| managed.policy.protects())?;
+    if !managed.policy.protects() {
+        return None;
+    }
+    let key = [keys::DO_NOT_DISRUPT, keys::SAFE_TO_EVICT].into_iter().find(is_off)?;
     Some(Check::HandSetProtection.found(
         format!("{key} is set by hand to allow disruption. idlefirst leaves it, so a busy pod does not hold its node."),
         format!("Remove it from {}.", workload.in_template("metadata.annotations")),

@@ -84,7 +84,10 @@ fn recreate(Subject { workload, managed, .. }: &Subject) -> Option<Finding> {
 }
 
 fn ordered_stateful_set(Subject { workload, managed, .. }: &Subject) -> Option<Finding> {
-    let spec = workload.object.get("spec").filter(|_| workload.kind == "StatefulSet")?;
+    if workload.kind != "StatefulSet" {
+        return None;
+    }
+    let spec = workload.object.get("spec")?;
     (spec["podManagementPolicy"] != "Parallel").then(|| {
         Check::OrderedStatefulset.found(
             format!(

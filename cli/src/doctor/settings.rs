@@ -19,7 +19,9 @@ fn meant(key: &str) -> Option<String> {
     let (domain, name) = key.rsplit_once('/').or_else(|| key.rsplit_once('.'))?;
     let letters: String = domain.to_lowercase().chars().filter(char::is_ascii_alphabetic).collect();
     let is_ours = domain.ends_with(".idlefirst.io");
-    nearest(&letters, ["idlefirstio"]).filter(|_| !is_ours && letters.starts_with("id"))?;
+    if is_ours || !letters.starts_with("id") || nearest(&letters, ["idlefirstio"]).is_none() {
+        return None;
+    }
     let name = nearest(name, Setting::ALL.iter().map(|setting| setting.name()).chain(["mode"]))?;
     Some(format!("{SETTING_PREFIX}{name}")).filter(|meant| meant != key)
 }
@@ -47,13 +49,15 @@ pub(super) fn placement(workload: &Workload, snapshot: &Snapshot) -> Vec<Finding
         }
     }
     let labels = workload.in_template("metadata.labels");
-    let setting = own_keys(&inner["annotations"]).next().filter(|_| !has_label && findings.is_empty());
+    let setting = if !has_label && findings.is_empty() { own_keys(&inner["annotations"]).next() } else { None };
     if !has_label && inner["annotations"].get(MODE).is_some() {
         findings.push(
             Check::Misplaced
                 .found(format!("{MODE} is an annotation, where it does nothing."), format!("Move it to {labels}.")),
         );
-    } else if let Some(setting) = setting.filter(|_| !workload.may_have_label_from_namespace(snapshot)) {
+    } else if let Some(setting) = setting
+        && !workload.may_have_label_from_namespace(snapshot)
+    {
         let cause = format!("It sets {setting}, which does nothing without the label {MODE}.");
         findings.push(
             Check::Misplaced.found(cause, format!("Add {MODE}: job (or service) to {labels}, or to its namespace.")),
@@ -99,8 +103,10 @@ fn no_hook(Subject { snapshot, workload, managed, .. }: &Subject) -> Option<Find
     let opted_out = |pod: &Pod| pod.metadata.labels.get(MODE).is_some_and(|label| Mode::parse(label) == Ok(None));
     let bare: Vec<_> =
         workload.pods.iter().filter(|pod| pod.hook().is_none() && !pod.is_deleted() && !opted_out(pod)).collect();
-    let live =
-        snapshot.live.as_ref().filter(|_| managed.policy.wants_hook && !bare.is_empty() && !snapshot.is_dry_run())?;
+    if !managed.policy.wants_hook || bare.is_empty() || snapshot.is_dry_run() {
+        return None;
+    }
+    let live = snapshot.live.as_ref()?;
     let fix = match (live.presence.install(), &live.controller) {
         (Some(_), None) => "There is no controller to add it: pass the manifest through kubectl idlefirst inject.",
         _ if matches!(workload.kind.as_str(), "Deployment" | "StatefulSet" | "Rollout") => &format!(

@@ -124,7 +124,7 @@ pub(super) fn names(pods: &[&Pod]) -> String {
 pub fn program_started_by(container: &Value) -> Option<&'static Preset> {
     let words: Vec<_> = items(&container["command"]).iter().chain(items(&container["args"])).map(text).collect();
     let image = text(&container["image"]).rsplit('/').next().and_then(|last| last.split([':', '@']).next());
-    Preset::started_by(&words.join(" ")).or_else(|| Preset::started_by(image.filter(|_| words.is_empty())?))
+    if words.is_empty() { Preset::started_by(image?) } else { Preset::started_by(&words.join(" ")) }
 }
 
 impl Snapshot {

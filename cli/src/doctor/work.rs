@@ -95,7 +95,10 @@ fn work_unseen(subject: &Subject) -> Option<Finding> {
         return Some(Check::WorkUnseen.found(cause, format!("See to this: {why}.")));
     }
     let has_no_count = policy.sources().all(|source| matches!(source, Source::Cpu | Source::Calls));
-    let Miss { work: missed, fix: change } = preset.misses.as_ref().filter(|_| has_no_count)?;
+    if !has_no_count {
+        return None;
+    }
+    let Miss { work: missed, fix: change } = preset.misses.as_ref()?;
     let cause = format!("From outside, {} does not show {missed}.", preset.name);
     Some(Check::WorkUnseen.found(cause, format!("To show that, {change}.")))
 }
@@ -123,7 +126,10 @@ fn pre_stop_unclear(Subject { managed, .. }: &Subject) -> Option<Finding> {
     let mut unclear = hooks.filter(|hook| {
         hook.is_measured() && hook.pre_stop.as_ref().map(PreStopEffect::of) == Some(PreStopEffect::Unclear)
     });
-    let hook = unclear.next().filter(|_| managed.policy.pre_stop.is_none())?;
+    if managed.policy.pre_stop.is_some() {
+        return None;
+    }
+    let hook = unclear.next()?;
     Some(Check::PreStopUnclear.found(
         format!("Container {} has a preStop of its own, which runs before the wait. If it ends the worker, it cuts the job.", hook.container),
         format!("Set {} to after if it ends the worker, and otherwise to before.", Setting::PreStop.key()),
@@ -134,17 +140,17 @@ fn pre_stop_unclear(Subject { managed, .. }: &Subject) -> Option<Finding> {
 fn preset_fits(Subject { managed, .. }: &Subject) -> Option<Finding> {
     let (policy, preset) = (&managed.policy, managed.program?);
     let is_in_force = |setting| policy.values.iter().any(|value| value.setting == setting);
-    let gain = match () {
-        () if policy.batch || policy.mode != preset.mode || is_in_force(Setting::Preset) => return None,
-        () if !policy.recognises && !policy.counts_work() => "counts its work",
-        () if !policy.recognises => return None,
-        () if preset.value(Setting::DrainTimeout, None).is_some() && policy.has_default_timeout() => {
-            "gives its long streams the time to end"
-        }
-        () if preset.mode == Mode::Job && policy.stop.is_none() && preset.value(Setting::Stop, None).is_some() => {
-            "stops its intake"
-        }
-        () => return None,
+    if policy.batch || policy.mode != preset.mode || is_in_force(Setting::Preset) {
+        return None;
+    }
+    let gain = if !policy.recognises {
+        (!policy.counts_work()).then_some("counts its work")?
+    } else if preset.value(Setting::DrainTimeout, None).is_some() && policy.has_default_timeout() {
+        "gives its long streams the time to end"
+    } else if preset.mode == Mode::Job && policy.stop.is_none() && preset.value(Setting::Stop, None).is_some() {
+        "stops its intake"
+    } else {
+        return None;
     };
     Some(Check::PresetFits.found(
         format!("It runs {}, whose preset {gain}.", preset.name),

@@ -47,7 +47,7 @@ pub enum Hold {
 }
 
 fn holder(row: &PodRow) -> Option<Holder> {
-    let draining = row.drain.filter(|_| row.hooked);
+    let draining = if row.hooked { row.drain } else { None };
     let (by, since, until, reason) = match (draining, row.protected_by_hand, row.held()) {
         (Some(drain), ..) => (Hold::Drain, Some(drain.since), Some(drain.deadline), row.reason.clone()),
         (None, Some(key), _) => (Hold::Hand, None, None, format!("{key} was set by someone else")),

@@ -102,7 +102,7 @@ impl Drain {
 impl PodRow {
     pub fn of(pod: &Pod, live: Option<&PodStatus>) -> Self {
         let mode = mode_of(pod).or(live.map(|live| live.mode));
-        let detail = agents_detail(pod).filter(|_| mode.is_some());
+        let detail = if mode.is_some() { agents_detail(pod) } else { None };
         let verdict = live.map(|live| (live.state, live.since, live.reason.as_str()));
         let verdict = verdict.or(detail.as_ref().map(|detail| (detail.state, detail.since, detail.why.as_str())));
         let reason = match verdict {

@@ -36,7 +36,10 @@ pub struct Forecast<'a> {
 impl Forecast<'_> {
     pub fn scale_down(&self) -> Vec<String> {
         let Self { pod, row, .. } = self;
-        let Some(chooser) = Chooser::of(pod).filter(|_| !pod.is_deleted()) else { return Vec::new() };
+        if pod.is_deleted() {
+            return Vec::new();
+        }
+        let Some(chooser) = Chooser::of(pod) else { return Vec::new() };
         let mut lines = Vec::new();
         lines.extend(row.order.map(|order| format!("It is number {order} of {} to go.", self.replicas)));
         match chooser {
@@ -65,7 +68,8 @@ impl Forecast<'_> {
             }];
         };
         let ours = ownership(pod, keys::DELETION_COST) == Ownership::Ours;
-        let Some((order, detail)) = order.zip(agents_detail(pod)).filter(|_| ours) else {
+        let detail = if ours { agents_detail(pod) } else { None };
+        let Some((order, detail)) = order.zip(detail) else {
             return vec![format!("Its deletion cost is {cost}, which someone else has set. The lowest goes first.")];
         };
         let node = order.cost(State::Idle, 0, detail.node) - order.cost(State::Idle, 0, None);
@@ -236,7 +240,9 @@ impl Forecast<'_> {
         if row.held().is_some() && hands_over(pod, policy) {
             lines.push("If Karpenter takes the node anyway, the pod gives up its protection and drains.".into());
         }
-        if let Some(guarded) = Guarded::of(pod).filter(|_| !pod.is_deleted()) {
+        if let Some(guarded) = Guarded::of(pod)
+            && !pod.is_deleted()
+        {
             lines.push(match guarded.refusal(&row.namespace, &row.name, None, self.now) {
                 Some(_) => "The controller, where it runs, refuses to evict it until the work ends.".into(),
                 None => "An eviction goes ahead and drains it, unless it gives less grace than the drain needs.".into(),

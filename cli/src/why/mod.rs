@@ -78,7 +78,7 @@ pub fn explain(evidence: &Evidence, now: Moment) -> Explanation {
     let reading = |(source, reading): (Source, &Reading)| SourceReading {
         source,
         reading: if let Reading::Failed(why) = reading { Reading::Failed(safe(why)) } else { reading.clone() },
-        busy_above: policy.cpu.filter(|_| source == Source::Cpu).map_or(0.0, Millicores::cores),
+        busy_above: if source == Source::Cpu { policy.cpu.map_or(0.0, Millicores::cores) } else { 0.0 },
     };
     let all_safe = |lines: Vec<String>| lines.iter().map(|line| safe(line)).collect();
     Explanation {
@@ -100,7 +100,7 @@ fn notes(evidence: &Evidence) -> Vec<String> {
         notes.push("This is a dry run: idlefirst measures the pod, but does not change it.".into());
     }
     notes.extend(evidence.is_paused.then(|| "idlefirst is paused: nothing is protected, and no drain waits.".into()));
-    let reason = pod.annotation(keys::HOLD_REASON).filter(|_| policy.busy_until.is_some());
+    let reason = if policy.busy_until.is_some() { pod.annotation(keys::HOLD_REASON) } else { None };
     notes.extend(reason.map(|reason| format!("The reason for its busy-until: {reason}")));
     match &evidence.live {
         Ok(live) if !evidence.dry_run => {
@@ -126,8 +126,11 @@ fn notes(evidence: &Evidence) -> Vec<String> {
     notes.extend(findings.never_idle().filter(|note| !notes.contains(note)));
     notes.extend(findings.uncounted.map(|why| format!("Its work cannot be counted, so only CPU is watched: {why}.")));
     let has_gauge = live.is_some_and(|live| matches!(live.readings.get(Source::Gauge), Some(Reading::Count(_))));
-    let misses =
-        policy.preset.and_then(|preset| preset.misses.as_ref()).filter(|_| !has_gauge && !policy.counts_all_work());
+    let misses = if !has_gauge && !policy.counts_all_work() {
+        policy.preset.and_then(|preset| preset.misses.as_ref())
+    } else {
+        None
+    };
     notes
         .extend(misses.map(|miss| format!("From outside it does not show {}. To show that, {}.", miss.work, miss.fix)));
     notes

@@ -43,7 +43,9 @@ impl Admission {
         };
         let warnings: Vec<_> = injection.errors.iter().map(ToString::to_string).chain(injection.notes).collect();
         // The caller of a workload's pod is its controller, which shows warnings to nobody.
-        if let Some(owner) = owner(request).filter(|_| !warnings.is_empty()) {
+        if let Some(owner) = owner(request)
+            && !warnings.is_empty()
+        {
             self.report(request, owner, Event::warning("SettingNotApplied", warnings.join("; ")));
         }
         let outcome = match injection.outcome {
@@ -72,7 +74,8 @@ impl Admission {
         let namespaces = Api::<Namespace>::all(self.client.clone());
         match tokio::time::timeout(LOOKUP_TIMEOUT, namespaces.get(namespace)).await {
             Ok(Ok(live)) => Some(defaults_of(&live)),
-            _ => cached.filter(|_| !is_labelled),
+            _ if is_labelled => None,
+            _ => cached,
         }
     }
 

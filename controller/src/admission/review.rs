@@ -141,7 +141,8 @@ impl Answer {
         let mut response = AdmissionResponse::from(&request.review);
         if let Some(message) = self.refusal {
             // Drains and autoscalers try again after a 429, and give up after any other code.
-            (response.allowed, response.result) = (false, Status::failure(&message, "TooManyRequests").with_code(429));
+            response.allowed = false;
+            response.result = Status::failure(&message, "TooManyRequests").with_code(429);
         }
         let line = |warning: &String| plain(&format!("idlefirst: {warning}"), WARNING_BYTES);
         response.warnings = (!self.warnings.is_empty()).then(|| self.warnings.iter().map(line).collect());

@@ -17,7 +17,8 @@ impl Admission {
         }
         let (namespace, name, object) = (&request.namespace, &request.review.name, &request.object);
         let hosts: BTreeSet<_> = within(&self.caches.pods.read(), namespace)
-            .filter_map(|(_, pod)| pod.member.as_ref().filter(|_| !pod.deleted))
+            .filter(|(_, pod)| !pod.deleted)
+            .filter_map(|(_, pod)| pod.member.as_ref())
             .filter(|member| member.replica_set.as_ref() == Some(name))
             .map(|member| member.host)
             .collect();

@@ -113,7 +113,11 @@ impl Caches {
             Api::<Slim<Pod>>::all(client.clone()),
             labelled,
             |pod| ManagedPod::of(&pod.object, locate_pods),
-            |key, pod| self.unlabelled().extend(pod.sweep.filter(|_| !pod.deleted).map(|sweep| (key, sweep))),
+            |key, pod| {
+                if !pod.deleted {
+                    self.unlabelled().extend(pod.sweep.map(|sweep| (key, sweep)));
+                }
+            },
         );
         let namespaces = self.namespaces.follow(Api::all(client.clone()), Config::default(), defaults_of, |_, _| {});
         let limits =

@@ -78,7 +78,8 @@ impl FrontProxy {
         let builder = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
         let mut config = builder.with_client_cert_verifier(self).with_cert_resolver(served);
         // A resumed session would skip the check, and outlive a change of authority.
-        (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
         Ok(Arc::new(config).into())
     }
 }

@@ -91,7 +91,9 @@ async fn values(
         }))
     };
     let items: Vec<_> = chosen.iter().filter_map(item).collect();
-    if let Some(name) = name.filter(|_| items.is_empty()) {
+    if let Some(name) = name
+        && items.is_empty()
+    {
         let why = "it is not a managed pod, it is unknown or has no such reading, or its agent does not answer";
         return Err(Refusal(StatusCode::NOT_FOUND, format!("{} has no {metric}: {why}", quoted(name))));
     }

@@ -10,7 +10,10 @@ pub fn parse(text: &str) -> Result<Selector, String> {
         c == ',' && !in_set
     });
     let wrong = |term: &str| format!("{} is not a label selector: write it like app=a or tier in (x, y)", quoted(term));
-    terms.filter(|_| !text.trim().is_empty()).map(|term| expression(term.trim()).ok_or_else(|| wrong(term))).collect()
+    if text.trim().is_empty() {
+        return Ok(Default::default());
+    }
+    terms.map(|term| expression(term.trim()).ok_or_else(|| wrong(term))).collect()
 }
 
 fn expression(term: &str) -> Option<Expression> {

@@ -28,7 +28,10 @@ pub fn admit<'a, 'p>(
     quotas: impl IntoIterator<Item = (&'a str, Millicores)>,
 ) -> Admission<'a> {
     let is_bursting = Workload::of_new(pod).is_some_and(|workload| workload.is_bursting(parts));
-    let raise = Policy::of(pod).filter(|_| is_bursting).and_then(|policy| target(pod, &policy)?.ok());
+    if !is_bursting {
+        return Admission::Unchanged;
+    }
+    let raise = Policy::of(pod).and_then(|policy| target(pod, &policy)?.ok());
     let Some(raise) = raise else { return Admission::Unchanged };
     match quotas.into_iter().find(|(_, left)| !quota_has_room(pod, &raise, *left)) {
         Some((quota, _)) => Admission::OverQuota { quota, wanted: raise.to },

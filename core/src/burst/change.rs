@@ -24,8 +24,10 @@ impl Change {
     /// finished is not resized, and only loses its record.
     pub fn to_end(pod: &Pod) -> Option<Self> {
         pod.annotation(keys::BURST)?;
-        let goes_on = !pod.is_deleted() && !pod.is_finished();
-        Some(BurstRecord::in_force(pod).filter(|_| goes_on).map_or(Self::Forget, Self::Lower))
+        if pod.is_deleted() || pod.is_finished() {
+            return Some(Self::Forget);
+        }
+        Some(BurstRecord::in_force(pod).map_or(Self::Forget, Self::Lower))
     }
 
     /// Whether the write goes to the subresource `pods/resize`, and not to the pod itself.

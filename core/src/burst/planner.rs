@@ -134,12 +134,15 @@ impl Planner {
     /// counts as quiet.
     pub fn observe(&mut self, inputs: &Inputs, sample: Option<Sample>, now: Moment) {
         if self.refused.take_if(|(_, setting)| *setting != inputs.setting()).is_some() {
-            (self.raise_at, self.retry_at, self.failures) = (now, now, 0);
+            self.raise_at = now;
+            self.retry_at = now;
+            self.failures = 0;
         }
         let is_infeasible = inputs.pod.status.pending_resize == Some(PendingResize::Infeasible);
         if is_infeasible && BurstRecord::in_force(inputs.pod).is_some_and(|record| Some(record.to) == inputs.setting())
         {
-            (self.refused, self.raise_at) = (Some((Refusal::Infeasible, inputs.setting())), now + AFTER_INFEASIBLE);
+            self.refused = Some((Refusal::Infeasible, inputs.setting()));
+            self.raise_at = now + AFTER_INFEASIBLE;
         }
         let load = self.threshold(inputs, now).zip(sample).filter(|(threshold, sample)| sample.cores > *threshold);
         self.loaded_for = load.map_or(Duration::ZERO, |(_, sample)| self.loaded_for + sample.span);
@@ -175,7 +178,7 @@ impl Planner {
 
     /// Gives the reason why `burst-cpu` has no effect on this pod, or why its request cannot be put back.
     pub fn refusal(&self, inputs: &Inputs) -> Option<Refusal> {
-        let by_hpa = || self.misled_hpa.clone().filter(|_| inputs.setting().is_some()).map(Refusal::UtilizationHpa);
+        let by_hpa = || inputs.setting().and(self.misled_hpa.clone()).map(Refusal::UtilizationHpa);
         inputs.target().and_then(Result::err).or_else(by_hpa).or_else(|| Some(self.refused.as_ref()?.0.clone()))
     }
 
@@ -186,7 +189,8 @@ impl Planner {
         }
         let target = inputs.target().and_then(Result::ok);
         let raised = BurstRecord::in_force(pod);
-        let allowed = target.clone().filter(|_| !rules.dry_run && self.misled_hpa.is_none() && now >= self.raise_at);
+        let allowed =
+            if !rules.dry_run && self.misled_hpa.is_none() && now >= self.raise_at { target.clone() } else { None };
         let rises = self.is_loaded() || (self.joins && raised.is_none());
         let wanted = allowed.filter(|target| match &raised {
             Some(raised) => now < self.hold_until && (&raised.container, raised.to) == (&target.container, target.to),
@@ -194,10 +198,13 @@ impl Planner {
         });
         // The request is put back without reading the HPAs first. If they could not be read, the pod would otherwise
         // stay raised for good.
-        if let Some(change) = Change::to_end(pod).filter(|_| wanted.is_none()) {
+        if let Some(change) = Change::to_end(pod)
+            && wanted.is_none()
+        {
             return Some(Step::Write(change));
         }
-        let change = wanted.filter(|_| rises).and_then(|mut record| {
+        let raise = if rises { wanted } else { None };
+        let change = raise.and_then(|mut record| {
             record.loaded = self.is_loaded();
             match BurstRecord::of(pod).as_ref() == Some(&record) {
                 true => raised.is_none().then_some(Change::Raise(record)),
@@ -212,18 +219,23 @@ impl Planner {
                     _ => at.since(self.since).clamp(SCALERS_EVERY, SCALERS_AT_LEAST_EVERY),
                 }
         });
-        target.filter(|_| is_stale).map(|target| Step::ReadScalers(target.container)).or(change.map(Step::Write))
+        match target {
+            Some(target) if is_stale => Some(Step::ReadScalers(target.container)),
+            _ => change.map(Step::Write),
+        }
     }
 
     pub fn note_scalers(&mut self, misled_hpa: Option<String>, now: Moment) {
-        (self.scalers_read_at, self.misled_hpa) = (Some(now), misled_hpa);
+        self.scalers_read_at = Some(now);
+        self.misled_hpa = misled_hpa;
         self.refused.take_if(|(why, _)| matches!(why, Refusal::ScalersUnreadable(_)));
     }
 
     pub fn note_written(&mut self, change: &Change) {
         let was_infeasible = matches!(self.refused, Some((Refusal::Infeasible, _)));
         if change.is_resize() && !was_infeasible {
-            (self.refused, self.failures) = (None, 0);
+            self.refused = None;
+            self.failures = 0;
         }
     }
 

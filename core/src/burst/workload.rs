@@ -24,7 +24,9 @@ impl Workload {
     /// Gives None for a bare pod, which has no other replicas. Also gives None for a pod that is bound to its node,
     /// since no other node could take its load.
     pub fn of(pod: &Pod) -> Option<Self> {
-        pod.controller().filter(|_| !pod.is_bound_to_node())?;
+        if pod.controller().is_none() || pod.is_bound_to_node() {
+            return None;
+        }
         let (kind, name) = pod.workload();
         Some(Self { kind: kind.into(), name: name.into() })
     }
@@ -33,7 +35,7 @@ impl Workload {
     /// the webhook can be called twice for one pod. So is a pod that names its node: if it did not fit there, the
     /// kubelet would reject it, and it would not wait for another node.
     pub(super) fn of_new(pod: &Pod) -> Option<Self> {
-        Self::of(pod).filter(|_| pod.annotation(keys::BURST).is_none() && pod.spec.node_name.is_empty())
+        if pod.annotation(keys::BURST).is_none() && pod.spec.node_name.is_empty() { Self::of(pod) } else { None }
     }
 
     /// Whether any pod of this workload has been raised under load. `parts` are the raised pods of the namespace.
@@ -54,14 +56,17 @@ pub enum Part {
 
 impl Part {
     pub fn of(pod: &Pod) -> Option<Self> {
-        let record = BurstRecord::of(pod).filter(|_| !pod.is_deleted() && !pod.is_finished())?;
+        if pod.is_deleted() || pod.is_finished() {
+            return None;
+        }
+        let record = BurstRecord::of(pod)?;
         if pod.spec.node_name.is_empty() {
             let gives_up_at = pod.metadata.creation_timestamp? + LONGEST_PENDING;
             return Some(Self::Unscheduled { workload: Workload::of(pod), gives_up_at });
         }
         let stands =
             BurstRecord::in_force(pod).is_some() && pod.status.pending_resize != Some(PendingResize::Infeasible);
-        Workload::of(pod).filter(|_| record.loaded && stands).map(Self::Loaded)
+        if record.loaded && stands { Workload::of(pod).map(Self::Loaded) } else { None }
     }
 
     /// Whether a pod that has no node should get its own request back, because no node came in time or the burst is

@@ -57,7 +57,7 @@ impl HookProcess {
 
 /// What the agent knows of the pod as a whole.
 #[derive(Clone, Copy)]
-pub struct PodFacts<'a> {
+pub struct EndingPod<'a> {
     pub pod: &'a Pod,
     pub policy: Option<&'a Policy>,
     /// When the drain began.
@@ -94,7 +94,7 @@ pub enum Obstacle {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Release {
+struct HookExit {
     token: Option<u64>,
     at: Moment,
     grace_used: Duration,
@@ -111,7 +111,7 @@ struct Container {
     /// When its latest hook started, and when that was last seen or heard.
     hook_ran: Option<(Moment, Moment)>,
     approach: Approach,
-    release: Option<Release>,
+    release: Option<HookExit>,
     drain: Option<Drain>,
     step: Option<Step>,
 }
@@ -122,8 +122,8 @@ impl Container {
         is_there && self.release.is_none() && self.ended.is_none()
     }
 
-    fn step(&mut self, hook: Hook, sample: &Sample, facts: &PodFacts, now: Moment) -> Step {
-        let PodFacts { policy, since, deadline, deletion, last_work, .. } = *facts;
+    fn step(&mut self, hook: Hook, sample: &Sample, facts: &EndingPod, now: Moment) -> Step {
+        let EndingPod { policy, since, deadline, deletion, last_work, .. } = *facts;
         let drain = self.drain.get_or_insert_with(|| Drain::new(last_work));
         self.step.insert(drain.step(&Facts { policy, since, deadline, deletion, sample, hook }, now)).clone()
     }
@@ -162,7 +162,7 @@ impl Containers {
     pub fn follow(&mut self, pod: &Pod, now: Moment) {
         for (name, id) in pod.running() {
             let stored = self.stored.get(id);
-            let release = stored.map(|at| Release {
+            let release = stored.map(|at| HookExit {
                 token: None,
                 at: *at + SLACK,
                 grace_used: Duration::ZERO,
@@ -239,7 +239,7 @@ impl Containers {
 
     pub fn note_release(&mut self, id: &str, token: Option<u64>, outcome: Outcome, grace_used: Duration, now: Moment) {
         if let Some(container) = self.all.get_mut(id) {
-            container.release = Some(Release { token, at: now, grace_used, outcome });
+            container.release = Some(HookExit { token, at: now, grace_used, outcome });
         }
     }
 
@@ -248,7 +248,7 @@ impl Containers {
     }
 
     /// The next step of a hook. `facts.sample` is the one for a hook.
-    pub fn step_hook(&mut self, id: &str, progress: &Progress, facts: &PodFacts, now: Moment) -> Option<Step> {
+    pub fn step_hook(&mut self, id: &str, progress: &Progress, facts: &EndingPod, now: Moment) -> Option<Step> {
         let spec = facts.pod.hook_of(&self.all.get(id)?.name)?;
         let runs = |name: &String| self.alive().any(|(_, own)| own.name == *name);
         let finishing = self.alive().find(|(other, own)| {
@@ -262,8 +262,9 @@ impl Containers {
     }
 
     /// Steps each container that has no hook running. An action that has no effect is asked for again.
-    pub fn step(&mut self, facts: &PodFacts, now: Moment) -> Result<Option<Action>, Obstacle> {
-        let facts = &PodFacts { ending_since: facts.ending_since.or_else(|| self.lost_after_a_probe(facts)), ..*facts };
+    pub fn step(&mut self, facts: &EndingPod, now: Moment) -> Result<Option<Action>, Obstacle> {
+        let facts =
+            &EndingPod { ending_since: facts.ending_since.or_else(|| self.lost_after_a_probe(facts)), ..*facts };
         let no_work = Sample { activity: Activity::Quiet, ..Sample::default() };
         let shutdowns: Vec<_> = self.all.values().map(|container| self.shutdown(container, facts)).collect();
         for (container, shutdown) in self.all.values_mut().zip(shutdowns) {
@@ -305,14 +306,14 @@ impl Containers {
     }
 
     /// None unless the kubelet has sent the container its signal, or should have.
-    fn shutdown(&self, container: &Container, facts: &PodFacts) -> Option<Shutdown> {
+    fn shutdown(&self, container: &Container, facts: &EndingPod) -> Option<Shutdown> {
         let (pod, name) = (facts.pod, container.name.as_str());
         if container.ended.is_some() || container.hook_runs() {
             return None;
         }
         let spec = pod.long_lived().find(|spec| spec.name == name);
         let is_probed = facts.ending_since.is_none() && pod.running().any(|(own, _)| own == name);
-        let probe_grace = spec.filter(|_| is_probed).and_then(|spec| spec.own_probe_grace());
+        let probe_grace = if is_probed { spec.and_then(|spec| spec.own_probe_grace()) } else { None };
         // Our own sidecar has nothing to finish.
         let grace =
             if name == SIDECAR_CONTAINER { Duration::ZERO } else { probe_grace.unwrap_or(pod.hook()?.own_grace) };
@@ -321,7 +322,9 @@ impl Containers {
         // The kubelet no longer waits for a hook that is older than the runtime. It runs another before it signals.
         let runs_again =
             container.hook_ran.is_some_and(|(at, _)| self.runtime_started > Some(at)) && !self.is_lost(facts);
-        if let Some(Release { at, grace_used, outcome, .. }) = container.release.filter(|_| !runs_again) {
+        if let Some(HookExit { at, grace_used, outcome, .. }) = container.release
+            && !runs_again
+        {
             let finishes = outcome == Outcome::NotDeleted && container.approach == Approach::AtOnce;
             let awaits_exit = leads && (outcome == Outcome::Signalled || finishes);
             return Some(Shutdown { began: at, grace: grace.saturating_sub(grace_used), awaits_exit, catches_signal });
@@ -344,7 +347,7 @@ impl Containers {
     }
 
     /// When the signal came to a container whose hook was killed, could not start, or could not reach this agent.
-    fn signalled_unheard(&self, container: &Container, facts: &PodFacts) -> Option<Moment> {
+    fn signalled_unheard(&self, container: &Container, facts: &EndingPod) -> Option<Moment> {
         let runs_since = |daemon: Option<Moment>, at: Moment| daemon.is_some_and(|started| started < at);
         let last_sign = match container.hook_ran {
             // The kubelet signals a container however its hook ends.
@@ -371,14 +374,14 @@ impl Containers {
 
     /// Whether the runtime has restarted while a pod with a native sidecar was being stopped. The kubelet then sends no
     /// signal, runs no hook again, and waits out the whole grace period.
-    fn is_lost(&self, facts: &PodFacts) -> bool {
+    fn is_lost(&self, facts: &EndingPod) -> bool {
         let last_hook = self.all.values().filter_map(|own| Some(own.hook_ran?.0)).max();
         let stop_began = last_hook.or_else(|| Some(facts.ending_since? + SLACK));
         has_sidecar(facts.pod) && stop_began.is_some_and(|at| self.runtime_started > Some(at))
     }
 
     /// For a hook that has released its container.
-    pub fn parting(&self, name: &str, facts: &PodFacts) -> Parting {
+    pub fn parting(&self, name: &str, facts: &EndingPod) -> Parting {
         if self.ahead_of(name, facts).any(|own| own.ended.is_none()) {
             Parting::Stay
         } else if self.is_lost(facts) || (is_sidecar(facts.pod, name) && self.worker_left_under_hook(facts)) {
@@ -389,24 +392,25 @@ impl Containers {
     }
 
     /// The runtime can fail the call to stop a worker that has just exited, and the native sidecars then wait for it in vain.
-    fn worker_left_under_hook(&self, facts: &PodFacts) -> bool {
+    fn worker_left_under_hook(&self, facts: &EndingPod) -> bool {
         let has_left =
             |own: &Container| own.ended.is_some() && own.release.is_none() && is_measured(facts.pod, &own.name);
         facts.pod.is_deleted() && facts.node_is_ready && has_sidecar(facts.pod) && self.all.values().any(has_left)
     }
 
     /// A failed probe of the last container ends a pod that never restarts. Gives when, if the kubelet then lost the pod.
-    fn lost_after_a_probe(&self, facts: &PodFacts) -> Option<Moment> {
+    fn lost_after_a_probe(&self, facts: &EndingPod) -> Option<Moment> {
         let apps = || self.all.values().filter(|own| !is_sidecar(facts.pod, &own.name));
         let is_ending = facts.pod.never_restarts() && apps().all(|own| own.ended.is_some() || own.hook_ran.is_some());
-        apps().filter_map(|own| Some(own.hook_ran?.0)).max().filter(|_| is_ending && self.is_lost(facts))
+        if is_ending && self.is_lost(facts) { apps().filter_map(|own| Some(own.hook_ran?.0)).max() } else { None }
     }
 
     /// Whether nothing runs, and the kubelet is not going to say so.
-    fn is_left_over(&self, facts: &PodFacts, now: Moment) -> Result<bool, Obstacle> {
+    fn is_left_over(&self, facts: &EndingPod, now: Moment) -> Result<bool, Obstacle> {
         let last_end = self.all.values().try_fold(Moment::default(), |last, own| Some(last.max(own.ended?)));
-        let Some(empty_for) = last_end.filter(|_| !facts.pod.is_finished()).map(|at| now.since(at)) else {
-            return Ok(false);
+        let empty_for = match last_end {
+            Some(at) if !facts.pod.is_finished() => now.since(at),
+            _ => return Ok(false),
         };
         if facts.ending_since.is_none() && self.is_lost(facts) && empty_for >= RESTART_PATIENCE {
             return Err(Obstacle::Lost);
@@ -416,7 +420,7 @@ impl Containers {
     }
 
     /// The containers that the kubelet is stopping before this one: for a native sidecar, the app and the later sidecars.
-    fn ahead_of<'a>(&'a self, name: &'a str, facts: &'a PodFacts) -> impl Iterator<Item = &'a Container> {
+    fn ahead_of<'a>(&'a self, name: &'a str, facts: &'a EndingPod) -> impl Iterator<Item = &'a Container> {
         let pod = facts.pod;
         let place = |name: &str| pod.spec.init_containers.iter().position(|init| init.name == name);
         let goes_first = move |other: &Container| {

@@ -116,7 +116,8 @@ impl HookState {
             }
             _ => fresh,
         };
-        (state.version, state.hook_ticks) = (VERSION, hook_ticks);
+        state.version = VERSION;
+        state.hook_ticks = hook_ticks;
         state.renew(now, hook.own_grace);
         state
     }

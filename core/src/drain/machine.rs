@@ -326,7 +326,9 @@ impl Drain {
             Activity::Working { .. } | Activity::Measuring => Some(Wait::Work(activity.clone())),
             _ => is_finishing_unseen.then_some(Wait::WorkerExit),
         };
-        if let Some(reason) = reason.filter(|_| self.gave_up.is_none()) {
+        if let Some(reason) = reason
+            && self.gave_up.is_none()
+        {
             if is_finishing_unseen || *count > Some(0.0) {
                 self.last_job = now;
             }

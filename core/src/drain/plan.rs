@@ -10,7 +10,7 @@ use crate::work::process::Process;
 mod tests;
 
 /// A measured container, seen from inside.
-pub struct Container<'a> {
+pub struct InsideView<'a> {
     pub policy: &'a Policy,
     pub spec: &'a HookSpec,
     /// See `stop_target::app_processes`.
@@ -44,10 +44,10 @@ enum Route {
     Unclear,
 }
 
-impl Container<'_> {
+impl InsideView<'_> {
     pub fn choose(&self) -> Choice {
         let policy = self.policy;
-        let found = || stop_target::recognise(self.processes).filter(|_| policy.finds_worker);
+        let found = || if policy.finds_worker { stop_target::recognise(self.processes) } else { None };
         let preset = policy.preset.or_else(found);
         let is_owners = policy.stop.is_some() && !policy.stop_is_presets;
         let known = preset.and_then(|preset| Some((preset, finishing_signal(preset)?)));
@@ -81,8 +81,8 @@ impl Container<'_> {
         };
         // Only an init passes the worker's exit code on.
         let is_evidence = approach.ends_the_worker() && route == Route::Direct && !self.own_pre_stop_may_cut();
-        let finishes_within =
-            finisher.filter(|_| is_evidence).map(|(preset, _)| preset.cuts_after_seconds.unwrap_or(u64::MAX));
+        let limit = finisher.map(|(preset, _)| preset.cuts_after_seconds.unwrap_or(u64::MAX));
+        let finishes_within = if is_evidence { limit } else { None };
         Choice { plan: Plan { approach, finishes_within }, stop, preset, workers }
     }
 
@@ -179,7 +179,11 @@ fn is_shell_name(word: &str) -> bool {
 
 /// The signal on which a preset's worker stops taking jobs and finishes those that it has.
 fn finishing_signal(preset: &Preset) -> Option<Signal> {
-    Signal::named(preset.value(Setting::Stop, None)?.strip_prefix("signal:")?).filter(|_| preset.mode == Mode::Job)
+    if preset.mode == Mode::Job {
+        Signal::named(preset.value(Setting::Stop, None)?.strip_prefix("signal:")?)
+    } else {
+        None
+    }
 }
 
 fn script_words(script: &str) -> Vec<&str> {

@@ -154,7 +154,7 @@ pub(super) fn has_trap(shell: &Process, signal: i32) -> bool {
 pub(super) fn is_init(process: &Process) -> bool {
     // A supervisor is often a script, whose name follows its interpreter's.
     let is_script = ["node", "python", "ruby"].iter().any(|name| program(process).starts_with(name));
-    let script = process.command.split(' ').skip(1).find(|word| !word.starts_with('-')).filter(|_| is_script);
+    let script = if is_script { process.command.split(' ').skip(1).find(|word| !word.starts_with('-')) } else { None };
     let names = [Some(program(process)), script.and_then(|path| path.rsplit('/').next())];
     names.into_iter().flatten().any(|name| INITS.contains(&name) || SUPERVISORS.contains(&name.trim_end_matches(':')))
 }

@@ -329,7 +329,10 @@ impl Pod {
         // and the kind of owner that sets it.
         let hashes = [("pod-template-hash", "Deployment"), ("rollouts-pod-template-hash", "Rollout")];
         let Some(owner) = self.controller() else { return ("Pod", &self.metadata.name) };
-        let above = hashes.into_iter().filter(|_| owner.kind == "ReplicaSet").find_map(|(label, kind)| {
+        if owner.kind != "ReplicaSet" {
+            return (&owner.kind, &owner.name);
+        }
+        let above = hashes.into_iter().find_map(|(label, kind)| {
             Some((kind, owner.name.strip_suffix(self.metadata.labels.get(label)?)?.strip_suffix('-')?))
         });
         above.unwrap_or((&owner.kind, &owner.name))

@@ -194,7 +194,7 @@ impl Policy {
     }
 
     pub fn recognised(&self) -> Option<&'static Preset> {
-        self.preset.filter(|_| self.recognises)
+        if self.recognises { self.preset } else { None }
     }
 
     /// The error that keeps a pod with no work in sight from being idle.

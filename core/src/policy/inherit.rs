@@ -20,7 +20,8 @@ impl Inherited {
         if !own.or(defaults.mode.as_ref()).is_some_and(is_on) {
             return Self::default();
         }
-        let mut inherited = Self { mode: defaults.mode.clone().filter(|_| own.is_none()), settings: Strings::new() };
+        let mode = if own.is_none() { defaults.mode.clone() } else { None };
+        let mut inherited = Self { mode, settings: Strings::new() };
         pod.metadata.labels.extend(inherited.labels());
         pod.metadata.annotations.extend(inherited.annotations());
         // A drain can run a task's work twice, so each must ask for one itself.

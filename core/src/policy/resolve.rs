@@ -199,7 +199,7 @@ impl<'a> Resolver<'a> {
         self.read(Setting::Process, "", |text| {
             // Spaces are part of a pattern. A line break is what a YAML block leaves behind.
             let pattern = text.trim_matches(['\r', '\n']);
-            let checks = preset.filter(|_| of_preset.as_deref() == Some(pattern));
+            let checks = if of_preset.as_deref() == Some(pattern) { preset } else { None };
             (!values::is_off(pattern)).then(|| ProcessRule::new(pattern, checks)).transpose()
         })
     }
@@ -317,7 +317,8 @@ fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape, program: Opti
     let has_chosen = [Setting::Preset, Setting::Stop].iter().any(|own| resolver.annotation(*own).is_some());
     let recognises = !has_chosen && !shape.batch && !Setting::COUNTS.iter().any(|count| resolver.sets(*count));
     if recognises {
-        (resolver.preset, resolver.is_recognised) = (program, program.is_some());
+        resolver.preset = program;
+        resolver.is_recognised = program.is_some();
     } else if !resolver.preset.is_some_and(Preset::takes_a_port) {
         resolver.refuse_if_set(Setting::Port, "moves a preset's port, and there is none", "set gauge or connections");
     }
@@ -374,7 +375,7 @@ fn resolve(labels: &Strings, annotations: &Strings, shape: &Shape, program: Opti
     Some(Policy {
         mode,
         containers,
-        cpu: cpu.filter(|_| !busy_until_exit),
+        cpu: if busy_until_exit { None } else { cpu },
         cpu_basis,
         recognises,
         finds_worker: !has_chosen && !shape.batch && !holds,

@@ -42,9 +42,9 @@ pub fn ports(text: &str) -> Result<Vec<u16>, Invalid> {
 }
 
 pub fn cores(text: &str) -> Result<Millicores, Invalid> {
-    let in_cores = !text.ends_with('m');
-    match Quantity::parse(text).filter(|_| !in_cores || text.parse::<f64>().is_ok()) {
-        Some(Quantity(amount)) if amount > 0.0 => Ok(Millicores::from_cores(amount)),
+    let is_in_a_unit_of_cpu = text.ends_with('m') || text.parse::<f64>().is_ok();
+    match Quantity::parse(text) {
+        Some(Quantity(amount)) if is_in_a_unit_of_cpu && amount > 0.0 => Ok(Millicores::from_cores(amount)),
         _ => Err(Invalid::new("is not an amount of CPU", "write it like 100m or 0.1, or off")),
     }
 }

@@ -46,7 +46,10 @@ impl Guarded {
     /// None if no eviction of this pod could lose work.
     pub fn of(pod: &Pod) -> Option<Self> {
         let is_off = Mode::parse(pod.metadata.labels.get(keys::MODE)?) == Ok(None);
-        let detail = agents_detail(pod).filter(|_| !is_off && !pod.is_finished())?;
+        if is_off || pod.is_finished() {
+            return None;
+        }
+        let detail = agents_detail(pod)?;
         if !detail.has_work_at_stake() {
             return Self::of_finishing_job(pod, &detail);
         }
@@ -74,7 +77,10 @@ impl Guarded {
     /// counts as failed, and its Job starts it again.
     fn of_finishing_job(pod: &Pod, detail: &Detail) -> Option<Self> {
         let has_worked = detail.state == State::Idle && detail.seen_busy;
-        let job = pod.controller().filter(|_| has_worked && pod.is_batch() && !pod.is_deleted())?;
+        if !has_worked || !pod.is_batch() || pod.is_deleted() {
+            return None;
+        }
+        let job = pod.controller()?;
         Policy::of(pod).filter(Policy::protects)?;
         let risk = Risk::Finishing { job: plain(&job.name, 100) };
         Some(Self {

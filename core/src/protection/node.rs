@@ -12,7 +12,10 @@ const YOUNG_JOBS_TURN: Duration = Duration::from_secs(8);
 
 /// When the pod's drain begins to protect its Node.
 pub fn protected_from(pod: &Pod) -> Option<Moment> {
-    let deleted = pod.first_deletion().filter(|_| !pod.is_finished())?;
+    if pod.is_finished() {
+        return None;
+    }
+    let deleted = pod.first_deletion()?;
     let detail = agents_detail(pod).filter(|detail| detail.has_work_at_stake())?;
     Some(if detail.deferred { deleted + YOUNG_JOBS_TURN } else { deleted })
 }

@@ -132,7 +132,8 @@ impl RankTracker {
             age: age_step(now.since(node.metadata.creation_timestamp.unwrap_or(now))),
             hash: hash(&node.metadata.name),
         };
-        let Some(old) = self.rank.filter(|_| inputs.in_use) else {
+        let rank_in_use = if inputs.in_use { self.rank } else { None };
+        let Some(old) = rank_in_use else {
             return *self = Self::resume(Some(fresh), now);
         };
         let leaving_changed = (old.fate == Fate::Leaving) != (fresh.fate == Fate::Leaving);

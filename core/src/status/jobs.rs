@@ -46,7 +46,8 @@ impl Jobs {
             }
         }
         // One reading may fail to show the starts, and the next must still be compared with the one before.
-        self.oldest = starts.map(|starts| starts.oldest).or(self.oldest.filter(|_| self.began.is_some()));
+        let earlier = if self.began.is_some() { self.oldest } else { None };
+        self.oldest = starts.map(|starts| starts.oldest).or(earlier);
         if is_working && self.began.is_none() {
             let known = starts.map(|starts| starts.oldest).or(tracker.quiet_at());
             // A new agent finds a pod that may have been busy for days, through many short jobs.

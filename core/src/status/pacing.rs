@@ -100,7 +100,9 @@ impl WriteQueue {
 
     /// When the next write may go, and whether it is urgent: it says busy, or protects.
     pub fn due(&self) -> Option<(Moment, bool)> {
-        self.next.as_ref().filter(|_| !self.sending)?;
+        if self.next.is_none() || self.sending {
+            return None;
+        }
         let repair_at = match self.repairs {
             repairs if repairs > 0 && !self.news => self.written_at + doubled(repairs, LAST_REPAIR),
             _ => Moment::default(),
@@ -125,7 +127,8 @@ impl WriteQueue {
     pub fn note(&mut self, result: WriteResult, stale: bool, now: Moment, jitter: f64) {
         self.sending = false;
         if result == WriteResult::Written {
-            (self.failures, self.written_at) = (0, now);
+            self.failures = 0;
+            self.written_at = now;
             return;
         }
         self.awaits_pod = result == WriteResult::Conflict;

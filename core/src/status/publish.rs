@@ -101,7 +101,7 @@ impl Publisher {
 
     /// None until the sources have answered: whatever the pod carries stays meanwhile.
     pub fn detail(&self) -> Option<&Detail> {
-        self.detail.as_ref().filter(|_| self.warm)
+        if self.warm { self.detail.as_ref() } else { None }
     }
 
     /// Whether the live state is the published one. If so, the delay of the next change counts from now.
@@ -125,15 +125,21 @@ impl Publisher {
         let old = self.detail.as_ref();
         let same = old.filter(|old| old.state == state);
         // A terminating pod has been chosen already, so its cost no longer matters.
-        let frozen = old.filter(|_| inputs.pod.is_deleted());
+        let frozen = if inputs.pod.is_deleted() { old } else { None };
         let refresh = frozen.is_none() && live.state == state && now.since(self.changed_at) >= REFRESH_EVERY;
 
         // A job's age changes step too seldom to need holding back.
         let ages = frozen.is_none() && live.state == state && inputs.policy.mode == Mode::Job;
-        let work_step =
-            same.filter(|_| !refresh && !ages).map_or_else(|| work_step(inputs, state, now), |old| old.work_step);
+        let work_step = match same {
+            Some(old) if !refresh && !ages => old.work_step,
+            _ => work_step(inputs, state, now),
+        };
         let by_node = inputs.policy.pack && Order::of(inputs.policy).is_some();
-        let node = frozen.map_or(inputs.rank.filter(|_| by_node), |old| old.node);
+        let node = match frozen {
+            Some(old) => old.node,
+            None if by_node => inputs.rank,
+            None => None,
+        };
         let due = protection(inputs, state, old, now);
         let was_protected = old.is_some_and(|old| old.protection.is_some());
         let protected_since = old.and_then(|old| Some(old.protection?.since));
@@ -147,8 +153,8 @@ impl Publisher {
         };
         let deferred = due.is_some_and(|due| due.status != ProtectionStatus::Spent) && state == State::Busy && can_wait;
         let (awaits_consolidation, keeps_grace) = (deferred && awaits, deferred && inputs.node_is_removed);
-        let protection = due.filter(|_| !deferred);
-        let ranked_as = ranked_as(inputs, old, now).filter(|_| state == State::Busy);
+        let protection = if deferred { None } else { due };
+        let ranked_as = if state == State::Busy { ranked_as(inputs, old, now) } else { None };
         let kept = same.filter(|old| match &live.why {
             Activity::Unknown { reason } => *reason == old.why || (!refresh && inputs.policy.doubt().is_none()),
             Activity::Quiet => old.why != Activity::STOPPED_TEXT,
@@ -295,7 +301,10 @@ fn can_rely_on_drain(Inputs { pod, policy, wants_protection, .. }: &Inputs, now:
 /// Whether it begins no new protection, so that the autoscaler can consolidate its node. A pod that drains holds its node
 /// as any other, since nothing can move it.
 fn awaits_consolidation(inputs: &Inputs, jobs: &Jobs, now: Moment) -> bool {
-    let Some(hook) = inputs.pod.hook().filter(|_| inputs.window_is_open) else { return false };
+    if !inputs.window_is_open {
+        return false;
+    }
+    let Some(hook) = inputs.pod.hook() else { return false };
     let cap = inputs.findings.drain_cap_seconds.map_or(Duration::MAX, Duration::from_secs);
     let drain_timeout = hook.drain_timeout.min(inputs.policy.drain_timeout).min(cap);
     !inputs.pod.is_deleted() && can_rely_on_drain(inputs, now) && jobs.fit_in(drain_timeout)
@@ -317,14 +326,14 @@ fn left<'a>(inputs: &Inputs<'a>) -> impl Iterator<Item = &'static str> + 'a {
 
 /// The annotations that stand for `detail`.
 pub fn annotations(detail: &Detail, policy: &Policy, rules: Rules) -> Strings {
-    let order = Order::of(policy).filter(|_| !detail.findings.ranked_by_karpenter);
+    let order = if detail.findings.ranked_by_karpenter { None } else { Order::of(policy) };
     let cost = order.map(|order| order.cost(detail.ranked_state(), detail.work_step, detail.node));
-    let protection = rules.protection().filter(|_| detail.is_protected()).map(|(key, value)| (key, value.to_owned()));
+    let protection = detail.is_protected().then(|| rules.protection()).into_iter().flatten();
     [(keys::STATE, detail.state.name().to_owned())]
         .into_iter()
         .chain(serde_json::to_string(detail).map(|json| (keys::DETAIL, json)))
         .chain(cost.map(|cost| (keys::DELETION_COST, cost.to_string())))
-        .chain(protection)
+        .chain(protection.map(|(key, value)| (key, value.to_owned())))
         .map(|(key, value)| (key.to_owned(), value))
         .collect()
 }

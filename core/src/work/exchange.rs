@@ -160,7 +160,9 @@ impl Exchange {
     fn turn_at_opening(&mut self, last: Counters, greeting: &mut Greeting) -> Option<Turn> {
         let Counters { asked, answered, .. } = self.last;
         let is_opening = last.asked.bytes == 0 || last.asked.silent_for < ROUND_TRIP;
-        if let Some(bytes) = self.opening_bytes.take().filter(|_| !is_opening) {
+        if let Some(bytes) = self.opening_bytes.take()
+            && !is_opening
+        {
             // An answer may have come just before this request, in which case nothing is learnt.
             if answered.bytes == bytes || self.turn == Turn::Answered {
                 greeting.note_answered(bytes);

@@ -43,7 +43,10 @@ impl Floor {
     pub fn threshold(&self, policy: &Policy, now: Moment) -> Option<Millicores> {
         let is_long = now.since(self.busy_since?) >= (policy.idle_after * WATCHED_FOR).max(Duration::from_secs(10));
         let is_floor = |least: &f64| *least < MOST_CORES && policy.cpu.is_some_and(|now| *least > now.cores());
-        let least = self.least_cores.filter(|_| is_long && !self.has_been_idle).filter(is_floor)?;
+        if !is_long || self.has_been_idle {
+            return None;
+        }
+        let least = self.least_cores.filter(is_floor)?;
         Some(Millicores((least * 40.0).ceil() as u32 * 50))
     }
 }

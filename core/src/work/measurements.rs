@@ -103,7 +103,8 @@ impl Measurements {
         if new.cpu.is_none() || new.containers != old.containers {
             self.cpu = CpuWindow::default();
         }
-        (self.gauge_unreachable, self.awaits_stop) = (false, false);
+        self.gauge_unreachable = false;
+        self.awaits_stop = false;
     }
 
     pub fn readings(&self) -> &Readings {
@@ -134,7 +135,7 @@ impl Measurements {
                 _ => return None,
             }
         }
-        starts.filter(|_| dated >= undated)
+        if dated >= undated { starts } else { None }
     }
 
     pub fn is_counted_by_logs(&self) -> bool {
@@ -179,7 +180,10 @@ impl Measurements {
         }
         if policy.recognised().is_some() {
             let activity = self.readings.clone().only_answers(policy).activity(policy);
-            return self.doubt(policy).filter(|_| activity == Activity::Quiet).unwrap_or(activity);
+            return match activity {
+                Activity::Quiet => self.doubt(policy).unwrap_or(activity),
+                _ => activity,
+            };
         }
         if worker_down {
             return self.readings.clone().without_those_of_a_dead_worker(self.gauge_unreachable).activity(policy);
@@ -222,7 +226,9 @@ impl Measurements {
 
     /// What the observer has read. The pod wrote any text in it, and the API is open to all.
     pub fn note_observed(&mut self, readings: &Readings, command_runs: bool, policy: &Policy, now: Moment) {
-        (self.observed_at, self.command_runs, self.command_ran) = (now, command_runs, self.command_ran || command_runs);
+        self.observed_at = now;
+        self.command_runs = command_runs;
+        self.command_ran |= command_runs;
         for (source, reading) in readings.iter() {
             match reading {
                 _ if source == Source::Gauge && !policy.is_read_inside(source) => {
@@ -242,7 +248,8 @@ impl Measurements {
 
     pub fn expire_observed(&mut self, policy: &Policy, now: Moment) {
         if now.since(self.observed_at) > REPORT_STALE {
-            (self.observed_at, self.command_runs) = (now, false);
+            self.observed_at = now;
+            self.command_runs = false;
             for source in policy.sources().filter(|source| policy.is_read_inside(*source)) {
                 self.readings.set(source, Reading::failed("the observer has stopped reporting: restart the pod"));
             }
@@ -336,7 +343,10 @@ impl Measurements {
         let reads = self.probed.iter().map(|(_, read_at)| read_at.unwrap_or_default());
         let taken_at = reads.chain(policy.cpu.map(|_| self.cpu_read_at)).min().unwrap_or(now);
         let sample = readings.sample(policy, self.awaits_stop, taken_at);
-        let activity = self.doubt(policy).filter(|_| sample.activity == Activity::Quiet).unwrap_or(sample.activity);
+        let activity = match sample.activity {
+            Activity::Quiet => self.doubt(policy).unwrap_or(Activity::Quiet),
+            other => other,
+        };
         let is_unfinished = self.is_unfinished && !self.is_counted_by_logs();
         let sample = Sample { activity, totals: self.totals, is_unfinished, fetches: self.fetches, ..sample };
         if self.is_held { Sample { activity: Activity::HELD, ..sample } } else { sample }

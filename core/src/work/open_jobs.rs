@@ -85,7 +85,8 @@ impl OpenJobs {
         self.unnamed.retain(is_remembered);
         if self.named.len() + self.unnamed.len() < before {
             // That job may still run, so a zero is no evidence until the log has shown another.
-            (self.begun, self.ended) = (0, 0);
+            self.begun = 0;
+            self.ended = 0;
         }
         let open = || self.named.values().chain(&self.unnamed);
         match open().filter(|began| now.since(**began) < longest).count() {

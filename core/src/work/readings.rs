@@ -171,7 +171,7 @@ impl Readings {
             Reading::Pending | Reading::Count(_) => None,
         };
         // The pool comes last, and its reason says the most.
-        counts().map(failure).collect::<Option<Vec<_>>>()?.pop().filter(|_| !policy.alternatives.is_empty())
+        if policy.alternatives.is_empty() { None } else { counts().map(failure).collect::<Option<Vec<_>>>()?.pop() }
     }
 
     /// For a drain, which waits for every first answer. A recognised pod is judged by CPU where its counts fail.

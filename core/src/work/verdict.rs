@@ -126,9 +126,11 @@ impl Tracker {
         self.settled = activity != Activity::Measuring;
         self.seen_busy |= state == State::Busy;
         self.unfinished = state == State::Busy || (self.unfinished && state == State::Unknown);
-        let (state, activity) = match policy.doubt().filter(|_| state != State::Busy && activity != Activity::Stopped) {
-            Some(error) => (State::Unknown, Activity::Unknown { reason: error.to_string() }),
-            None => (state, activity),
+        let (state, activity) = match policy.doubt() {
+            Some(error) if state != State::Busy && activity != Activity::Stopped => {
+                (State::Unknown, Activity::Unknown { reason: error.to_string() })
+            }
+            _ => (state, activity),
         };
         let since = if state == self.verdict.state { self.verdict.since } else { now };
         self.verdict = Verdict { state, since, why: activity };

@@ -61,7 +61,7 @@ async fn send_reports(
                 Ok(report) => agent.ask(report).await.map_err(|error| format!("cannot report to the agent: {error}")),
                 Err(fault) => Err(fault.clone()),
             };
-            delivered = report.ok().filter(|_| answer.is_ok()).map(|report| (report, now));
+            delivered = if answer.is_ok() { report.ok().map(|report| (report, now)) } else { None };
             if answer.as_ref().err() != fault.as_ref() {
                 fault = answer.as_ref().err().cloned();
                 log::to_stderr(fault.as_deref().unwrap_or("reporting to the agent"));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use idlefirst_core::drain::peers::{Peer, PeerState, RESTART_PATIENCE};
-use idlefirst_core::drain::plan::Container;
+use idlefirst_core::drain::plan::InsideView;
 use idlefirst_core::drain::stop_target::{app_processes, beside};
 use idlefirst_core::objects::time::{Moment, format_duration};
 use idlefirst_core::policy::Policy;
@@ -62,8 +62,9 @@ impl<'a> Look<'a> {
     pub fn progress(&mut self, drain: &Drain<'_>) -> Progress {
         let is_measured = drain.spec.is_measured();
         drain.state_file.refresh();
-        if let Some(policy) =
-            drain.policy.as_ref().filter(|_| is_measured && drain.now().since(self.looked_at) >= LOOK_EVERY)
+        if let Some(policy) = drain.policy.as_ref()
+            && is_measured
+            && drain.now().since(self.looked_at) >= LOOK_EVERY
         {
             self.at_processes(drain, policy);
         }
@@ -99,9 +100,11 @@ impl<'a> Look<'a> {
             if seen.holds_back(is_measured) || (seen == PeerState::Finishing && awaits_agent) {
                 progress.awaited.get_or_insert_with(|| (*container).to_owned());
             }
-            if let Some(leader) = theirs.filter(|_| drain.spec.measured[0] == *container) {
-                (progress.plan, progress.intake) =
-                    (leader.plan, leaders_intake(leader.plan, leader.stop.is_some(), seen));
+            if let Some(leader) = theirs
+                && drain.spec.measured[0] == *container
+            {
+                progress.plan = leader.plan;
+                progress.intake = leaders_intake(leader.plan, leader.stop.is_some(), seen);
             }
         }
         progress
@@ -118,7 +121,7 @@ impl<'a> Look<'a> {
             let processes = &app_processes(all.clone());
             let tini_signals_group = std::env::var_os("TINI_KILL_PROCESS_GROUP").is_some();
             let choice =
-                Container { policy, spec: drain.spec, processes, read: &container::script, tini_signals_group }
+                InsideView { policy, spec: drain.spec, processes, read: &container::script, tini_signals_group }
                     .choose();
             if is_open {
                 drain.state_file.change(|state| state.plan = choice.plan);

@@ -18,7 +18,10 @@ use crate::container::{self, proc_root};
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 
 pub async fn measure(drain: &Drain<'_>) {
-    let Some(policy) = drain.policy.as_ref().filter(|_| drain.spec.is_measured()) else { return };
+    if !drain.spec.is_measured() {
+        return;
+    }
+    let Some(policy) = drain.policy.as_ref() else { return };
     let (probes, target) =
         (idlefirst_sources::probes(policy), container::target(drain.settings, drain.spec.leads(), true));
     let (mut window, mut cgroup) = (CpuWindow::default(), None);

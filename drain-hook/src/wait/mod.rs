@@ -183,7 +183,10 @@ async fn begin_shutdown(drain: &Drain<'_>, outcome: Outcome, held_by: Option<Str
         stop::note_kubelets_signal(drain);
     }
     let (now, elapsed) = (Stamp(drain.now()), drain.elapsed());
-    drain.state_file.change(|state| (state.released_at, state.outcome) = (Some(now), Some(outcome)));
+    drain.state_file.change(|state| {
+        state.released_at = Some(now);
+        state.outcome = Some(outcome);
+    });
     let held = held_by.as_ref().map(|held_by| format!(" ({held_by})")).unwrap_or_default();
     drain.log(&format!("after {}, {}{held}", format_duration(elapsed), outcome.describe()));
     let mut release = Release {

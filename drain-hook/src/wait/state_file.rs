@@ -65,7 +65,9 @@ impl StateFile {
 
     /// Takes in what another copy of the hook has done.
     pub fn refresh(&self) {
-        if let Some(stored) = self.states.read(&self.container).filter(|_| !self.unsaved.get()) {
+        if let Some(stored) = self.states.read(&self.container)
+            && !self.unsaved.get()
+        {
             self.latest.replace(stored);
         }
     }
@@ -89,7 +91,9 @@ impl StateFile {
 
     fn save(&self, change: impl Fn(&mut HookState)) -> io::Result<()> {
         self.states.update(&self.container, |stored| {
-            if let Some(mut stored) = stored.filter(|_| !self.unsaved.get()) {
+            if let Some(mut stored) = stored
+                && !self.unsaved.get()
+            {
                 change(&mut stored);
                 self.latest.replace(stored);
             }

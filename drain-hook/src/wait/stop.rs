@@ -41,13 +41,18 @@ pub async fn stop_intake(drain: &Drain<'_>) {
     drain.stop_trouble.take();
     drain.news.notify_one();
     let (stop, preset) = (drain.choice.borrow().stop.clone(), drain.choice.borrow().preset);
-    if let Some(Stop::Signal(signal)) = stop.filter(|_| drain.state_file.get().plan.approach != Approach::AtOnce) {
+    if let Some(Stop::Signal(signal)) = stop
+        && drain.state_file.get().plan.approach != Approach::AtOnce
+    {
         stop_new_workers(drain, preset, signal).await;
     }
 }
 
 pub async fn run_own_pre_stop(drain: &Drain<'_>) {
-    let Some(pre_stop) = drain.spec.pre_stop.as_ref().filter(|_| !drain.state_file.get().pre_stop_done) else { return };
+    if drain.state_file.get().pre_stop_done {
+        return;
+    }
+    let Some(pre_stop) = drain.spec.pre_stop.as_ref() else { return };
     let _turn = drain.state_file.take_turn().await;
     if !drain.state_file.get().pre_stop_done {
         let began = drain.now();
@@ -55,7 +60,10 @@ pub async fn run_own_pre_stop(drain: &Drain<'_>) {
             drain.log(&format!("the app's own preStop failed: {why}"));
         }
         let took = millis(drain.now().since(began));
-        drain.state_file.change(|state| (state.pre_stop_done, state.pre_stop_ms) = (true, took));
+        drain.state_file.change(|state| {
+            state.pre_stop_done = true;
+            state.pre_stop_ms = took;
+        });
     }
 }
 

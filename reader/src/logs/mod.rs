@@ -89,7 +89,8 @@ impl LogProbe {
             Some(doubt) if jobs == 0.0 => doubt.into(),
             _ => {
                 let totals = logs.iter().fold((0, 0), |sum, log| (sum.0 + log.jobs.begun, sum.1 + log.jobs.ended));
-                Measurement { totals: Some(totals), starts: starts.filter(|_| is_whole), ..Reading::Count(jobs).into() }
+                let starts = if is_whole { starts } else { None };
+                Measurement { totals: Some(totals), starts, ..Reading::Count(jobs).into() }
             }
         }
     }

@@ -120,10 +120,13 @@ impl Hierarchy {
                 if depth > 0 && is_wanted(&dir) {
                     return Some(dir);
                 }
+                if depth >= MAX_DEPTH {
+                    continue;
+                }
                 // The cgroups inside a container are searched last. The container can name them as it likes, and one
                 // could otherwise be taken for another container's.
                 let is_container = container_id_in(name_of(&dir)).is_some();
-                for child in children(&dir).into_iter().flatten().filter(|_| depth < MAX_DEPTH) {
+                for child in children(&dir).into_iter().flatten() {
                     if !is_container && dir.to_string_lossy().contains("kube") {
                         queue.push_front((child, depth + 1));
                     } else {

@@ -50,7 +50,8 @@ impl KeepAlive {
 
     fn keep(&self, kept: Option<(TcpStream, Instant)>) {
         let mut state = self.state();
-        (state.failed_at, state.kept) = (kept.is_none().then(Instant::now), kept);
+        state.failed_at = kept.is_none().then(Instant::now);
+        state.kept = kept;
     }
 
     pub async fn read(&self, fetch: &Fetch<'_>) -> Result<f64, GaugeError> {

@@ -68,7 +68,10 @@ impl Trial {
         failed(&[
             (self.is_reversed, "ranked the wrong way round"),
             (self.rested > secs(GRACE.into()) + ALLOWED, "stayed with no job"),
-            (self.cut.iter().zip(self.results).any(|(cut, result)| *cut > 0 && result == "clean"), "called a cut clean"),
+            (
+                self.cut.iter().zip(self.results).any(|(cut, result)| *cut > 0 && result == "clean"),
+                "called a cut clean",
+            ),
         ])
     }
 }

@@ -70,12 +70,12 @@ impl Scene {
         self
     }
 
-    fn with_facts<T>(&mut self, act: impl FnOnce(&mut Containers, &PodFacts, Moment) -> T) -> T {
+    fn with_facts<T>(&mut self, act: impl FnOnce(&mut Containers, &EndingPod, Moment) -> T) -> T {
         let count = match self.activity {
             Activity::Unknown { .. } => None,
             ref activity => Some(f64::from(*activity == WORKING)),
         };
-        let facts = PodFacts {
+        let facts = EndingPod {
             pod: &self.pod,
             policy: Some(&policy("job", &[("gauge", ":9090/jobs")])),
             since: at(100),

@@ -29,7 +29,7 @@ fn plan_with(rows: &[Row], settings: &[(&str, &str)], spec: &HookSpec) -> Plan {
     let (labels, annotations) = (strings(&[(keys::MODE, "job")]), pod("job", settings).metadata.annotations);
     let policy = &Policy::resolve_running(&labels, &annotations, &shape, stop_target::recognise(&processes)).unwrap();
     let read = &|path: &str| (path == "/start.sh").then(|| FORWARDS.to_owned());
-    Container { policy, spec, processes: &processes, read, tini_signals_group: false }.choose().plan
+    InsideView { policy, spec, processes: &processes, read, tini_signals_group: false }.choose().plan
 }
 
 fn plan(rows: &[Row], settings: &[(&str, &str)]) -> Plan {
