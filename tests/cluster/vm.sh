@@ -56,6 +56,7 @@ add_old_kernel() {
   mmdebstrap --quiet --variant=extract --include=linux-image-cloud-amd64 bullseye "$old"
   cp -a "$old"/lib/modules/* "$root/lib/modules"
   cp "$old"/boot/* "$root/boot"
+  # shellcheck disable=SC2016 # The shell in the new root expands these.
   chroot "$root" sh -ec 'for modules in /lib/modules/5.*; do depmod "${modules##*/}"; update-initramfs -c -k "${modules##*/}"; done' >/dev/null
   rm -rf "$old"
 }
