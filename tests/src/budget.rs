@@ -1,10 +1,13 @@
 //! Limits the load of the tests that run at once.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Write;
 use std::sync::{Condvar, LazyLock, Mutex};
+use std::time::Instant;
 
 use crate::millis;
-use crate::settings::setting;
+use crate::settings::{repository, setting};
 
 /// Tests start in this order, and within it by name, which brings a group's together. The long ones come first, so that
 /// the run does not end on one, and the shared cluster does not idle beside them.
@@ -24,7 +27,11 @@ struct Queue {
 static QUEUE: Mutex<Queue> = Mutex::new(Queue { waiting: BTreeSet::new(), in_use: 0 });
 static CHANGED: Condvar = Condvar::new();
 
-pub(crate) struct Share(usize);
+pub(crate) struct Share {
+    name: String,
+    weight: usize,
+    taken: Instant,
+}
 
 /// A core carries ten light tests, or three clusters. Each cluster also takes some 30 of the user's inotify instances.
 static CAPACITY: LazyLock<usize> = LazyLock::new(|| {
@@ -45,12 +52,16 @@ pub(crate) fn take(kind: Kind, name: &str, weight: usize) -> Share {
     queue.waiting.remove(&ticket);
     queue.in_use += weight;
     CHANGED.notify_all();
-    Share(weight)
+    Share { name: ticket.1, weight, taken: Instant::now() }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        QUEUE.lock().unwrap().in_use -= self.0;
+        QUEUE.lock().unwrap().in_use -= self.weight;
         CHANGED.notify_all();
+        // Seconds times weight is what a test adds to a run, which shows what to move out of `make test`.
+        let line = format!("{}\t{}\t{}\n", self.taken.elapsed().as_secs(), self.weight, self.name);
+        let costs = File::options().create(true).append(true).open(repository("target/test-costs.tsv"));
+        let _ = costs.and_then(|mut costs| costs.write_all(line.as_bytes()));
     }
 }
