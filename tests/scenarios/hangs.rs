@@ -98,6 +98,8 @@ fn releases_that_no_agent_heard_or_could_store_are_found_again() {
     let passes_term_on = "trap 'kill $!; wait' TERM; /worker --on-term=ignore & wait";
     let unheard = [stubborn(&t, "hangs").pod(), t.worker("shell").gauge().shell(passes_term_on, &[]).pod()];
     let unstored = stubborn(&t, "unstored").grace(15).pod();
+    let once = t.worker("once").gauge().fragile().patch(json!({"spec": {"restartPolicy": "Never"}}));
+    let once = once.sidecar("mesh", &["--on-term=ignore"], json!({})).pod();
     t.wait_note("shell", "up");
 
     t.start_job(&unstored, Job::sleep());
@@ -112,8 +114,11 @@ fn releases_that_no_agent_heard_or_could_store_are_found_again() {
 
     t.without_agent(t.node(), || {
         unheard.iter().for_each(|pod| t.delete(pod));
+        t.break_pod(&t.pod(&once), PodFault::FailedLiveness);
         unheard.iter().for_each(|pod| _ = t.wait_note(pod, "signal TERM"));
+        t.wait_note("once.mesh", "signal TERM");
     });
+    t.wait_pod(&once, "has ended", |pod| json!(pod.status)["phase"] == "Failed");
     unheard.iter().for_each(|pod| t.wait_gone(pod));
     assert_eq!(t.jobs_cut(), 0);
 }

@@ -69,7 +69,7 @@ impl Entry {
             if let Some(after_ms) = request.stopped_after_ms
                 && ends_worker
             {
-                evidence.note_stop(plan.and_then(|plan| plan.finishes_within), began + Duration::from_millis(after_ms));
+                evidence.note_stop(plan.unwrap_or_default(), began + Duration::from_millis(after_ms));
             }
             if let Some(holds) = request.holds {
                 managed.measurements.note_holds(holds, now);
@@ -174,10 +174,10 @@ impl Entry {
         // The hook may not live to report this step, since its first effect can be the container's end.
         let (plan, coverage) = (progress.plan, managed.coverage());
         match step {
-            Step::Stop if plan.approach.ends_the_worker() => managed.evidence.note_stop(plan.finishes_within, now),
-            Step::Begin { outcome: Outcome::Signalled, .. } => managed.evidence.note_stop(plan.finishes_within, now),
+            Step::Stop if plan.approach.ends_the_worker() => managed.evidence.note_stop(plan, now),
+            Step::Begin { outcome: Outcome::Signalled, .. } => managed.evidence.note_stop(plan, now),
             Step::Begin { outcome: Outcome::NotDeleted, .. } if plan.approach == Approach::AtOnce => {
-                managed.evidence.note_stop(plan.finishes_within, now);
+                managed.evidence.note_stop(plan, now);
             }
             Step::Begin { outcome: Outcome::Idle, .. } => {
                 managed.evidence.note_idle(coverage, now);

@@ -62,6 +62,9 @@ fn unverified(doubt: Doubt) -> &'static str {
         Doubt::Connections => {
             "A connection or a call was still open, and may have been an idle one. For a server, idlefirst.io/requests tells them apart."
         }
+        Doubt::OtherContainer => {
+            "A second container ended shortly before the work did. If it runs no jobs, leave it out of idlefirst.io/containers."
+        }
         Doubt::CpuPaused => "It had been using CPU until a moment before. Count its work to be sure.",
     }
 }

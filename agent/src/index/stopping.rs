@@ -1,7 +1,7 @@
 //! Follows a pod whose containers are being stopped: surveys it, enforces its own grace, and gives its result.
 
 use super::{Context, Effect, Entry, PodRef, notices, results};
-use idlefirst_core::drain::containers::{Action, Obstacle, Survey};
+use idlefirst_core::drain::containers::{Action, Obstacle, Survey, has_sidecar};
 use idlefirst_core::drain::deadline::LEAST_GRACE;
 use idlefirst_core::drain::machine::INTAKE_PATIENCE;
 use idlefirst_core::drain::peers::RESTART_PATIENCE;
@@ -69,9 +69,10 @@ impl Entry {
         answered >= since
     }
 
-    /// A hook's call would tell, but the pod may have no route to the node.
+    /// A hook's call would tell, but the pod may have no route to the node, or the hook may have run while no agent did.
     fn may_be_stopping(&self) -> bool {
         self.ending.containers.has_begun_to_stop_any()
+            || (self.pod.never_restarts() && has_sidecar(&self.pod))
             || self.pod.long_lived().any(|spec| {
                 spec.restarts_on_resize.cpu
                     || spec.restarts_on_resize.memory

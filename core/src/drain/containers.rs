@@ -150,6 +150,8 @@ pub struct Containers {
     stored: BTreeMap<String, Moment>,
     runtime_started: Option<Moment>,
     kubelet_started: Option<Moment>,
+    /// Since when a pod that never restarts has had no app container left.
+    apps_ended: Option<Moment>,
     acted_at: Moment,
 }
 
@@ -263,8 +265,11 @@ impl Containers {
 
     /// Steps each container that has no hook running. An action that has no effect is asked for again.
     pub fn step(&mut self, facts: &EndingPod, now: Moment) -> Result<Option<Action>, Obstacle> {
-        let facts =
+        self.follow_apps(facts, now);
+        // A pod whose apps have run to their end is never deleted from here, since its Job would count it as failed.
+        let ended_early =
             &EndingPod { ending_since: facts.ending_since.or_else(|| self.lost_after_a_probe(facts)), ..*facts };
+        let facts = &EndingPod { ending_since: ended_early.ending_since.or(self.apps_ended), ..*facts };
         let no_work = Sample { activity: Activity::Quiet, ..Sample::default() };
         let shutdowns: Vec<_> = self.all.values().map(|container| self.shutdown(container, facts)).collect();
         for (container, shutdown) in self.all.values_mut().zip(shutdowns) {
@@ -295,7 +300,7 @@ impl Containers {
             return Err(Obstacle::Unseen);
         }
         let action = match overdue.into_iter().map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            ids if ids.is_empty() => self.is_left_over(facts, now)?.then_some(Action::DeletePod),
+            ids if ids.is_empty() => self.is_left_over(ended_early, now)?.then_some(Action::DeletePod),
             ids => Some(Action::Kill(ids)),
         };
         if action.is_none() || now.since(self.acted_at) < LEAST_GRACE {
@@ -303,6 +308,19 @@ impl Containers {
         }
         self.acted_at = now;
         Ok(action)
+    }
+
+    /// The kubelet stops the native sidecars once the apps are over, and may leave the pod's status stale until then.
+    fn follow_apps(&mut self, facts: &EndingPod, now: Moment) {
+        let pod = facts.pod;
+        let has_ended = |name: &str| {
+            pod.exit_code(name).is_some() || self.all.values().any(|own| own.name == name && own.ended.is_some())
+        };
+        let are_over = pod.never_restarts() && pod.spec.containers.iter().all(|app| has_ended(&app.name));
+        // What an agent finds at its first survey has happened before its start.
+        let is_first = now.since(facts.agent_started) < LEAST_GRACE + ALLOWANCE;
+        let at = if is_first { facts.agent_started - SLACK } else { now };
+        self.apps_ended = are_over.then(|| self.apps_ended.unwrap_or(at));
     }
 
     /// None unless the kubelet has sent the container its signal, or should have.
@@ -478,6 +496,6 @@ fn is_sidecar(pod: &Pod, name: &str) -> bool {
     pod.spec.init_containers.iter().any(|init| init.name == name && init.is_native_sidecar())
 }
 
-fn has_sidecar(pod: &Pod) -> bool {
+pub fn has_sidecar(pod: &Pod) -> bool {
     pod.spec.init_containers.iter().any(|init| init.is_native_sidecar())
 }

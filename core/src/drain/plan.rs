@@ -79,11 +79,11 @@ impl InsideView<'_> {
             (Some(_), _) if exits => Approach::StopWorker,
             (Some(_), _) => Approach::StopIntake,
         };
-        // Only an init passes the worker's exit code on.
-        let is_evidence = approach.ends_the_worker() && route == Route::Direct && !self.own_pre_stop_may_cut();
+        let finishes_jobs = finisher.is_some() && approach.ends_the_worker() && !self.own_pre_stop_may_cut();
         let limit = finisher.map(|(preset, _)| preset.cuts_after_seconds.unwrap_or(u64::MAX));
-        let finishes_within = if is_evidence { limit } else { None };
-        Choice { plan: Plan { approach, finishes_within }, stop, preset, workers }
+        // Only an init passes the worker's exit code on.
+        let finishes_within = if finishes_jobs && route == Route::Direct { limit } else { None };
+        Choice { plan: Plan { approach, finishes_jobs, finishes_within }, stop, preset, workers }
     }
 
     /// Whether these very processes finish their jobs on the preset's signal.

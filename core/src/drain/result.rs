@@ -4,6 +4,7 @@ use super::deadline::LEAST_GRACE;
 use super::machine::ALLOWANCE;
 use crate::objects::time::Moment;
 use crate::policy::{Policy, Source};
+use crate::protocol::step::Plan;
 use crate::protocol::wire::Outcome;
 use crate::work::{Activity, Coverage};
 use std::time::Duration;
@@ -52,6 +53,8 @@ pub enum Doubt {
     Connections,
     /// The average was still high, though the last second was not.
     CpuPaused,
+    /// A container beside the worker's ended a moment before the work did.
+    OtherContainer,
 }
 
 /// One reading of the pod.
@@ -91,6 +94,8 @@ pub struct Evidence {
     began: Option<Moment>,
     /// Each thing that can have ended a worker, in order.
     signals: Vec<(Moment, Cause)>,
+    /// The worker is known not to cancel its jobs on the stop that it got.
+    stop_is_harmless: bool,
     /// Until when an exit with 0 shows that the worker has finished its jobs.
     finishes_by: Option<Moment>,
     /// When a hook found no work left.
@@ -111,6 +116,7 @@ impl Default for Evidence {
             is_stopped: false,
             began: None,
             signals: Vec::new(),
+            stop_is_harmless: false,
             finishes_by: None,
             cleared: None,
             departure: None,
@@ -141,10 +147,11 @@ impl Evidence {
         }
     }
 
-    /// The worker has been asked to finish and leave. See `Plan::finishes_within`.
-    pub fn note_stop(&mut self, finishes_within: Option<u64>, at: Moment) {
+    /// The worker has been asked to finish and leave.
+    pub fn note_stop(&mut self, plan: Plan, at: Moment) {
         self.note_signal(Cause::Stop, at);
-        self.finishes_by = self.finishes_by.or(finishes_within.map(|seconds| at + Duration::from_secs(seconds)));
+        self.stop_is_harmless |= plan.finishes_jobs;
+        self.finishes_by = self.finishes_by.or(plan.finishes_within.map(|seconds| at + Duration::from_secs(seconds)));
     }
 
     /// Whether anything has told the worker to end, or is about to.
@@ -185,6 +192,13 @@ impl Evidence {
             let is_all_there =
                 work.doubt != Some(Doubt::CpuPaused) && (work.source == Source::Cpu || work.amount >= before.amount);
             self.departure.take_if(|(at, _)| is_all_there && now.since(*at) > AT_ONCE);
+            if let Some((at, Some(container))) = &self.departure
+                && is_all_there
+                && now.since(*at) > GLIMPSE
+                && policy.containers.first() != Some(container)
+            {
+                self.seen = Seen::Work(Work { doubt: Some(Doubt::OtherContainer), ..before });
+            }
         }
         if self.departure.is_some() {
             return;
@@ -273,7 +287,8 @@ impl Evidence {
             self.signals.iter().any(|(signal, cause)| {
                 // A hook tells of a deadline before the signal goes. The news of any other may be slow, and make it seem later.
                 let news_took = if matches!(cause, Cause::Bound(_)) { Duration::ZERO } else { AT_ONCE };
-                *signal <= at + news_took && at <= *signal + AT_ONCE
+                let may_cancel = *cause != Cause::Stop || !self.stop_is_harmless;
+                may_cancel && *signal <= at + news_took && at <= *signal + AT_ONCE
             })
         };
         let exit_code = container.and_then(exit_code);

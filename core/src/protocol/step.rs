@@ -30,6 +30,8 @@ pub struct Progress {
 #[serde(default, rename_all = "camelCase")]
 pub struct Plan {
     pub approach: Approach,
+    /// The worker is known to finish its jobs on the signal that it gets, and not to cancel them.
+    pub finishes_jobs: bool,
     /// If the container exits with 0 within so many seconds of the signal, its jobs have finished.
     pub finishes_within: Option<u64>,
 }

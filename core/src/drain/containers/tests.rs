@@ -256,6 +256,25 @@ fn a_lost_pod_that_nobody_deleted_is_deleted_only_if_the_kubelet_was_ending_it()
 }
 
 #[test]
+fn a_deaf_sidecar_has_its_own_grace_once_the_apps_of_a_pod_that_never_restarts_are_over() {
+    let next = |restart_policy: &str, ended: &[&str], agent_started| {
+        let mut scene = Scene { agent_started, ..scene(&["app", "proxy", "mesh"]) };
+        scene.pod.spec.restart_policy = Some(restart_policy.into());
+        scene.alive.retain(|name, _| !ended.contains(&name.as_str()));
+        [scene.next(), scene.next()]
+    };
+    assert_eq!(next("Never", &["app", "proxy"], 99), [kill(99 + KILL_AFTER, "mesh"), None], "while no agent ran");
+    let patience = RESTART_PATIENCE.as_secs();
+    assert_eq!(
+        next("Never", &["app", "proxy"], 0),
+        [kill(100 + patience + KILL_AFTER, "mesh"), None],
+        "its hook may come"
+    );
+    assert_eq!(next("Never", &["app"], 99), [None, None]);
+    assert_eq!(next("Always", &["app", "proxy"], 99), [None, None]);
+}
+
+#[test]
 fn a_new_agent_goes_on_from_the_stored_release() {
     let mut first = scene(&["app"]).deleted().hook("app", 99, Some(100));
     first.next();

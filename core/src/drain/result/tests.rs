@@ -13,10 +13,11 @@ enum Step {
     AskedToFinish,
     Idle,
     WorkerExits,
+    OtherExits,
     HoldKilled,
     Exits(Option<i32>),
 }
-use Step::{AskedToFinish, Deleted, Exits, Fails, HoldKilled, Idle, Sees, Signal, WorkerExits};
+use Step::{AskedToFinish, Deleted, Exits, Fails, HoldKilled, Idle, OtherExits, Sees, Signal, WorkerExits};
 
 type Steps<'a> = &'a [(u64, Step)];
 
@@ -47,7 +48,10 @@ fn verdict_of(coverage: Coverage, steps: Steps) -> Verdict {
                 Fails => activity = Activity::Unknown { reason: String::new() },
                 Deleted => evidence.begin(now),
                 Signal(cause) => evidence.note_signal(cause, now),
-                AskedToFinish => evidence.note_stop(Some(60), now),
+                AskedToFinish => {
+                    evidence.note_stop(Plan { finishes_jobs: true, finishes_within: Some(60), ..Plan::default() }, now)
+                }
+                OtherExits => evidence.note_departure(Some("shipper"), now),
                 Idle => evidence.note_idle(coverage, now),
                 WorkerExits => evidence.note_departure(None, now),
                 HoldKilled => evidence.note_holds_killed(1, now),
@@ -98,6 +102,10 @@ fn each_way_of_ending_has_its_result() {
         ("left on our signal", &[(0, JOB), (10, STOP), (40, left)], unseen),
         ("took its time", &[(0, JOB), (10, NO_HOOK), (20, left)], unseen),
         ("cancelled", &[(0, JOB), (10, STOP), (11, NONE), (15, left)], Unverified(Doubt::EndedAtSignal)),
+        ("a known worker cancels nothing", &[(0, JOB), (10, AskedToFinish), (11, NONE), (15, KILLED)], Clean),
+        ("work that outlives another container", &[(0, JOB), (10, OtherExits), (20, NONE), (30, KILLED)], Clean),
+        ("by a moment", &[(0, JOB), (10, OtherExits), (12, NONE), (30, KILLED)], Unverified(Doubt::OtherContainer)),
+        ("work that goes with it", &[(0, JOB), (10, OtherExits), (10, NONE), (30, KILLED)], Cut(Cause::Died)),
         ("unknown", &[(0, Fails), (10, STOP), (40, Exits(Some(137)))], Unverified(Doubt::Unknown)),
         (
             "died while its source failed",
