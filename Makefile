@@ -68,7 +68,7 @@ stage_dev = $(call stage,target/debug/$(1),$(2)/$(1))
 # A cluster is removed after its owner has ended; each holds this lock until it is gone.
 with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
 
-.PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak differential real-programs corpus bench demo \
+.PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak differential real-programs orchestrators corpus bench demo \
 	dist test-dist test-own-cluster test-autoscalers test-arm64 fuzz test-vm test-old-kernel test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
 
 help: ## List the targets
@@ -247,7 +247,11 @@ differential: test-images ## 300 random pods, each with the label and as a stock
 
 real-programs: export WORKERS_ALL := 1
 real-programs: test-images test-workers ## The table of real workers and servers; PROGRAMS= picks some. It needs npm
-	@$(call with_clusters,$(SCENARIOS) --ignored real_programs::)
+	@$(call with_clusters,$(SCENARIOS) --ignored real_programs:: --skip orchestrators::)
+
+orchestrators: export WORKERS_ALL := 1
+orchestrators: test-images test-workers ## Airflow, Dagster, n8n and Prefect, each with its own servers. It needs npm
+	@$(call with_clusters,$(SCENARIOS) --ignored orchestrators::$(ONLY))
 
 corpus: export WORKERS_ALL := 1
 corpus: test-images test-workers ## The table of home-made workers; PROGRAMS= picks some. It needs npm

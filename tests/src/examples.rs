@@ -17,13 +17,16 @@ const TITLES: &str = "/usr/local/titles";
 
 /// The directory that the real programs are unpacked in. The first call on a machine installs them.
 pub fn real_programs() -> &'static PathBuf {
-    static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
-        // A test's thread is in the cluster's network, which has no route to a package registry.
-        let mut outside = Command::new("nsenter");
-        outside.arg(format!("--net=/proc/{}/ns/net", std::os::unix::process::parent_id()));
-        stdout(outside.arg(repository("tests/workers/install.sh")).stderr(Stdio::inherit())).trim().into()
-    });
+    static ROOT: LazyLock<PathBuf> = LazyLock::new(|| install("install.sh", &[]).trim().into());
     &ROOT
+}
+
+/// Runs a script of `tests/workers`, and returns what it printed.
+pub fn install(script: &str, arguments: &[&str]) -> String {
+    // A test's thread is in the cluster's network, which has no route to a package registry.
+    let mut outside = Command::new("nsenter");
+    outside.arg(format!("--net=/proc/{}/ns/net", std::os::unix::process::parent_id()));
+    stdout(outside.arg(repository("tests/workers").join(script)).args(arguments).stderr(Stdio::inherit()))
 }
 
 /// Prints a scenario's figures past the test runner's capture, so that a passing run shows them.
@@ -127,6 +130,12 @@ impl Example<'_> {
     pub fn command(mut self, change: impl FnOnce(Vec<String>) -> Vec<String>) -> Self {
         let command = &mut self.template()["spec"]["containers"][0]["command"];
         *command = json!(change(serde_json::from_value(command.take()).unwrap()));
+        self
+    }
+
+    /// Moves the first container's first port.
+    pub fn port(mut self, port: u16) -> Self {
+        self.template()["spec"]["containers"][0]["ports"][0]["containerPort"] = json!(port);
         self
     }
 

@@ -64,7 +64,7 @@ mod workload;
 
 pub use agents::{AGENT_PORT, SYSTEM_NAMESPACE};
 pub use controller::{Admitted, Webhooks};
-pub use examples::{Example, announce, beside_stock, is_chosen, real_programs, side_by_side};
+pub use examples::{Example, announce, beside_stock, install, is_chosen, real_programs, side_by_side};
 pub use faults::{Fault, PodFault};
 pub use fields::missing_fields;
 pub use fleet::Fleet;

@@ -10,7 +10,8 @@ HERE=$(dirname "$(readlink -f "$0")")
 PACKAGES=(busybox dash nginx php-fpm puma python3 redis-server ruby-sidekiq systemd-standalone-tmpfiles)
 ALL=${WORKERS_ALL:+-all}
 [[ -z $ALL ]] || PACKAGES+=(haproxy nats-server nodejs pgbouncer postgresql-15 rabbitmq-server
-  golang-github-{gomodule-redigo,lib-pq,nats-io-go-nats,rabbitmq-amqp091-go}-dev lib{postgresql-jdbc,rabbitmq-client,slf4j}-java)
+  golang-github-{gomodule-redigo,lib-pq,nats-io-go-nats,rabbitmq-amqp091-go}-dev lib{postgresql-jdbc,rabbitmq-client,slf4j,tomcat10-embed}-java
+  php-{cli,laravel-framework,redis} rake ruby-{activejob,delayed-job-active-record,pg})
 RECIPE=$(cat "$HERE/install.sh" "$HERE"/requirements*.txt | sha256sum | cut -c1-12)$ALL
 ROOT=${WORKERS_CACHE:-${TMPDIR:-/tmp}}/idlefirst-workers-$RECIPE
 
@@ -57,6 +58,7 @@ install_others() {
   micromamba create -q -y -p "$root/usr/local/conda" -c conda-forge --override-channels temporalio-cli=1.7.0 go-nocgo=1.26 openjdk=25
   ln -sr "$root"/usr/local/conda/{bin/temporal,lib/jvm/bin/java} "$root/usr/local/bin"
   ln -sr "$root"/usr/sbin/{haproxy,pgbouncer} "$root/usr/bin"
+  ln -sr "$root"/usr/bin/php[0-9]* "$root/usr/bin/php"
 }
 
 exec 9>"$ROOT.lock"

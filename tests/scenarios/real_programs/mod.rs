@@ -1,6 +1,7 @@
 //! Real workers and servers with the label alone. `make test` runs these few, and `table` has them all.
 
 mod home_made;
+mod orchestrators;
 pub mod programs;
 mod rollouts;
 mod shutdown;

@@ -73,7 +73,7 @@ pub const NGINX: Program = Program { is_proxy: true, ..program("nginx", Feed::Ht
 pub const PHP_FPM: Program = program("php-fpm", Feed::Http(80));
 pub const PUMA: Program = program("puma", Feed::Http(3000));
 
-pub const ALL: [Program; 21] = [
+pub const ALL: [Program; 24] = [
     CELERY,
     Program { name: "celery-postgres", feed: Feed::Queue(Broker::Postgres, "python3 tasks.py"), ..CELERY },
     DRAMATIQ,
@@ -86,6 +86,13 @@ pub const ALL: [Program; 21] = [
         "python3 -m procrastinate --app=deferred.app worker",
         Broker::Postgres,
         "python3 deferred.py",
+    ),
+    Program { needs_a_pause: true, ..worker("activejob", "rake jobs:work", Broker::Postgres, "ruby delayed.rb") },
+    worker(
+        "laravel",
+        "php -c laravel laravel/artisan queue:work --timeout=600",
+        Broker::Redis,
+        "php -c laravel laravel/artisan push",
     ),
     Program {
         example: "rq",
@@ -112,6 +119,7 @@ pub const ALL: [Program; 21] = [
     server("daphne", "daphne --bind=0.0.0.0 web:asgi"),
     server("granian", "granian --interface=wsgi --host=0.0.0.0 --blocking-threads=16 web:app"),
     server("waitress", "waitress-serve --port=8000 --threads=16 web:app"),
+    Program { feed: Feed::Http(8080), ..server("java", "java -jar web.jar") },
     PUMA,
     PHP_FPM,
     NGINX,
@@ -160,13 +168,15 @@ impl Program {
             Feed::Queue(broker, _) => {
                 let (example, environment) =
                     (example.host("redis", &broker.start_as(t, "broker")), broker.environment("redis"));
-                if self.name == "procrastinate" {
+                // These make their tables.
+                if ["procrastinate", "activejob"].contains(&self.name) {
                     self.enqueue(t, &[]);
                 }
                 environment.iter().fold(example, |example, (name, value)| example.env(name, value))
             }
             Feed::Http(_) if self.is_proxy => example
                 .host("app", &t.real_pod("app", &words("gunicorn --bind=:8000 --threads=32 web:app"), Some(8000))),
+            Feed::Http(port) if self.example == "gunicorn" => example.port(port),
             Feed::Http(_) => example,
             Feed::Notebook => {
                 t.real_pod("browser", &["sleep", "inf"], None);

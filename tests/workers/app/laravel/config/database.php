@@ -1,0 +1,2 @@
+<?php
+return ['redis' => ['default' => ['url' => getenv('REDIS_URL')]]];
