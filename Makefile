@@ -23,6 +23,9 @@ LOCAL_ONLY := with_the_agent_away protection_lasts agent_api:: a_silent_connecti
 LONG_SCENARIOS := faults::chaos scale:: no_burst_node a_hot_service batch_workers_follow \
 	from_0_1 has_lost_stays so_does_ a_soft_eviction with_a_backlog exit_is_put_off a_preset_of_the_chart \
 	busy_nodes no_scale_down_is_stalled random_workloads three_home_made_workers operator::report:: \
+	no_fault_of_the_agent no_job_is_cut_by_a_node_drain a_loaded_service a_burst_that_cannot_happen the_metrics_api_gives \
+	the_certificate_rotates cluster_autoscaler_model a_run_loop a_gauge_that_hangs a_spread_rule the_rendered_chart \
+	a_pause_outlasts celery_behind_a_shell \
 	$(addsuffix _is_seen_and_drained,dramatiq rq nginx php_fpm puma)
 # These boot a virtual machine each, and two at once starve each other.
 OWN_VM := with_the_agent_away protection_lasts a_node_whose_clock the_local_cluster_starts
@@ -140,12 +143,14 @@ test-images: can-run-cluster target/image/idlefirst.tar target/image/worker.tar
 # The hook and the real workers take what the checks leave of the cores.
 test: PROFILE = dev
 test: export WRAPPER = clippy
+# The upgrades from earlier releases are among the long scenarios.
+test: NEEDED = $(if $(ONLY),$(RELEASED),$(lastword $(RELEASED)))
 test: can-run-cluster ## Lint, unit tests, then the scenarios on a local cluster
 	@mkdir -p target; status=0; nice -n 19 $(MAKE) test-workers check-hook >target/background.log 2>&1 & \
-	  $(MAKE) lint $(RELEASED_BUILT) test-unit || status=$$?; \
+	  $(MAKE) lint $(NEEDED:%=target/released/%/built) test-unit || status=$$?; \
 	  wait $$! || status=$$?; cat target/background.log; exit $$status
 	$(ROOT_UNIT_TESTS)
-	@$(MAKE) scenarios PROFILE=$(PROFILE) ONLY='$(or $(ONLY),$(LONG_SCENARIOS:%=--skip %))'
+	@$(MAKE) scenarios PROFILE=$(PROFILE) RELEASED='$(NEEDED)' ONLY='$(or $(ONLY),$(LONG_SCENARIOS:%=--skip %))'
 	@echo 'Left to make scenarios and make soak: $(LONG_SCENARIOS)'
 
 # A scenario would install what it lacks, but would keep others waiting meanwhile.

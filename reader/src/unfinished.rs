@@ -37,17 +37,24 @@ impl Unfinished {
     }
 
     fn count(&self, target: &Target, phase: Phase) -> Result<f64, TargetError> {
-        let calls = match self.calls.as_ref().map(|calls| calls.count(target)) {
+        let calls = || match self.calls.as_ref().map(|calls| calls.count(target)) {
             Some(Ok(Reading::Count(calls))) => calls,
             _ => 0.0,
         };
         if phase == Phase::Running {
+            // The reading only serves to learn how the worker fetches its jobs.
+            calls();
             return Ok(0.0);
         }
         let all = proc::read(&target.proc_root, &target.pids()?)?;
-        // Node drops its own handler at the first TERM, which shows that the app has none.
-        let stop_target::Target::Handles(workers) = stop_target::target(all.clone(), Signal::TERM.number, None) else {
-            return Ok(0.0);
+        let workers = match stop_target::target(all.clone(), Signal::TERM.number, None) {
+            stop_target::Target::Handles(workers) => workers,
+            // Node has no handler after its first TERM, both where the app set none and where it used `process.once`.
+            stop_target::Target::Unhandled(worker) if phase == Phase::Signalled => {
+                self.calls.iter().for_each(ExchangeProbe::note_no_handler);
+                vec![worker]
+            }
+            _ => return Ok(0.0),
         };
         // The child of an entrypoint script is the app itself.
         let parents = workers.iter().filter(|worker| !is_shell(worker));
@@ -55,6 +62,6 @@ impl Unfinished {
             parents.flat_map(|worker| job_children(worker, &all)).map(|child| (child.pid, child.start_ticks)).collect();
         let mut children = self.children.lock().unwrap_or_else(PoisonError::into_inner);
         *children = if phase == Phase::Signalled { &*children & &now } else { now };
-        Ok(children.len() as f64 + calls)
+        Ok(children.len() as f64 + calls())
     }
 }

@@ -10,7 +10,7 @@ use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::Ports;
 use idlefirst_core::work::Reading;
 use idlefirst_core::work::exchange::{Counters, Exchange};
-use idlefirst_core::work::fetches::Fetcher;
+use idlefirst_core::work::fetches::Fetches;
 use idlefirst_core::work::greeting::Greeting;
 use idlefirst_core::work::polls::{Call, FirstCalls, Polls};
 
@@ -49,24 +49,13 @@ struct Known {
     polls: Polls,
     /// Only for a worker that nobody has described.
     first_calls: Option<FirstCalls>,
-    fetchers: BTreeMap<u64, Fetcher>,
-    fetches: u64,
+    fetches: Fetches,
+    /// Since when that worker has had no handler for the signal that it got.
+    no_handler_since: Option<Instant>,
     /// By the server's address, if that is not the pod, and its port.
     greetings: BTreeMap<(Option<IpAddr>, u16), Greeting>,
     /// The namespace's count of segments at the last listing, if that showed no work.
     quiet_at: Option<u64>,
-}
-
-impl Known {
-    fn note_fetches(&mut self, sockets: &[Socket]) {
-        let mut before = std::mem::take(&mut self.fetchers);
-        for socket in sockets.iter().filter(|socket| !self.served.contains(&socket.local_port)) {
-            let counters = Counters { asked: socket.sent, answered: socket.received, is_sending: false };
-            let mut fetcher = before.remove(&socket.cookie).unwrap_or(Fetcher::new(counters));
-            self.fetches += u64::from(fetcher.has_fetched(socket.peer.port(), counters));
-            self.fetchers.insert(socket.cookie, fetcher);
-        }
-    }
 }
 
 /// The pod's network namespace. What is opened in it goes on working after the process that led to it has gone.
@@ -128,7 +117,12 @@ impl ExchangeProbe {
 
     /// How many jobs a worker that nobody has described has fetched, over the readings that were made for a drain.
     pub fn fetches(&self) -> u64 {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner).fetches
+        self.known.lock().unwrap_or_else(PoisonError::into_inner).fetches.count
+    }
+
+    /// Such a worker may be deaf and go on taking jobs, so from now on only the calls that it has already begun count.
+    pub fn note_no_handler(&self) {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner).no_handler_since.get_or_insert_with(Instant::now);
     }
 
     pub fn count(&self, target: &Target) -> Result<Reading, String> {
@@ -148,7 +142,10 @@ impl ExchangeProbe {
             .served
             .extend(sockets.iter().filter(|socket| socket.state == State::Listening).map(|socket| socket.local_port));
         if known.first_calls.is_some() && target.is_drain {
-            known.note_fetches(&sockets);
+            let opened = sockets.iter().filter(|socket| !known.served.contains(&socket.local_port));
+            known.fetches.observe(opened.map(|own| {
+                (own.cookie, own.peer, Counters { asked: own.sent, answered: own.received, is_sending: false })
+            }));
         }
         let is_wanted = |socket: &&Socket| match (self.direction, &self.ports) {
             _ if socket.state == State::Listening => false,
@@ -182,6 +179,9 @@ impl ExchangeProbe {
             };
             let greeting = known.greetings.entry(server).or_default();
             let mut exchange = before.remove(&socket.cookie).unwrap_or(fresh);
+            if known.no_handler_since.is_some() {
+                exchange.doubt_handshake();
+            }
             let age =
                 exchange.observe(Counters { asked, answered, is_sending: socket.unacknowledged > 0 }, now, greeting);
             match age.or((socket.state == State::Connecting).then_some(LEAST_AGE)) {
@@ -206,7 +206,11 @@ impl ExchangeProbe {
         known.quiet_at = if work.is_empty() && calls.is_empty() { segments } else { None };
         // An unknown worker's quick polls would otherwise lengthen its drain.
         let counts_young_work = target.is_drain && known.first_calls.is_none();
-        let is_old_enough = |age: Duration| counts_young_work || age >= LEAST_AGE;
+        let is_old_enough = |age: Duration| match known.no_handler_since {
+            // A stream has no age, so it may have begun later.
+            Some(since) => age > since.elapsed() && age != Duration::MAX,
+            None => counts_young_work || age >= LEAST_AGE,
+        };
         work.retain(|(_, age)| is_old_enough(*age));
         let count = match self.direction {
             Direction::Inbound => probe_sources.clients(work),

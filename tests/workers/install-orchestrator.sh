@@ -20,7 +20,7 @@ case $1 in
   prefect) wheels prefect==3.10.0 ;;
   n8n)
     micromamba create -q -y -p "$FOLDER" -c conda-forge --override-channels nodejs=24
-    PATH=$FOLDER/bin:$PATH npm install --global --silent --no-audit --no-fund --ignore-scripts n8n@2.41.3
+    PATH=$FOLDER/bin:$PATH npm install --global --silent --no-audit --no-fund --ignore-scripts n8n@2.40.3
     ;;
 esac
 touch "$FOLDER/installed"

@@ -10,7 +10,7 @@ HERE=$(dirname "$(readlink -f "$0")")
 PACKAGES=(busybox dash nginx php-fpm puma python3 redis-server ruby-sidekiq systemd-standalone-tmpfiles)
 ALL=${WORKERS_ALL:+-all}
 [[ -z $ALL ]] || PACKAGES+=(haproxy nats-server nodejs pgbouncer postgresql-15 rabbitmq-server
-  golang-github-{gomodule-redigo,lib-pq,nats-io-go-nats,rabbitmq-amqp091-go}-dev lib{postgresql-jdbc,rabbitmq-client,slf4j,tomcat10-embed}-java
+  golang-github-{gomodule-redigo,lib-pq,nats-io-go-nats,rabbitmq-amqp091-go}-dev lib{jakarta-annotation-api,postgresql-jdbc,rabbitmq-client,slf4j,tomcat10-embed}-java
   php-{cli,laravel-framework,redis} rake ruby-{activejob,delayed-job-active-record,pg})
 RECIPE=$(cat "$HERE/install.sh" "$HERE"/requirements*.txt | sha256sum | cut -c1-12)$ALL
 ROOT=${WORKERS_CACHE:-${TMPDIR:-/tmp}}/idlefirst-workers-$RECIPE

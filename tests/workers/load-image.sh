@@ -15,9 +15,9 @@ cp "$PROGRAMS/etc/nginx/fastcgi_params" etc/nginx
 if [[ -n ${WORKERS_ALL:-} ]]; then
   "$HERE/../corpus/build.sh" "$PROGRAMS" "$IMAGE/corpus"
   JDK=$PROGRAMS/usr/local/conda/lib/jvm/bin
-  cp -L "$PROGRAMS"/usr/share/java/tomcat10-{embed-core,annotations-api}.jar app
+  cp -L "$PROGRAMS"/usr/share/java/{tomcat10-embed-core,jakarta-annotation-api}.jar app
   "$JDK/javac" -cp 'corpus:app/*' -d app app/Web.java
-  "$JDK/jar" -c -f app/web.jar -e Web -m <(echo 'Class-Path: /corpus/ tomcat10-embed-core.jar tomcat10-annotations-api.jar') -C app Web.class
+  "$JDK/jar" -c -f app/web.jar -e Web -m <(echo 'Class-Path: /corpus/ tomcat10-embed-core.jar jakarta-annotation-api.jar') -C app Web.class
 fi
 printf '%s\n' root:x:0:0::/: www-data:x:33:33::/: app:x:1000:1000::/tmp: nobody:x:65534:65534::/: >etc/passwd
 printf '%s\n' root:x:0: www-data:x:33: app:x:1000: nogroup:x:65534: >etc/group

@@ -213,6 +213,9 @@ mod tests {
             ("python /usr/local/bin/celery -A worker_app flower", "-"),
             ("/usr/bin/nginx-prometheus-exporter", "-"),
             ("python rqscheduler", "-"),
+            ("ruby bin/rake solid_queue:start", "activejob"),
+            // Delayed Job leaves its log in Ruby's buffer, where no job shows until long after its end.
+            ("ruby bin/rake jobs:work", "-"),
             ("/worker", "-"),
         ] {
             assert_eq!(Preset::recognise([command]).map_or("-", |preset| &preset.name), name, "{command}");

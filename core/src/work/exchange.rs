@@ -104,6 +104,12 @@ impl Exchange {
         Self { is_patient: true, ..Self::of_call() }
     }
 
+    /// An idle connection of a pool can look like a first request under TLS. So such a request stops counting after the
+    /// usual time, where nothing else shows that the worker will ever leave.
+    pub fn doubt_handshake(&mut self) {
+        self.is_lasting &= self.opening_bytes.is_none();
+    }
+
     /// Whether its client keeps asking, and is answered at once.
     pub fn is_polled_quickly(&self) -> bool {
         self.rounds > 2 && self.turn == Turn::Answered
@@ -337,7 +343,7 @@ mod tests {
 
     #[test]
     fn an_unknown_workers_call_lasts_though_it_followed_an_answer_within_one_tick() {
-        let is_open = |mut exchange: Exchange, (asked, answered), answered_bytes| {
+        let is_open = |exchange: &mut Exchange, (asked, answered), answered_bytes| {
             let flow = |bytes, segments| Flow { bytes, segments, silent_for: Duration::from_secs(600) };
             let counters =
                 Counters { asked: flow(900, asked), answered: flow(answered_bytes, answered), is_sending: false };
@@ -349,8 +355,14 @@ mod tests {
             ("twenty requests that were answered", (20, 20), 1500, false),
             ("the same, each written in two parts", (40, 20), 1500, false),
         ] {
-            assert_eq!(is_open(Exchange::of_unknown_worker(), segments, answered_bytes), expected, "{name}");
-            assert!(!is_open(Exchange::of_call(), segments, answered_bytes), "{name}");
+            assert_eq!(is_open(&mut Exchange::of_unknown_worker(), segments, answered_bytes), expected, "{name}");
+            assert!(!is_open(&mut Exchange::of_call(), segments, answered_bytes), "{name}");
+        }
+        for (segments, answered_bytes, expected) in [((2, 1), 75, true), ((3, 3), 3000, false)] {
+            let mut exchange = Exchange::of_unknown_worker();
+            assert!(is_open(&mut exchange, segments, answered_bytes));
+            exchange.doubt_handshake();
+            assert_eq!(is_open(&mut exchange, segments, answered_bytes), expected, "with its handshake in doubt");
         }
     }
 }

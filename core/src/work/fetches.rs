@@ -7,6 +7,8 @@
 use super::exchange::Counters;
 use super::polls::SIZE_SLACK;
 use crate::policy::Ports;
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::ops::Range;
 
 /// Redis answers a write or a ping in no more than this.
@@ -23,9 +25,36 @@ const REDIS_TLS: u16 = 6380;
 const KAFKA: u16 = 9092;
 const TEMPORAL: u16 = 7233;
 
-/// One connection that the pod has opened.
+/// The fetches on all the connections that a pod has opened.
+#[derive(Debug, Default)]
+pub struct Fetches {
+    /// By the server, and by the connection unless it is one of a pool.
+    fetchers: BTreeMap<(SocketAddr, Option<u64>), Fetcher>,
+    pub count: u64,
+}
+
+impl Fetches {
+    /// Takes each connection's id, server and counters.
+    pub fn observe(&mut self, connections: impl Iterator<Item = (u64, SocketAddr, Counters)>) {
+        let mut sums = BTreeMap::<_, Counters>::new();
+        for (id, server, counters) in connections {
+            // An HTTP client spreads one batch's requests over its pool, and in another way each time.
+            let sum = sums.entry((server, (server.port() != HTTPS).then_some(id))).or_default();
+            for (sum, own) in [(&mut sum.asked, counters.asked), (&mut sum.answered, counters.answered)] {
+                sum.bytes += own.bytes;
+                sum.segments = sum.segments.wrapping_add(own.segments);
+            }
+        }
+        self.fetchers.retain(|key, _| sums.contains_key(key));
+        for (key @ (server, _), counters) in sums {
+            let fetcher = self.fetchers.entry(key).or_insert(Fetcher::new(counters));
+            self.count += u64::from(fetcher.has_fetched(server.port(), counters));
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
-pub struct Fetcher {
+struct Fetcher {
     /// Where the exchange that is under way began, and the last reading.
     from: Counters,
     last: Counters,
@@ -34,12 +63,12 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn new(counters: Counters) -> Self {
+    fn new(counters: Counters) -> Self {
         Self { from: counters, last: counters, before: None }
     }
 
     /// Whether the pod has fetched a job since the last reading. The first fetch only shows what one looks like.
-    pub fn has_fetched(&mut self, port: u16, now: Counters) -> bool {
+    fn has_fetched(&mut self, port: u16, now: Counters) -> bool {
         let last = std::mem::replace(&mut self.last, now);
         // A hosted queue's two requests can fall on both sides of a reading, so they are judged once the connection is quiet.
         if port == HTTPS && (now.asked.bytes, now.answered.bytes) != (last.asked.bytes, last.answered.bytes) {
@@ -135,5 +164,24 @@ mod tests {
             fetched.push(if fetcher.has_fetched(HTTPS, counters) { 'F' } else { '.' });
         }
         assert_eq!(fetched, ".....F..F");
+    }
+
+    #[test]
+    fn a_batch_is_a_fetch_however_its_requests_are_spread_over_a_pool() {
+        let (mut fetches, mut pool) = (Fetches::default(), [Counters::default(); 2]);
+        let mut read = |pool: [Counters; 2]| {
+            fetches.observe((0..).zip(pool).map(|(id, own)| (id, SocketAddr::from(([10, 0, 0, 1], HTTPS)), own)));
+        };
+        read(pool);
+        for (connections, messages) in [([0, 0, 1, 0], 900), ([1, 0, 1, 1], 950), ([0, 0, 0, 0], 910)] {
+            for (connection, reply) in connections.into_iter().zip([150, 150, 150, messages]) {
+                let Counters { asked, answered, .. } = &mut pool[connection];
+                (asked.bytes, answered.bytes) = (asked.bytes + 800, answered.bytes + reply);
+                (asked.segments, answered.segments) = (asked.segments + 1, answered.segments + 1);
+            }
+            read(pool);
+            read(pool);
+        }
+        assert_eq!(fetches.count, 2);
     }
 }

@@ -10,6 +10,9 @@ const MOST_OPEN: usize = 10_000;
 /// The runtime reads stdout and stderr apart, so a quick job's end may stand just before its start.
 const OUT_OF_ORDER: Duration = Duration::from_millis(250);
 const MOST_EARLY_ENDS: usize = 64;
+/// An app that keeps its lines in a buffer writes those of several jobs at one moment.
+const ONE_WRITE: Duration = Duration::from_millis(1);
+const JOBS_IN_A_BUFFER: u32 = 3;
 
 /// A hash of the job's id. None where the patterns capture none.
 pub type JobId = Option<u64>;
@@ -29,6 +32,8 @@ pub struct OpenJobs {
     early_ends: VecDeque<(JobId, Moment)>,
     /// A job that began before this may have gone unseen.
     lost_until: Option<Moment>,
+    /// How many jobs in a row have ended as they began.
+    written_at_once: u32,
     pub begun: u64,
     pub ended: u64,
 }
@@ -54,8 +59,10 @@ impl OpenJobs {
             Some(id) => self.named.remove(&id),
             None => self.unnamed.pop(),
         };
-        if started.is_some() {
+        if let Some(started) = started {
             self.ended += 1;
+            self.written_at_once =
+                if at.since(started) <= ONE_WRITE { self.written_at_once.saturating_add(1) } else { 0 };
         } else if id.is_some() {
             // With no id, one end too many would cancel the next start, that job's end the one after, and so on.
             self.early_ends.push_front((id, at));
@@ -83,8 +90,10 @@ impl OpenJobs {
         let before = self.named.len() + self.unnamed.len();
         self.named.retain(|_, began| is_remembered(began));
         self.unnamed.retain(is_remembered);
-        if self.named.len() + self.unnamed.len() < before {
-            // That job may still run, so a zero is no evidence until the log has shown another.
+        let after = self.named.len() + self.unnamed.len();
+        if after < before || (after == 0 && self.written_at_once >= JOBS_IN_A_BUFFER) {
+            // A job that was forgotten may still run, and so may one whose start is in the app's buffer. So a zero is
+            // no evidence until the log has shown another job.
             self.begun = 0;
             self.ended = 0;
         }
@@ -153,6 +162,22 @@ mod tests {
             (Ok(0), 0),
             "a job that is forgotten leaves the log unproven"
         );
+    }
+
+    #[test]
+    fn a_log_that_comes_a_buffer_at_a_time_does_not_prove_that_no_job_runs() {
+        let mut jobs = OpenJobs::default();
+        let mut begun_after = |ids: std::ops::Range<u64>, start, end| {
+            for id in ids {
+                jobs.start(Some(id), at(start));
+                jobs.end(Some(id), at(end));
+            }
+            assert_eq!(jobs.count(LONGEST, at(end)), Ok(0));
+            jobs.begun
+        };
+        assert_eq!(begun_after(0..2, 1, 1), 2, "a job or two may well be that quick");
+        assert_eq!(begun_after(2..20, 5, 5), 0);
+        assert_eq!(begun_after(20..21, 6, 8), 1);
     }
 
     proptest! {

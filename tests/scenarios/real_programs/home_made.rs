@@ -88,6 +88,19 @@ fn the_label_alone_saves_a_job_that_waits_on_the_network_or_a_child_if_the_worke
 }
 
 #[test]
+fn a_worker_whose_handler_is_gone_gets_time_for_the_call_that_it_had_begun_and_for_no_later_one() {
+    let (t, program) = (Test::shared(), consumer("python3 consumer.py ignore quiet once"));
+    let pod = deploy(program.example(&t).grace(3));
+    program.start_job(&t, &pod, "wait");
+    t.scale("rq", 0);
+    holds_for(secs(16), "the job outlasts the pod's own grace", || t.is_working(&pod));
+    program.enqueue(&t, &["wait"]);
+    t.end_jobs(&pod);
+    t.wait_gone(&pod);
+    assert_eq!(t.runs(&pod).iter().map(|run| run.finished.is_some()).collect::<Vec<_>>(), [true, false]);
+}
+
+#[test]
 fn a_deaf_worker_that_only_polls_gets_its_own_grace_and_no_clean_result() {
     let t = Test::shared();
     let pod = deploy(DEAF.example(&t));

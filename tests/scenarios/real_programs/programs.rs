@@ -87,7 +87,11 @@ pub const ALL: [Program; 24] = [
         Broker::Postgres,
         "python3 deferred.py",
     ),
-    Program { needs_a_pause: true, ..worker("activejob", "rake jobs:work", Broker::Postgres, "ruby delayed.rb") },
+    Program {
+        needs_a_pause: true,
+        settings: &[("preset", "activejob")],
+        ..worker("activejob", "rake jobs:work", Broker::Postgres, "ruby delayed.rb")
+    },
     worker(
         "laravel",
         "php -c laravel laravel/artisan queue:work --timeout=600",

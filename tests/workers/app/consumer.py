@@ -1,6 +1,6 @@
-"""A home-made queue consumer. `consumer.py push KIND...` queues jobs, and `consumer.py ON_TERM [quiet]` works on them.
+"""A home-made queue consumer. `consumer.py push KIND...` queues jobs, and `consumer.py ON_TERM [quiet] [once]` works on them.
 
-ON_TERM is `finish`, `die` or `ignore`.
+ON_TERM is `finish`, `die` or `ignore`. With `once` the handler is gone after its first call, as Node's own is.
 """
 
 import os
@@ -19,6 +19,8 @@ def on_term(_number: int, _frame: FrameType | None) -> None:
     global stopping
     if sys.argv[1] == "die":
         os._exit(143)
+    if "once" in sys.argv:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
     stopping = sys.argv[1] == "finish"
 
 

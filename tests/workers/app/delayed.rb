@@ -3,6 +3,8 @@ require "active_job"
 require "delayed_job_active_record"
 require_relative "ledger"
 
+# Solid Queue does this itself.
+$stdout.sync = true
 ActiveRecord::Base.establish_connection(ENV.fetch("DATABASE_URL"))
 ActiveJob::Base.queue_adapter = :delayed_job
 

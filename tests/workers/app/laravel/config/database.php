@@ -1,2 +1,2 @@
 <?php
-return ['redis' => ['default' => ['url' => getenv('REDIS_URL')]]];
+return ['redis' => ['default' => ['url' => getenv('REDIS_URL'), 'port' => 6379]]];
