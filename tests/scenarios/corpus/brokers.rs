@@ -71,7 +71,8 @@ impl<'t> Consumer<'t> {
     }
 
     pub fn wait_finished(&self, jobs: usize) {
-        eventually(&format!("{} has finished {jobs} jobs", self.name), || self.runs().len() - self.cut() >= jobs);
+        let finished = || self.runs().iter().filter(|run| run.finished.is_some()).count();
+        eventually(&format!("{} has finished {jobs} jobs", self.name), || finished() >= jobs);
     }
 
     /// Waits until a worker has begun it.
