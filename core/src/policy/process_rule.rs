@@ -3,9 +3,12 @@
 use super::Preset;
 use crate::invalid::Invalid;
 use regex_lite::{Regex, RegexBuilder};
+use std::time::Duration;
 
 /// Bounds the time that one pod's pattern can take per byte.
 const COMPILED_BYTES: usize = 64 * 1024;
+/// Sidekiq rewrites its title at most this often.
+const TITLE_LAG: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct ProcessRule {
@@ -60,6 +63,11 @@ impl ProcessRule {
     /// Whether leaving this command line out could change the count.
     pub fn bears_on(&self, command: &str) -> bool {
         self.pattern.is_match(command) || self.title.as_ref().is_some_and(|title| title.is_match(command))
+    }
+
+    /// How long the count may go on showing a job that is over. A title that is late to show a stop is as late with that.
+    pub fn lag(&self) -> Duration {
+        if self.stopped_title.is_some() { TITLE_LAG } else { Duration::ZERO }
     }
 
     /// Whether a title has yet to show the stop, so that its count may date from before it.

@@ -57,6 +57,22 @@ fn busy_is_at_once_and_idle_needs_an_unbroken_quiet_spell() {
 }
 
 #[test]
+fn a_title_that_lags_keeps_the_pod_busy_but_does_not_put_off_its_rest() {
+    let idle_from = |setting, title_falls_at| {
+        let (policy, mut tracker) = (policy("job", &[setting]), Tracker::new(at(0)));
+        (0..60).find(|second| {
+            let counts = [(Source::Logs, *second <= 20), (Source::Process, *second < title_falls_at)];
+            let readings = Readings::from_iter(counts.map(|(source, works)| (source, Reading::Count(works.into()))));
+            tracker.observe(readings.activity(&policy), &policy, at(*second));
+            tracker.verdict().state == State::Idle
+        })
+    };
+    assert_eq!(idle_from(("preset", "sidekiq"), 26), Some(30));
+    assert_eq!(idle_from(("preset", "sidekiq"), 41), Some(45), "a job that logs nothing");
+    assert_eq!(idle_from(("process", "ffmpeg"), 26), Some(35));
+}
+
+#[test]
 fn a_source_that_never_answers_turns_a_busy_pod_unknown_and_not_idle() {
     assert_eq!(play(&gauge(), &format!("1{}", ".".repeat(17))), format!("{}uu", "b".repeat(16)));
 }

@@ -2,7 +2,7 @@
 
 use super::Activity;
 use crate::objects::time::Moment;
-use crate::policy::{Policy, Source};
+use crate::policy::{Policy, ProcessRule, Source};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -61,6 +61,9 @@ impl QuietClock {
         self.last_work = self.last_work.max(match activity {
             // An average stays high for a window after the work, and that window counts as quiet.
             Activity::Working { source: Source::Cpu, .. } => now - policy.cpu_window(),
+            Activity::Working { source: Source::Process, .. } => {
+                now - policy.process.as_ref().map_or(Duration::ZERO, ProcessRule::lag)
+            }
             Activity::Working { .. } | Activity::Unknown { .. } => now,
             Activity::Quiet | Activity::Stopped | Activity::Measuring => self.last_work,
         });

@@ -19,6 +19,9 @@ fn accuracy(program: &Program) -> [f64; 2] {
     sleep(secs(size(0, 30)));
     t.wait_state(&pod, "idle");
     let start = SystemTime::now();
+    // If all computed at once, each would get too little of two cores for its CPU to show as work.
+    let turn = ALL.iter().position(|other| other.name == program.name).unwrap() as u64 % 3;
+    sleep(secs(size(0, 16) * turn));
     // The clients stay connected to the end, as those of a pool do.
     let mut clients = Vec::new();
     let (long, short) = size((8, 2), (240, 15));
