@@ -25,7 +25,7 @@ LONG_SCENARIOS := faults::chaos scale:: no_burst_node a_hot_service batch_worker
 	busy_nodes no_scale_down_is_stalled random_workloads three_home_made_workers operator::report:: \
 	no_fault_of_the_agent no_job_is_cut_by_a_node_drain a_loaded_service a_burst_that_cannot_happen the_metrics_api_gives \
 	the_certificate_rotates cluster_autoscaler_model a_run_loop a_gauge_that_hangs a_spread_rule the_rendered_chart \
-	a_pause_outlasts celery_behind_a_shell \
+	a_pause_outlasts celery_behind_a_shell celery_with_beat a_flood_of an_injected_twin a_meshs_proxy \
 	$(addsuffix _is_seen_and_drained,dramatiq rq nginx php_fpm puma)
 # These boot a virtual machine each, and two at once starve each other.
 OWN_VM := with_the_agent_away protection_lasts a_node_whose_clock the_local_cluster_starts
@@ -71,7 +71,7 @@ stage_dev = $(call stage,target/debug/$(1),$(2)/$(1))
 # A cluster is removed after its owner has ended; each holds this lock until it is gone.
 with_clusters = status=0; $(1) || status=$$?; flock target/clusters.lock true; exit $$status
 
-.PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak differential real-programs orchestrators corpus bench demo \
+.PHONY: help image programs programs-dev programs-release hook test test-unit lint check-hook scenarios soak differential real-programs round-trips orchestrators corpus bench demo \
 	dist test-dist test-own-cluster test-autoscalers test-arm64 fuzz test-vm test-old-kernel test-variants cluster-down can-run-cluster test-images test-workers baselines-dev baselines-release FORCE
 
 help: ## List the targets
@@ -252,7 +252,11 @@ differential: test-images ## 300 random pods, each with the label and as a stock
 
 real-programs: export WORKERS_ALL := 1
 real-programs: test-images test-workers ## The table of real workers and servers; PROGRAMS= picks some. It needs npm
-	@$(call with_clusters,$(SCENARIOS) --ignored real_programs:: --skip orchestrators::)
+	@$(call with_clusters,$(SCENARIOS) --ignored real_programs:: --skip orchestrators:: --skip round_trips::)
+
+round-trips: export WORKERS_ALL := 1
+round-trips: test-images test-workers ## Requests and calls under TLS and gRPC, near and far. It needs npm
+	@$(call with_clusters,$(SCENARIOS) --ignored round_trips::)
 
 orchestrators: export WORKERS_ALL := 1
 orchestrators: test-images test-workers ## Airflow, Dagster, n8n and Prefect, each with its own servers. It needs npm

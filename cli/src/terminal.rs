@@ -1,6 +1,6 @@
 //! The standard streams.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use anyhow::Context;
 use idlefirst_core::text::plain;
@@ -24,6 +24,15 @@ pub fn confirm(question: &str) -> bool {
     let _ = write!(io::stderr(), "{question} [y/N] ");
     let answer = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
     ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
+}
+
+/// For a question that only a person should answer. A pipe that stays open and silent would hold the command for ever.
+pub fn confirm_in_person(question: &str) -> bool {
+    if io::stdin().is_terminal() {
+        return confirm(question);
+    }
+    let _ = writeln!(io::stderr(), "{question} No, since there is no terminal.");
+    false
 }
 
 /// Writes one line such as `warning: …`. It may hold a user's text, so control characters are escaped.

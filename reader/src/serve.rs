@@ -1,5 +1,6 @@
 //! Answers one connection of the agent, which is about one source of one pod.
 
+use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use idlefirst_core::policy::{Policy, Source};
 use idlefirst_core::protocol::reader::{Answer, Order, Phase};
 use idlefirst_core::work::Reading;
-use idlefirst_sources::probe::{Containers, Probe, Read, Target};
+use idlefirst_sources::probe::{Containers, Probe, Read, Target, thread_time};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
@@ -51,13 +52,26 @@ pub async fn serve(agent: UnixStream, node: Arc<Node>) -> io::Result<()> {
         };
         let (measurement, cost) = match read {
             Read::Blocking(read) => node.readers.run(read).await.map_err(io::Error::other)?,
-            Read::Async(read) => (read.await, Duration::ZERO),
+            Read::Async(read) => with_cost(read).await,
         };
         let rests = matches!(&reader, Ok(Reader::Unfinished(unfinished)) if unfinished.rests());
         let mut answer = serde_json::to_vec(&Answer { measurement, cost, rests })?;
         answer.push(b'\n');
         agent.write_all(&answer).await?;
     }
+}
+
+/// Also gives the CPU time that it took, by which the agent holds each source to its share.
+async fn with_cost<T>(mut read: impl Future<Output = T> + Unpin) -> (T, Duration) {
+    let mut cost = Duration::ZERO;
+    let result = poll_fn(|context| {
+        let before = thread_time();
+        let step = std::pin::Pin::new(&mut read).poll(context);
+        cost += thread_time() - before;
+        step
+    })
+    .await;
+    (result, cost)
 }
 
 fn reader(order: &Order, node: &Node) -> Result<Reader, String> {

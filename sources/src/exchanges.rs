@@ -151,7 +151,8 @@ impl ExchangeProbe {
             _ if socket.state == State::Listening => false,
             (Direction::Inbound, Ports::Only(ports)) => ports.contains(&socket.local_port),
             (Direction::Inbound, ports) => {
-                known.served.contains(&socket.local_port) && ports.contains(socket.local_port)
+                let is_proxys = target.meshed && Ports::is_mesh_proxys(socket.local_port);
+                known.served.contains(&socket.local_port) && ports.contains(socket.local_port) && !is_proxys
             }
             (Direction::Outbound, ports) => {
                 socket.state != State::HalfClosed

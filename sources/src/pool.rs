@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use idlefirst_core::drain::stop_target::{Regex, program_pattern, workers};
 use idlefirst_core::policy::{Policy, Pool};
-use idlefirst_core::work::process::without_hook;
+use idlefirst_core::work::process::{Process, without_hook};
 use idlefirst_core::work::{Reading, pool};
 
 use crate::probe::{Probe, Read, Target, TargetError};
@@ -55,7 +55,9 @@ impl PoolProbe {
         {
             return Ok(Reading::Count(0.0));
         }
-        let count = || pool::count(self.pool, &workers, &all, |pid| waits(&target.proc_root, pid));
+        let root = &target.proc_root;
+        let is_fed = |process: &Process| reads_from_parent(root, process).unwrap_or(false);
+        let count = || pool::count(self.pool, &workers, &all, |pid| waits(root, pid), is_fed);
         let jobs = count().and_then(|jobs| match self.pool {
             Pool::LockWaiters if jobs > 0 => {
                 std::thread::sleep(SECOND_LOOK);
@@ -91,6 +93,15 @@ fn sockets(proc_root: &Path, pid: u32) -> BTreeMap<u32, String> {
         Some((entry.file_name().to_str()?.parse().ok()?, target))
     };
     descriptors.filter_map(socket).collect()
+}
+
+/// Whether the parent has open what the process waits on. The first argument of a blocked `read` is its descriptor.
+fn reads_from_parent(proc_root: &Path, process: &Process) -> Option<bool> {
+    let call = fs::read_to_string(proc_root.join(format!("{}/syscall", process.pid))).ok()?;
+    let descriptor = u32::from_str_radix(call.split(' ').nth(1)?.strip_prefix("0x")?, 16).ok()?;
+    let pipe = fs::read_link(proc_root.join(format!("{}/fd/{descriptor}", process.pid))).ok()?;
+    let mut parents = fs::read_dir(proc_root.join(format!("{}/fd", process.parent))).ok()?.flatten();
+    Some(parents.any(|entry| fs::read_link(entry.path()).is_ok_and(|own| own == pipe)))
 }
 
 /// The first thread comes first. Empty if the process has gone.

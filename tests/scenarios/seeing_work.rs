@@ -177,3 +177,29 @@ fn probes_that_a_mesh_carries_are_not_work() {
         (0..4).all(|_| t.on_node(ambient.node(), &probe).is_empty() && pods.iter().all(is_idle))
     });
 }
+
+#[test]
+fn a_log_line_that_a_meshs_proxy_has_accepted_is_no_request() {
+    let t = Test::shared();
+    let script = "sleep inf | nc -l -p 15001 & sleep 1; { echo a line of the log; sleep inf; } | nc 127.0.0.1 15001 & exec /worker";
+    let server = |name| t.worker(name).mode("service").set("requests", "all").shell(script, &[]);
+    let (meshed, plain) = (server("meshed").beside("istio-proxy").pod(), server("plain").pod());
+    t.wait_state(&plain, "busy");
+    t.wait_state(&meshed, "idle");
+    holds_for(secs(8), "it stays idle", || t.agent_view(&meshed)["state"] == "idle");
+}
+
+#[test]
+fn a_flood_of_log_or_of_sockets_fails_its_own_source_with_an_event() {
+    let t = Setup::shared().weight(10).start();
+    let server =
+        t.example("gunicorn").command(|_| ["gunicorn", "--bind=:8000", "sockets:app"].map(String::from).into());
+    let crowded = server.deploy(1).remove(0);
+    t.wait_event(&crowded, "the pod's sockets cannot be listed: there are over");
+
+    let loud = t.worker("loud").logs().shell("yes a private line of the log & exec /worker", &[]).pod();
+    let event = t.wait_event(&loud, "WorkUnknown");
+    assert!(event.contains("logs: "), "{event}");
+    is_seen_and_drained(&t, &t.worker("neighbour").logs().pod());
+    assert!(!t.events(&loud).into_iter().chain([t.agent_view(&loud).to_string()]).any(|text| text.contains("private")));
+}

@@ -114,19 +114,14 @@ impl Entry {
             let (held_by, ignores_stop) = (drain.held_by().map(Wait::to_string), drain.ignores_stop());
             if let Some(managed) = self.managed.as_deref_mut()
                 && *step == Step::Kill
-                && drain.takes_jobs()
                 && held_by.is_none()
             {
-                managed.evidence.note_doubt(Doubt::BetweenJobs);
-            }
-            // A server that had to be killed may have been running tasks that no request shows.
-            if let Some(managed) = self.managed.as_deref_mut()
-                && *step == Step::Kill
-                && held_by.is_none()
-                && managed.policy.may_hide_jobs()
-                && !managed.measurements.is_counted_by_logs()
-            {
-                managed.evidence.note_doubt(Doubt::Uncounted);
+                // A server that had to be killed may have been running tasks that no request shows.
+                if managed.policy.may_hide_jobs() && !managed.measurements.is_counted_by_logs() {
+                    managed.evidence.note_kill(Doubt::Uncounted);
+                } else if ignores_stop {
+                    managed.evidence.note_kill(Doubt::BetweenJobs);
+                }
             }
             // An earlier agent let the hook go.
             if let Some(since) = self.ending.since

@@ -50,8 +50,8 @@ impl<'a> Plan<'a> {
         let labelled =
             workload.template()["metadata"]["labels"][MODE].as_str().and_then(|label| Mode::parse(label).ok()?);
         let pods = target.pods(&workload).await?;
-        // A pod that was injected by its namespace's label keeps its mode.
-        let labelled = labelled.or_else(|| Some(Policy::of(pods.iter().find(|pod| pod.hook().is_some())?)?.mode));
+        // A pod that has its namespace's label keeps that mode.
+        let labelled = labelled.or_else(|| Some(pods.iter().find_map(Policy::of)?.mode));
         let mode = wishes.mode.or(labelled).or(program.map(|program| program.mode)).unwrap_or(Mode::Job);
         let mut wanted = Wanted { mode, settings: wishes.settings.clone() };
         let mut new_pod = injected(&workload.new_pod(&wanted))?;
@@ -61,7 +61,7 @@ impl<'a> Plan<'a> {
             workload.check_at_rest()?;
             // The pods of an earlier run may take up the room that is left in a quota.
             if !pods.iter().any(|pod| is_extra(pod) || pod.is_deleted()) {
-                new_pod = admitted(&target, &workload, &wanted).await?.unwrap_or(new_pod);
+                new_pod = admitted(&target, &workload, &wanted, wishes).await?.unwrap_or(new_pod);
             }
         }
         let program = pods.iter().find_map(recognised_in).or(program);
@@ -106,7 +106,12 @@ fn injected(pod: &Value) -> anyhow::Result<Pod> {
 }
 
 /// A new pod as the API server would store it, with what its namespace adds. None if the user may not try that.
-async fn admitted(target: &Target<'_>, workload: &Workload, wanted: &Wanted) -> anyhow::Result<Option<Pod>> {
+async fn admitted(
+    target: &Target<'_>,
+    workload: &Workload,
+    wanted: &Wanted,
+    wishes: &Wishes,
+) -> anyhow::Result<Option<Pod>> {
     let trial = Writer { cluster: target.cluster, dry_run: true };
     let pod = match trial.admit(Kind::PODS, &target.cluster.namespace, &workload.new_pod(wanted)).await {
         Err(Failure::Forbidden(action)) => {
@@ -115,6 +120,10 @@ async fn admitted(target: &Target<'_>, workload: &Workload, wanted: &Wanted) -> 
                 "its rollout lets no pod be missing, and one more takes permission to {action}"
             );
             target.say("warning", &format!("cannot check that a new pod is admitted: no permission to {action}"));
+            ensure!(
+                wishes.yes || wishes.dry_run || terminal::confirm_in_person("Replace its pods all the same?"),
+                "nothing was changed: get that permission, or pass --yes"
+            );
             return Ok(None);
         }
         result => parse_pod(&result.context("nothing was changed, since one more pod would be refused")?)?,

@@ -87,8 +87,8 @@ fn grace_to_replace(pod: &Pod, watched: Duration, now: Moment) -> Result<Option<
     match detail.state {
         _ if detail.findings.is_released(pod) => Ok(None),
         _ if watched < policy.idle_after => Err("is being watched".into()),
-        // Its own shutdown is a drain, given the time.
-        _ if detail.findings.finishes_on_term && !policy.is_held(now) => {
+        // Its own shutdown is a drain, given the time. But a container beside it, such as a proxy, would not wait.
+        _ if detail.findings.finishes_on_term && pod.spec.containers.len() == 1 && !policy.is_held(now) => {
             let own = pod.spec.termination_grace_period_seconds.map_or(Duration::ZERO, Duration::from_secs);
             Ok(Some(policy.drain_timeout.max(own)))
         }
@@ -136,13 +136,18 @@ mod tests {
         );
         let service = patched(old("busy"), json!({"metadata": {"labels": {keys::MODE: "service"}}}));
         let finishing = annotated(old("busy"), keys::DETAIL, &detail.to_string());
-        let cases: [(Value, u64, &str); 10] = [
+        let cases: [(Value, u64, &str); 11] = [
             (old("idle"), 10, "replace None"),
             (old("idle"), 9, "is being watched"),
             (old("busy"), 9999, "old is busy"),
             (old("unknown"), 9999, "old is unknown"),
             (annotated(old("busy"), keys::RELEASED, "now"), 0, "replace None"),
             (finishing.clone(), 10, "replace Some(14400s)"),
+            (
+                patched(finishing.clone(), json!({"spec": {"containers": [{"name": "worker"}, {"name": "proxy"}]}})),
+                10,
+                "old is busy",
+            ),
             (patched(finishing, json!({"spec": {"terminationGracePeriodSeconds": 43200}})), 10, "replace Some(43200s)"),
             (service, 60, "replace None"),
             (deleted(old("idle"), 0), 10, "waiting for a new pod"),

@@ -10,7 +10,7 @@ use idlefirst_core::policy::Source;
 use idlefirst_core::protection::sweep::agents_detail;
 use idlefirst_core::protocol::wire::PodList;
 use idlefirst_core::status::detail::policy_in_force;
-use idlefirst_core::work::State;
+use idlefirst_core::work::{Coverage, State};
 use kube::api::{DeleteParams, Preconditions};
 use serde_json::Value;
 use tokio::sync::{Mutex, oneshot};
@@ -131,18 +131,10 @@ impl<'a> Replacement<'a> {
         match turn {
             Turn::Wait(why) => Ok(Progress::Waits(why)),
             Turn::AwaitNewPod(pod) => Ok(Progress::Stalls(self.awaited(pod).await)),
-            Turn::Ask(pod) => {
-                let name = &pod.metadata.name;
-                let question = format!("Only CPU shows the work of {name}, so a job that waits would be cut. Go on?");
-                self.accepts_cpu_only = confirm(question).await;
-                ensure!(
-                    self.accepts_cpu_only,
-                    "its old pods were left running: count their work with --set, or pass --yes"
-                );
-                Ok(Progress::Made)
-            }
+            Turn::Ask(pod) => self.ask_about_cpu_only(pod).await,
             Turn::AddPod => self.add_pod(workload).await,
             Turn::Replace(pod, grace) => {
+                workload.check_nothing_staged_since()?;
                 if !has_extra && let Some(stall) = self.refusal_of_new_pod(workload).await {
                     return Ok(stall);
                 }
@@ -158,6 +150,14 @@ impl<'a> Replacement<'a> {
                 Ok(Progress::Done)
             }
         }
+    }
+
+    async fn ask_about_cpu_only(&mut self, pod: &Pod) -> anyhow::Result<Progress> {
+        let name = &pod.metadata.name;
+        let question = format!("Only CPU shows the work of {name}, so a job that waits would be cut. Go on?");
+        self.accepts_cpu_only = confirm(question).await;
+        ensure!(self.accepts_cpu_only, "its old pods were left running: count their work with --set, or pass --yes");
+        Ok(Progress::Made)
     }
 
     /// Gives each pod the settings once. True if it has changed a pod, so that what was read of that is out of date.
@@ -218,33 +218,41 @@ impl<'a> Replacement<'a> {
     }
 
     /// An annotation lags while a pod flaps, and stays as it is when its agent dies. A user who may not ask goes by it.
-    async fn why_not_idle_now(&self, pod: &Pod) -> Option<String> {
+    /// Gives the coverage of a pod that its agent finds idle, and otherwise why the pod stays.
+    async fn ask_agent(&self, pod: &Pod) -> Option<Result<Coverage, String>> {
         let (cluster, node) = (self.plan.target.cluster, &pod.spec.node_name);
         let presence = cluster.presence().await.ok().filter(|presence| presence.install().is_some())?;
         let agents = cluster.agents(&presence, Some(node)).await.ok()?;
         if agents.nodes().next().is_none() {
-            return Some(format!("stays, since {node} has no ready agent"));
+            return Some(Err(format!("stays, since {node} has no ready agent")));
         }
         let list: PodList = cluster.ask(&agents, node).await.ok()?;
         let Some(live) = list.pods.into_iter().find(|live| live.uid == pod.metadata.uid) else {
-            return Some("has no state yet".into());
+            return Some(Err("has no state yet".into()));
         };
         if policy_in_force(pod)?.logs.is_some() && live.readings.iter().all(|(source, _)| source != Source::Logs) {
-            return Some("is being watched".into());
+            return Some(Err("is being watched".into()));
         }
-        (live.state != State::Idle).then(|| format!("is {}", live.state.name()))
+        if live.state == State::Idle { live.coverage.map(Ok) } else { Some(Err(format!("is {}", live.state.name()))) }
     }
 
     async fn replace(&mut self, pod: &Pod, grace: Option<Duration>) -> anyhow::Result<Progress> {
         let name = &pod.metadata.name;
         let seems_idle =
             agents_detail(pod).is_some_and(|own| own.state == State::Idle && !own.findings.is_released(pod));
-        if grace.is_none()
-            && seems_idle
-            && pod.running().next().is_some()
-            && let Some(why) = self.why_not_idle_now(pod).await
-        {
-            return Ok(Progress::Waits(format!("{name} {why}")));
+        if grace.is_none() && seems_idle && pod.running().next().is_some() {
+            // Patterns that fit no line, and a preset's count that fails, leave only CPU.
+            let is_cpu_only = match self.ask_agent(pod).await {
+                Some(Err(why)) => return Ok(Progress::Waits(format!("{name} {why}"))),
+                Some(Ok(coverage)) => coverage == Coverage::CpuOnly,
+                None => {
+                    policy_in_force(pod).is_some_and(|policy| policy.logs.is_some())
+                        && agents_detail(pod).is_some_and(|detail| !detail.seen_busy)
+                }
+            };
+            if is_cpu_only && !self.accepts_cpu_only {
+                return self.ask_about_cpu_only(pod).await;
+            }
         }
         // Only the version that was seen: a pod that has turned busy since then stays.
         let (uid, resource_version) = (Some(pod.metadata.uid.clone()), Some(pod.metadata.resource_version.clone()));
@@ -328,7 +336,7 @@ async fn confirm(question: String) -> bool {
     static TERMINAL: Mutex<()> = Mutex::const_new(());
     let _turn = TERMINAL.lock().await;
     let (answer, answered) = oneshot::channel();
-    std::thread::spawn(move || answer.send(terminal::confirm(&question)));
+    std::thread::spawn(move || answer.send(terminal::confirm_in_person(&question)));
     answered.await.unwrap_or(false)
 }
 

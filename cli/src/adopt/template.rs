@@ -78,6 +78,9 @@ pub struct Workload {
     pub replica_sets: Vec<Value>,
 }
 
+/// In what `adopt` saves on a StatefulSet whose owner chooses when a change rolls out: see `Workload::checksum`.
+const CHECKSUM: &str = "podSpecChecksum";
+
 /// A merge patch of the object of this kind and name.
 pub type Step = (Kind, String, Value);
 
@@ -120,6 +123,21 @@ impl Workload {
     /// What an earlier run has yet to put back.
     fn saved(&self) -> Option<Value> {
         serde_json::from_str(self.object["metadata"]["annotations"][ADOPTING].as_str()?).ok()
+    }
+
+    /// Of the pod spec in its template. It is stored, so it is FNV-1a, which no later release of Rust can change.
+    fn checksum(&self) -> String {
+        let mix = |sum: u64, byte: u8| (sum ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        format!("{:x}", self.template()["spec"].to_string().bytes().fold(0xcbf2_9ce4_8422_2325, mix))
+    }
+
+    /// Fails if its owner has staged a change since `adopt` began.
+    pub fn check_nothing_staged_since(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.saved().is_none_or(|saved| saved[CHECKSUM].as_str().is_none_or(|sum| sum == self.checksum())),
+            "its template has changed since adopt began, and replacing its pods would roll that out: undo the change first"
+        );
+        Ok(())
     }
 
     fn own(&self, patch: Value) -> Step {
@@ -177,7 +195,10 @@ impl Workload {
         if self.kind != WorkloadKind::StatefulSet {
             return self.steps_while_paused(wanted.metadata());
         }
-        let saved = self.saved().unwrap_or(json!({"updateStrategy": self.object["spec"]["updateStrategy"]}));
+        let strategy = &self.object["spec"]["updateStrategy"];
+        let stages = strategy["type"] == "OnDelete" || strategy["rollingUpdate"]["partition"].as_u64() > Some(0);
+        let saved =
+            self.saved().unwrap_or(json!({"updateStrategy": strategy, CHECKSUM: stages.then(|| self.checksum())}));
         Ok(vec![self.own(json!({
             "metadata": {"annotations": {ADOPTING: saved.to_string()}},
             "spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}, "template": {"metadata": wanted.metadata()}},
@@ -216,7 +237,9 @@ impl Workload {
 
     /// Once every pod has been replaced.
     pub fn step_after(&self) -> Option<Step> {
-        Some(self.own(json!({"metadata": {"annotations": {ADOPTING: null}}, "spec": self.saved()?})))
+        let mut spec = self.saved()?;
+        spec.as_object_mut()?.remove(CHECKSUM);
+        Some(self.own(json!({"metadata": {"annotations": {ADOPTING: null}}, "spec": spec})))
     }
 
     /// Whether `step_after` makes a StatefulSet replace pods that had a hook already.
@@ -279,6 +302,22 @@ mod tests {
                 assert_eq!(own.object, workload(kind, patched(spec.clone(), template)).object);
                 assert_eq!(wanted.is_in(&own.replica_sets[0]["spec"]["template"]), kind != WorkloadKind::StatefulSet);
             }
+        }
+    }
+
+    #[test]
+    fn a_change_that_is_staged_after_the_first_step_stops_it_unless_that_would_have_rolled_out_anyway() {
+        let partitioned = json!({"type": "RollingUpdate", "rollingUpdate": {"partition": 2}});
+        for (strategy, stops) in
+            [(json!({"type": "OnDelete"}), true), (partitioned, true), (json!({"type": "RollingUpdate"}), false)]
+        {
+            let mut own = workload(WorkloadKind::StatefulSet, json!({"updateStrategy": strategy}));
+            let steps = own.steps_before(&Wanted { mode: Mode::Job, settings: Strings::new() }).unwrap();
+            steps.into_iter().for_each(|step| apply(&mut own, step));
+            assert!(own.check_nothing_staged_since().is_ok());
+            own.object["spec"]["template"]["spec"] = json!({"containers": [{"image": "next"}]});
+            assert_eq!(own.check_nothing_staged_since().is_err(), stops, "{strategy}");
+            assert_eq!(own.step_after().unwrap().2["spec"], json!({"updateStrategy": strategy}));
         }
     }
 

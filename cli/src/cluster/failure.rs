@@ -27,7 +27,8 @@ impl Failure {
             kube::Error::Api(status) => match status.code {
                 401 => format!("the cluster at {server} does not accept your credentials: sign in again"),
                 403 if status.message.contains("cannot impersonate") => status.message,
-                403 if status.message.contains("cannot ") => return Self::Forbidden(action.into()),
+                // An authorizer says `User "NAME" cannot`. Any other 403 is admission's, and has a reason of its own.
+                403 if status.message.contains("\" cannot ") => return Self::Forbidden(action.into()),
                 409 => return Self::Conflict(action.into()),
                 404 => return Self::NotFound(action.into()),
                 _ => format!("cannot {action}: {}", status.message),

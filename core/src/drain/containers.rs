@@ -336,7 +336,10 @@ impl Containers {
         let grace =
             if name == SIDECAR_CONTAINER { Duration::ZERO } else { probe_grace.unwrap_or(pod.hook()?.own_grace) };
         let leads = pod.hook_of(name).is_some_and(HookSpec::leads);
-        let catches_signal = leads && container.approach == Approach::LeastWork;
+        // Only its hook could see whether an unknown worker catches the signal. An agent that came after the hook takes it
+        // that it does, and starts its own grace again, so that the sources have the time to show its work.
+        let may_catch = leads && container.hook_ran.is_none() && facts.policy.is_some_and(Policy::may_hide_jobs);
+        let catches_signal = may_catch || (leads && container.approach == Approach::LeastWork);
         // The kubelet no longer waits for a hook that is older than the runtime. It runs another before it signals.
         let runs_again =
             container.hook_ran.is_some_and(|(at, _)| self.runtime_started > Some(at)) && !self.is_lost(facts);
@@ -345,7 +348,8 @@ impl Containers {
         {
             let finishes = outcome == Outcome::NotDeleted && container.approach == Approach::AtOnce;
             let awaits_exit = leads && (outcome == Outcome::Signalled || finishes);
-            return Some(Shutdown { began: at, grace: grace.saturating_sub(grace_used), awaits_exit, catches_signal });
+            let began = if may_catch { at.max(facts.agent_started) } else { at };
+            return Some(Shutdown { began, grace: grace.saturating_sub(grace_used), awaits_exit, catches_signal });
         }
         let began = if container.hook_ran.is_none() && spec.is_none_or(|spec| spec.hook.is_none()) {
             // It has no hook of its own, so it stays as long as the app's containers that have one.

@@ -141,7 +141,7 @@ impl Drain {
         self.turnover.begun > 0.0
     }
 
-    /// Whether jobs go on beginning although the worker was told to stop.
+    /// Whether jobs go on beginning although the worker was told to stop. One may come from a poll that was already open.
     pub fn ignores_stop(&self) -> bool {
         self.state != State::Waiting && self.turnover.begun > 1.0
     }
@@ -265,8 +265,9 @@ impl Drain {
             // Only a count tells a worker that waits on its last job from one that has hung. A signal that the hook sent
             // in the kubelet's place began the pod's own shutdown, which has its own grace.
             let patience = if approach == Approach::AtOnce { spec.own_grace } else { policy.idle_after };
-            let is_over =
-                activity == Activity::Quiet && sample.count == Some(0.0) && quiet_for >= patience.max(ALLOWANCE);
+            let was_guess = policy.preset.is_none() && approach == Approach::AtOnce && sample.fetches >= FETCHES;
+            let has_no_job = sample.count.map_or(was_guess && !sample.is_unfinished, |count| count == 0.0);
+            let is_over = activity == Activity::Quiet && has_no_job && quiet_for >= patience.max(ALLOWANCE);
             return if is_over { Ok(Outcome::Idle) } else { Err(Wait::WorkerExit) };
         }
         let waited = now.since(self.entered);
@@ -280,6 +281,10 @@ impl Drain {
         let may_fetch_next = policy.mode == Mode::Job && !policy.holds && !is_stopped && !self.takes_jobs();
         match activity {
             _ if waited < stop_patience => Err(Wait::Stop),
+            // The kubelet has restarted, and its next TERM would be this worker's second.
+            _ if progress.ran_before && approach == Approach::LeastWork && sample.is_unfinished => {
+                Err(Wait::WorkerExit)
+            }
             Activity::Unknown { .. } if progress.ran_before => Ok(Outcome::Idle),
             Activity::Unknown { .. } if !progress.seen_busy && waited >= policy.idle_after + ALLOWANCE => {
                 Ok(Outcome::NeverKnown)
@@ -338,7 +343,7 @@ impl Drain {
             self.gave_up = Some((now, reason));
         }
         // A worker that finishes its last job has yet to clean up. One that takes new jobs is deaf, and has had its time.
-        let from = if self.takes_jobs() { shutdown.began } else { shutdown.began.max(self.last_job) };
+        let from = if self.ignores_stop() { shutdown.began } else { shutdown.began.max(self.last_job) };
         if now < from + shutdown.grace.max(LEAST_GRACE) + ALLOWANCE {
             return Step::Wait(Wait::OwnGrace);
         }

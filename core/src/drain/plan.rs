@@ -79,7 +79,8 @@ impl InsideView<'_> {
             (Some(_), _) if exits => Approach::StopWorker,
             (Some(_), _) => Approach::StopIntake,
         };
-        let finishes_jobs = finisher.is_some() && approach.ends_the_worker() && !self.own_pre_stop_may_cut();
+        let finishes_jobs =
+            approach.ends_the_worker() && finisher.is_some_and(|(preset, _)| !self.own_pre_stop_may_cut(preset));
         let limit = finisher.map(|(preset, _)| preset.cuts_after_seconds.unwrap_or(u64::MAX));
         // Only an init passes the worker's exit code on.
         let finishes_within = if finishes_jobs && route == Route::Direct { limit } else { None };
@@ -122,10 +123,11 @@ impl InsideView<'_> {
         }
     }
 
-    /// One that runs first may have cut a job before the worker was asked to finish it.
-    fn own_pre_stop_may_cut(&self) -> bool {
-        let runs_first = self.policy.pre_stop == Some(PreStopOrder::Before);
-        runs_first && self.spec.pre_stop.as_ref().is_some_and(|own| PreStopEffect::of(own) > PreStopEffect::Unclear)
+    /// One that runs first may have cut a job, or sent the first of two signals, before the worker was asked to finish.
+    fn own_pre_stop_may_cut(&self, preset: &Preset) -> bool {
+        let safe = if preset.second_term_cuts { PreStopEffect::Harmless } else { PreStopEffect::Unclear };
+        let may_cut = |own| self.policy.pre_stop_order(own) == PreStopOrder::Before && PreStopEffect::of(own) > safe;
+        self.spec.pre_stop.as_ref().is_some_and(may_cut)
     }
 
     /// What each process above the worker does with the signal, from the top down to the first that does not pass it on.

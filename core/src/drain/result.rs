@@ -106,6 +106,8 @@ pub struct Evidence {
     idle_containers: Vec<String>,
     holds_killed: Option<u64>,
     hold_killed_at: Option<Moment>,
+    /// Why the worker may have had a job when it was killed, whatever a count says until it has gone.
+    doubt_at_kill: Option<Doubt>,
 }
 
 impl Default for Evidence {
@@ -123,6 +125,7 @@ impl Default for Evidence {
             idle_containers: Vec::new(),
             holds_killed: None,
             hold_killed_at: None,
+            doubt_at_kill: None,
         }
     }
 }
@@ -256,6 +259,10 @@ impl Evidence {
         self.seen = Seen::Doubt(doubt);
     }
 
+    pub fn note_kill(&mut self, doubt: Doubt) {
+        self.doubt_at_kill = Some(doubt);
+    }
+
     /// `count` is for the pod's whole life.
     pub fn note_holds_killed(&mut self, count: u64, now: Moment) {
         if self.holds_killed.is_some_and(|known| count > known) {
@@ -302,7 +309,7 @@ impl Evidence {
             Seen::Ended(work, at) if work.source != Source::Holds && Some(at) >= self.began && is_at_signal(at) => {
                 Verdict::Unverified(Doubt::EndedAtSignal)
             }
-            Seen::Ended(..) | Seen::NoWork => Verdict::Clean,
+            Seen::Ended(..) | Seen::NoWork => self.doubt_at_kill.map_or(Verdict::Clean, Verdict::Unverified),
         };
         (verdict, exit_code)
     }

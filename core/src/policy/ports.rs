@@ -8,6 +8,8 @@ use crate::objects::keys::{AGENT_PORT, SIDECAR_PORT};
 const BROKERS: [u16; 9] = [6379, 6380, 26379, 5671, 5672, 9092, 4222, 7233, 11300];
 /// Nobody answers a line that is sent to syslog, Graphite, Logstash, Fluentd, StatsD or Graylog.
 const LOG_SINKS: [u16; 11] = [514, 601, 1514, 6514, 2003, 5044, 5140, 5170, 24224, 8125, 12201];
+/// The proxies of Linkerd, Istio, Kuma and Consul. What they accept there includes the app's own polls and log lines.
+const MESH_PROXIES: [u16; 10] = [4140, 4143, 4191, 15001, 15006, 15010, 15020, 15021, 15090, 20000];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ports {
@@ -38,6 +40,10 @@ impl Ports {
 
     pub fn is_brokers(port: u16) -> bool {
         BROKERS.contains(&port)
+    }
+
+    pub fn is_mesh_proxys(port: u16) -> bool {
+        MESH_PROXIES.contains(&port)
     }
 
     pub fn all_calls() -> Self {

@@ -9,7 +9,8 @@ use std::time::Duration;
 const TICK: Duration = Duration::from_millis(10);
 /// What HTTP/2 sends to keep house: a settings ack, up to two window updates, a ping, or updates with a ping.
 const HOUSEKEEPING_BYTES: [u64; 6] = [9, 13, 17, 26, 30, 43];
-const PING_BYTES: u64 = 17;
+/// A ping alone, and one after a window update, as Go's gRPC sends it.
+const PING_BYTES: [u64; 2] = [17, 30];
 /// What TLS 1.3 adds to a record.
 const TLS_BYTES: u64 = 22;
 /// A WebSocket's pong is no longer.
@@ -198,9 +199,9 @@ impl Exchange {
             // A client that only ever writes is sending a log.
             return Turn::Answered;
         }
-        // A gRPC server pings its client when a request comes.
-        let is_unanswered =
-            answered.bytes == 0 || (!self.is_call && [PING_BYTES, PING_BYTES + TLS_BYTES].contains(&answered.bytes));
+        // A gRPC server pings its client when a request comes. A client that has had the ping has sent its ack too.
+        let is_ping = PING_BYTES.iter().any(|size| [*size, size + TLS_BYTES].contains(&answered.bytes));
+        let is_unanswered = answered.bytes == 0 || (is_ping && (!self.is_call || asked.segments > 1));
         if is_unanswered || asked.silent_for + TICK < answered.silent_for {
             return Turn::Asked;
         }
@@ -307,8 +308,11 @@ mod tests {
         assert_eq!(work(Exchange::default(), &first_call, 77), "W".repeat(75) + "..");
         for tls in [0, 22] {
             let warm = [(100, 500), (102, -20_000)];
-            let call = [(1400, 58 + tls), (1401, -17 - tls), (1402, 17 + tls), (76_400, -83 - tls), (76_401, 17 + tls)];
-            assert_eq!(work(Exchange::default(), &[&warm[..], &call].concat(), 78), format!(".{}..", "W".repeat(75)));
+            for (exchange, ping) in [(Exchange::default(), 17), (Exchange::default(), 30), (Exchange::of_call(), 30)] {
+                let call =
+                    [(1400, 58 + tls), (1401, -ping - tls), (1402, 17 + tls), (76_400, -83 - tls), (76_401, 17 + tls)];
+                assert_eq!(work(exchange, &[&warm[..], &call].concat(), 78), format!(".{}..", "W".repeat(75)));
+            }
             // The gap is a little over a second, so some samples see no message.
             let part =
                 |n: u64| [(1400 + n * 1300, -19 - tls), (1401 + n * 1300, 43 + tls), (1402 + n * 1300, -17 - tls)];

@@ -8,12 +8,14 @@ const THREADS: usize = 8;
 const FEEDING_THREADS: usize = 3;
 
 /// `workers` are the topmost processes of the program. `waits` gives, for each thread of a process, the kernel function in
-/// which it sleeps, or `0` while it runs; None if the kernel will not tell.
+/// which it sleeps, or `0` while it runs; None if the kernel will not tell. `reads_from_parent` says whether a process is
+/// known to wait on a pipe that its parent has open too.
 pub fn count(
     pool: Pool,
     workers: &[&Process],
     all: &[Process],
     waits: impl Fn(u32) -> Option<Vec<String>>,
+    reads_from_parent: impl Fn(&Process) -> bool,
 ) -> Result<usize, &'static str> {
     const HIDDEN: &str = "the kernel does not tell what the worker waits for: set idlefirst.io/log-start and log-end";
     if workers.is_empty() {
@@ -22,7 +24,7 @@ pub fn count(
     let children = |parent: &Process| all.iter().filter(|child| child.parent == parent.pid).collect::<Vec<_>>();
     let mut jobs = 0;
     for worker in workers {
-        let words: Vec<_> = worker.command.split([' ', '=']).collect();
+        let words: Vec<_> = worker.command.split([' ', '=', '(', ')']).collect();
         // Some kernels give `0` for every thread. A worker whose every thread really runs shows by its CPU.
         let sleeps = |own: &&Process| waits(own.pid).is_none_or(|threads| threads.iter().any(|wait| wait != "0"));
         if pool != Pool::GroupLeaders && !sleeps(worker) && !children(worker).iter().any(sleeps) {
@@ -47,7 +49,8 @@ pub fn count(
             Pool::PipeReaders => {
                 // Where the children have titles, those tell the pool from a log server or a cleaner.
                 let (is_titled, mut pool) = (|child: &&Process| child.command.contains("PoolWorker"), children(worker));
-                if pool.iter().any(is_titled) {
+                let has_titles = pool.iter().any(is_titled);
+                if has_titles {
                     pool.retain(is_titled);
                 }
                 let pool = pool.into_iter().map(|child| Ok((child, waits(child.pid).ok_or(HIDDEN)?)));
@@ -57,13 +60,14 @@ pub fn count(
                 let shares_pipe = pool.iter().filter(|(_, threads)| reads_pipe(threads)).count() == 1
                     && waits(worker.pid).is_some_and(|threads| threads.len() > FEEDING_THREADS);
                 let queues = |threads: &[String]| shares_pipe && matches!(threads, [only] if only.contains("futex"));
-                // A job reads a pipe too while it waits for a command.
+                // A job reads a pipe too while it waits for a command. But a child may also be left from an earlier job.
                 let rests = |(child, threads): &&(&Process, Vec<String>)| {
-                    (reads_pipe(threads) || queues(threads)) && children(child).is_empty()
+                    (reads_pipe(threads) || queues(threads)) && (children(child).is_empty() || reads_from_parent(child))
                 };
                 let busy = pool.len() - pool.iter().filter(rests).count();
                 // The scheduler that `--beat` adds sleeps, as a job would.
-                busy.saturating_sub(words.iter().any(|word| matches!(*word, "-B" | "--beat")).into())
+                let has_beat = !has_titles && words.iter().any(|word| matches!(*word, "-B" | "--beat"));
+                busy.saturating_sub(has_beat.into())
             }
             Pool::LockWaiters => {
                 let size = option(&words, "-t", "--threads").and_then(|size| size.parse().ok()).unwrap_or(THREADS);
@@ -108,7 +112,8 @@ mod tests {
                 .filter(|waits| *waits != "hidden")
                 .map(|waits| waits.split(' ').map(String::from).collect())
         };
-        count(pool, &[&all[0]], &all, waits).ok()
+        let reads_from_parent = |own: &Process| others[own.pid as usize - 2].2.contains("of_parent");
+        count(pool, &[&all[0]], &all, waits, reads_from_parent).ok()
     }
 
     #[test]
@@ -119,6 +124,8 @@ mod tests {
             (PipeReaders, "celery worker", &[idle, (1, 1, "pipe_wait futex_wait")][..], Some(0)),
             (PipeReaders, "celery worker", &[idle, asleep, (1, 1, "0")], Some(2)),
             (PipeReaders, "celery worker", &[idle, (2, 1, "0")], Some(1)),
+            (PipeReaders, "celery worker", &[(1, 1, "pipe_read_of_parent"), (2, 1, "0")], Some(0)),
+            (PipeReaders, "[celeryd] (celery worker --pool=prefork)", &[idle], Some(0)),
             (PipeReaders, "celery worker", &[idle, (1, 1, "futex_do_wait")], Some(1)),
             (PipeReaders, "celery -b sqla worker", &[idle, (1, 1, "futex_do_wait")], Some(0)),
             (PipeReaders, "celery -b sqla worker", &[idle, asleep, (1, 1, "futex_do_wait")], Some(1)),
@@ -150,13 +157,15 @@ mod tests {
         let process =
             |pid, command: &str| Process { pid, parent: pid.min(2) - 1, command: command.into(), ..Process::default() };
         let all = [
-            process(1, "[celeryd: celery@w:MainProcess] -active- (airflow celery worker)"),
+            process(1, "[celeryd: celery@w:MainProcess] -active- (airflow celery worker -B -l info)"),
             process(2, "[celeryd: celery@w:ForkPoolWorker-1]"),
             process(3, "airflow serve-logs"),
             process(4, "python airflow celery worker"),
         ];
         let at_rest = |pid| Some(vec![if pid == 2 { "pipe_read" } else { "do_select" }.to_owned()]);
-        assert_eq!(count(Pool::PipeReaders, &[&all[0]], &all, at_rest), Ok(0));
-        assert!(count(Pool::PipeReaders, &[&all[0]], &all, |_| Some(vec!["0".into()])).is_err());
+        let jobs = |waits: fn(u32) -> Option<Vec<String>>| count(Pool::PipeReaders, &[&all[0]], &all, waits, |_| false);
+        assert_eq!(jobs(at_rest), Ok(0));
+        assert_eq!(jobs(|_| Some(vec!["do_select".into()])), Ok(1));
+        assert!(jobs(|_| Some(vec!["0".into()])).is_err());
     }
 }

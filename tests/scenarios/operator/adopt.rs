@@ -114,6 +114,21 @@ fn adopt_deletes_nothing_under_a_full_quota_a_spent_budget_or_with_cpu_alone() {
 }
 
 #[test]
+fn adopt_asks_a_person_where_the_patterns_fit_no_line_and_keeps_the_namespaces_mode() {
+    let t = Test::shared();
+    let script = "exec -a uvicorn /worker";
+    let pod = t.worker("w").unlabelled().shell(script, &[]).deployment(1).remove(0);
+    t.start_job(&pod, Job::sleep());
+    t.kubectl(&["label", "namespace", &t.namespace, "idlefirst.io/mode=job"]);
+    t.wait_state(&pod, "idle");
+    let settings = ["--set=preset=none", "--set=log-start=began", "--set=log-end=ended", "--set=idle-after=2s"];
+    let asked = t.plugin(&[&["adopt", "deployment/w", "-n", &t.namespace], &settings[..]].concat(), "y\n");
+    assert!(!asked.status.success(), "{asked:?}");
+    assert_has(&String::from_utf8_lossy(&asked.stderr), &["Only CPU shows the work", "no terminal"]);
+    assert_eq!((t.pod(&pod).labels()["idlefirst.io/mode"].as_str(), t.is_working(&pod)), ("job", true));
+}
+
+#[test]
 fn a_stateful_set_whose_pods_have_the_hook_and_only_cpu_is_not_rolled_unasked() {
     let t = Test::shared();
     let spec = json!({"selector": {"matchLabels": {"app": "w"}}, "template": t.worker("w").template()});

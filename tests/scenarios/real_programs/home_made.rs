@@ -39,6 +39,40 @@ fn a_pod_that_was_never_injected_is_seen_in_a_job_that_began_before_its_label() 
 }
 
 #[test]
+fn a_pod_that_was_started_with_no_label_gives_the_states_of_an_injected_twin() {
+    let programs = [(DIES, "job", &PATTERNS[..]), (CELERY, "job", &[]), (GUNICORN, "service", &[])];
+    for (program, mode, settings) in programs {
+        let (injected, labelled_later) = beside_stock(|stock| {
+            let t = Test::shared();
+            let example = settings.iter().fold(program.example(&t), |example, (key, value)| example.set(key, value));
+            let pod = if stock { example.stock().deploy(1).remove(0) } else { deploy(example) };
+            if stock {
+                label(&t, &pod, settings);
+                t.patch::<Pod>(&pod, json!({"metadata": {"labels": {"idlefirst.io/mode": mode}}}));
+            }
+            assert_eq!(t.pod(&pod).annotation("hook.idlefirst.io/injection").is_none(), stock);
+            let view_in = |state: &str, jobs: f64| {
+                eventually(&format!("it is {state}, with {jobs} jobs counted"), || {
+                    let mut view = t.agent_view(&pod);
+                    let mut readings = view["readings"].take();
+                    readings["cpu"].take();
+                    let counts = |reading: &Value| reading["count"].as_f64() == Some(jobs);
+                    let is_settled = readings.as_object().unwrap().values().all(|reading| reading != "pending");
+                    let is_counted = is_settled && readings.as_object().unwrap().values().any(counts);
+                    (view["state"] == state && is_counted).then(|| (view["coverage"].take(), readings)).ok_or(view)
+                })
+            };
+            let at_rest = view_in("idle", 0.0);
+            let (run, _client) = program.start_job(&t, &pod, "wait");
+            let in_a_job = view_in("busy", 1.0);
+            t.end_jobs(&run.worker);
+            [at_rest, in_a_job, view_in("idle", 0.0)]
+        });
+        assert_eq!(injected, labelled_later, "{}", program.name);
+    }
+}
+
+#[test]
 fn a_worker_that_dies_on_term_is_saved_by_its_log() {
     let (managed, stock) = beside_stock(|stock| {
         let t = Test::shared();

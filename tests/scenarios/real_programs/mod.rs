@@ -4,6 +4,7 @@ mod home_made;
 mod orchestrators;
 pub mod programs;
 mod rollouts;
+mod round_trips;
 mod shutdown;
 mod table;
 
@@ -79,6 +80,18 @@ fn celery_behind_a_shell_is_seen_and_drained() {
     is_seen_and_drained(&CELERY, |example| {
         example.command(|command| vec!["sh".into(), "-c".into(), format!("{}; true", command.join(" "))])
     });
+}
+
+#[test]
+fn celery_with_beat_shows_its_jobs_and_not_a_process_that_one_has_left() {
+    let t = Test::shared();
+    let pod = deploy(with(CELERY.example(&t).with_setproctitle(), "--concurrency=1 --beat --schedule=/tmp/beat"));
+    let jobs = || t.agent_view(&pod)["readings"]["pool"]["count"].as_f64();
+    CELERY.start_job(&t, &pod, "helper");
+    eventually("that job is over", || !t.is_working(&pod) && jobs() == Some(0.0));
+    CELERY.start_job(&t, &pod, "command-3600");
+    eventually("the next one is counted", || jobs() == Some(1.0));
+    holds_for(secs(4), "it stays counted", || jobs() == Some(1.0));
 }
 
 #[test]

@@ -15,12 +15,19 @@ def record(kind: str, text: str) -> None:
 
 
 def job(kind: str) -> None:
-    """`wait` waits on a socket until the test ends it. `sleep-N`, `spin-N` and `fail-N` take N seconds, and the last raises."""
+    """`wait` waits on a socket until the test ends it. `sleep-N`, `spin-N` and `fail-N` take N seconds, and the last raises.
+
+    `command-N` waits for a command's output for as long, and `helper` leaves a process running.
+    """
     name = uuid.uuid4().hex
     record("start", name)
     verb, _, seconds = kind.partition("-")
     if verb == "wait":
         record("attend", name)
+    elif verb == "command":
+        os.popen(f"sleep {seconds}").read()
+    elif verb == "helper":
+        os.spawnlp(os.P_NOWAIT, "sleep", "sleep", "inf")
     elif verb in ("sleep", "fail"):
         time.sleep(float(seconds))
     else:

@@ -16,6 +16,8 @@ struct Scene {
     hears_releases: bool,
     ending_since: Option<Moment>,
     activity: Activity,
+    /// Nothing counts the jobs, and the worker waits for a call in these seconds.
+    unknown_workers_call: Option<std::ops::Range<u64>>,
     node_is_ready: bool,
     runtime_started: u64,
     kubelet_started: u64,
@@ -49,6 +51,7 @@ fn scene(names: &[&str]) -> Scene {
         hears_releases: true,
         ending_since: None,
         activity: Activity::Quiet,
+        unknown_workers_call: None,
         node_is_ready: true,
         runtime_started: 0,
         kubelet_started: 0,
@@ -72,17 +75,26 @@ impl Scene {
 
     fn with_facts<T>(&mut self, act: impl FnOnce(&mut Containers, &EndingPod, Moment) -> T) -> T {
         let count = match self.activity {
+            _ if self.unknown_workers_call.is_some() => None,
             Activity::Unknown { .. } => None,
             ref activity => Some(f64::from(*activity == WORKING)),
         };
+        let settings: &[_] = if self.unknown_workers_call.is_some() { &[] } else { &[("gauge", ":9090/jobs")] };
+        let is_unfinished = self.unknown_workers_call.as_ref().is_some_and(|seconds| seconds.contains(&self.now));
         let facts = EndingPod {
             pod: &self.pod,
-            policy: Some(&policy("job", &[("gauge", ":9090/jobs")])),
+            policy: Some(&policy("job", settings)),
             since: at(100),
             ending_since: self.ending_since,
             deadline: Deadline { after: Duration::from_secs(14_400), outcome: Outcome::TimedOut },
             deletion: Deletion::Deleted { grace_seconds: 14_410 },
-            sample: &Sample { activity: self.activity.clone(), count, taken_at: at(self.now), ..Sample::default() },
+            sample: &Sample {
+                activity: self.activity.clone(),
+                count,
+                is_unfinished,
+                taken_at: at(self.now),
+                ..Sample::default()
+            },
             last_work: Moment::default(),
             is_unfinished: self.activity != Activity::Quiet,
             node_is_ready: self.node_is_ready,
@@ -279,9 +291,17 @@ fn a_new_agent_goes_on_from_the_stored_release() {
     let mut first = scene(&["app"]).deleted().hook("app", 99, Some(100));
     first.next();
     let stored = Containers::resume(first.containers.stored().clone());
-    let mut second = Scene { containers: stored, agent_started: 105, now: 105, ..scene(&["app"]).deleted() };
-    second.containers.follow(&second.pod, at(105));
-    assert_eq!(second.next(), kill(101 + KILL_AFTER, "app"));
+    let next_after_restart = |now, unknown_workers_call| {
+        let containers = stored.clone();
+        let mut second =
+            Scene { containers, unknown_workers_call, agent_started: now, now, ..scene(&["app"]).deleted() };
+        second.containers.follow(&second.pod, at(now));
+        second.next()
+    };
+    assert_eq!(next_after_restart(105, None), kill(101 + KILL_AFTER, "app"));
+    // The reader's first answer takes some seconds.
+    assert_eq!(next_after_restart(300, Some(305..501)), kill(500 + KILL_AFTER, "app"));
+    assert_eq!(next_after_restart(300, Some(0..0)), kill(300 + KILL_AFTER, "app"));
 }
 
 #[test]

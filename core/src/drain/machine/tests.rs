@@ -28,6 +28,8 @@ struct Scene {
     awaits_stop_until: u64,
     /// The worker fetches a job every so many seconds.
     fetches_every: f64,
+    /// An unknown worker waits for a call until this second.
+    calls_until: f64,
     drain: Drain,
     now: Moment,
 }
@@ -44,6 +46,7 @@ fn scene(settings: &[(&str, &str)]) -> Scene {
         cpu: |_| 0.0,
         awaits_stop_until: 0,
         fetches_every: f64::INFINITY,
+        calls_until: 0.0,
         drain: Drain::default(),
         now: at(0),
     }
@@ -106,7 +109,8 @@ impl Scene {
             let readings: Readings = policy.sources().map(|source| (source, read(source))).collect();
             let sample =
                 readings.without(Source::Holds).sample(policy, self.now < at(self.awaits_stop_until), self.now);
-            let sample = Sample { fetches: (second / self.fetches_every) as u64, ..sample };
+            let (fetches, is_unfinished) = ((second / self.fetches_every) as u64, second < self.calls_until);
+            let sample = Sample { fetches, is_unfinished, ..sample };
             if policy.is_held(self.now) { Sample { activity: Activity::HELD, ..sample } } else { sample }
         });
         let runs = Hook::Runs { spec: &self.spec, progress: &self.progress, has_agent: self.has_agent };
@@ -291,6 +295,7 @@ fn each_wait_ends_at_its_time() {
     let stopped = |settings, approach| scene(settings).intake(approach, Intake::Stopped);
     let sidekiq = || stopped(&[("preset", "sidekiq")], StopIntake);
     let pausing: fn(f64) -> Option<f64> = |second| Some(f64::from(second % 5.0 < 4.5));
+    let one_late_job: fn(f64) -> Option<f64> = |second| Some(f64::from((15.0..100.0).contains(&second)));
     let long_and_short: fn(f64) -> Option<f64> = |second| Some(if second % 4.0 < 1.0 { 2.0 } else { 1.0 });
     let cases = [
         ("a job's end", scene(&[GAUGE]).counts(busy_for_100_s), 100, idle()),
@@ -337,6 +342,12 @@ fn each_wait_ends_at_its_time() {
         ),
         ("a deletion that nobody has confirmed", Scene { deletion: Deletion::Unknown, ..scene(&[GAUGE]) }, 3, idle()),
         ("work past the deadline", busy(&[GAUGE]).shutting_down(true), 1033, Step::Kill),
+        (
+            "one job that began after the signal",
+            scene(&[GAUGE]).counts(one_late_job).shutting_down(true),
+            132,
+            Step::Kill,
+        ),
         ("a deaf worker's next pause", scene(&[GAUGE]).counts(pausing).shutting_down(false), 34, Step::Kill),
         (
             "CPU after the signal",
@@ -441,4 +452,14 @@ fn a_worker_that_only_computes_is_signalled_when_it_fetches_again_if_it_catches_
     // It turns out to be deaf, and its queue runs empty.
     let deaf = fetching(&[]).cpu(|second| f64::from(second < 100.0)).shutting_down(true);
     assert_eq!(deaf.end(), (100, Step::Kill));
+}
+
+#[test]
+fn a_hook_that_runs_again_waits_for_an_unknown_workers_call_and_not_for_its_exit() {
+    let again = || Scene { calls_until: 100.0, ..scene(&[]) }.with(|scene| scene.progress.ran_before = true);
+    assert_eq!(again().plan(Approach::LeastWork).end(), (100, begin(Outcome::Idle)));
+    let signalled =
+        |fetches_every| Scene { fetches_every, ..again() }.intake(Approach::AtOnce, Intake::Stopped).end().0;
+    assert_eq!(signalled(4.0), 100, "it was signalled on a guess, and may be deaf");
+    assert_eq!(signalled(f64::INFINITY), 1030);
 }

@@ -122,6 +122,11 @@ fn the_pods_own_pre_stop_and_stop_signal_are_taken_into_account() {
     assert_eq!(approach(CELERY, running("kill -9 1")), NoWork);
     assert_eq!(approach("dramatiq actors", running("kill 1")), NoWork, "the kubelet's TERM would be its second");
     assert_eq!(approach(CELERY, HookSpec::from_flags(&["--stop-signal=SIGQUIT".into()])), StopWorker);
+
+    let finishes = |worker, script| plan_with(&[(0, worker, TERM)], &[], &running(script)).finishes_jobs;
+    assert!(finishes(CELERY, "/deregister.sh") && finishes("rq worker", "sleep 5"));
+    assert!(!finishes("rq worker", "kill -INT 1; sleep 5"), "the kubelet's TERM is its second signal");
+    assert!(!finishes("rq worker", "/pre-stop.sh"));
 }
 
 #[test]

@@ -15,9 +15,10 @@ enum Step {
     WorkerExits,
     OtherExits,
     HoldKilled,
+    KillIsDue(Doubt),
     Exits(Option<i32>),
 }
-use Step::{AskedToFinish, Deleted, Exits, Fails, HoldKilled, Idle, OtherExits, Sees, Signal, WorkerExits};
+use Step::{AskedToFinish, Deleted, Exits, Fails, HoldKilled, Idle, KillIsDue, OtherExits, Sees, Signal, WorkerExits};
 
 type Steps<'a> = &'a [(u64, Step)];
 
@@ -54,6 +55,7 @@ fn verdict_of(coverage: Coverage, steps: Steps) -> Verdict {
                 OtherExits => evidence.note_departure(Some("shipper"), now),
                 Idle => evidence.note_idle(coverage, now),
                 WorkerExits => evidence.note_departure(None, now),
+                KillIsDue(doubt) => evidence.note_kill(doubt),
                 HoldKilled => evidence.note_holds_killed(1, now),
                 Exits(exit_code) => {
                     evidence.note_departure(Some("app"), now);
@@ -111,6 +113,11 @@ fn each_way_of_ending_has_its_result() {
             "died while its source failed",
             &[(0, JOB), (11, Fails), (16, Exits(Some(137))), (16, NONE), (17, Idle)],
             Unverified(Doubt::Unknown),
+        ),
+        (
+            "killed between two jobs, with the count still at zero",
+            &[(0, NONE), (10, Idle), (40, KillIsDue(Doubt::BetweenJobs)), (41, Exits(Some(137)))],
+            Unverified(Doubt::BetweenJobs),
         ),
         ("keep-alive", &[(0, open), (70, Signal(TIMED_OUT)), (70, KILLED)], Unverified(Doubt::Connections)),
     ];
