@@ -47,6 +47,10 @@ impl Flow {
         }
     }
 
+    fn is_ping(self) -> bool {
+        PING_BYTES.iter().any(|size| [*size, size + TLS_BYTES].contains(&self.bytes))
+    }
+
     fn is_housekeeping(self) -> bool {
         let is = |bytes: u64| HOUSEKEEPING_BYTES.iter().any(|size| bytes == *size || bytes == size + TLS_BYTES);
         let segments = u64::from(self.segments.max(1));
@@ -94,6 +98,8 @@ pub struct Exchange {
     answered_bytes: u64,
     /// What the server had sent at the first request, until it is known whether that held the answer.
     opening_bytes: Option<u64>,
+    /// The last sample came in the middle of a round trip, so it is judged together with the next.
+    is_put_off: bool,
 }
 
 impl Exchange {
@@ -120,7 +126,15 @@ impl Exchange {
     pub fn observe(&mut self, now: Counters, at: Moment, greeting: &mut Greeting) -> Option<Duration> {
         let last = std::mem::replace(&mut self.last, now);
         let (asked, answered) = (now.asked.since(last.asked), now.answered.since(last.answered));
-        let is_housekeeping = last.answered.bytes > 0 && asked.is_housekeeping();
+        // A small request can have the size of housekeeping. A gRPC server's ping and the client's ack then tell it apart.
+        let was_at_rest = last.answered.silent_for > ROUND_TRIP;
+        let is_pinged = was_at_rest && answered.is_ping() && asked.segments > 1;
+        let is_housekeeping = last.answered.bytes > 0 && asked.is_housekeeping() && !is_pinged;
+        let may_be_pinged_yet = asked.silent_for < ROUND_TRIP && (answered.bytes == 0 || answered.is_ping());
+        self.is_put_off = is_housekeeping && was_at_rest && may_be_pinged_yet && !self.is_put_off;
+        if self.is_put_off {
+            self.last = last;
+        }
         let is_request = asked.bytes > 0
             && !is_housekeeping
             && (asked.bytes > PONG_BYTES || last.answered.bytes == 0 || answered.bytes == 0);
@@ -200,8 +214,8 @@ impl Exchange {
             return Turn::Answered;
         }
         // A gRPC server pings its client when a request comes. A client that has had the ping has sent its ack too.
-        let is_ping = PING_BYTES.iter().any(|size| [*size, size + TLS_BYTES].contains(&answered.bytes));
-        let is_unanswered = answered.bytes == 0 || (is_ping && (!self.is_call || asked.segments > 1));
+        let is_only_pinged = answered.is_ping() && (!self.is_call || asked.segments > 1 || self.turn == Turn::Asked);
+        let is_unanswered = answered.bytes == 0 || is_only_pinged;
         if is_unanswered || asked.silent_for + TICK < answered.silent_for {
             return Turn::Asked;
         }
@@ -318,6 +332,32 @@ mod tests {
                 |n: u64| [(1400 + n * 1300, -19 - tls), (1401 + n * 1300, 43 + tls), (1402 + n * 1300, -17 - tls)];
             let stream: Vec<_> = warm.into_iter().chain((0..20).flat_map(part)).collect();
             assert_eq!(work(Exchange::default(), &stream, 33), format!(".{}...", "W".repeat(29)));
+        }
+    }
+
+    /// The sizes are those of a request of four bytes on a kept channel, and of what follows it.
+    #[test]
+    fn a_small_grpc_call_is_work_wherever_in_its_round_trips_the_samples_fall() {
+        let sizes = [(35, 17, 43), (48, 17, 43), (57, 39, 87), (57, 39, 65), (70, 39, 87), (52, 39, 39)];
+        for ((request, ping, ack), start) in
+            sizes.into_iter().flat_map(|own| (2900..3050).step_by(10).map(move |at| (own, at)))
+        {
+            // The client hears of each step a round trip later, and answers at once. At the server it is the other way round.
+            for (exchange, (there, back)) in [(Exchange::of_call(), (50, 0)), (Exchange::default(), (0, 50))] {
+                let end = start + 75_000;
+                let messages = [
+                    (100, 500),
+                    (102, -20_000),
+                    (start, request),
+                    (start + there, -ping),
+                    (start + 50, ack),
+                    (end, -118),
+                    (end + back, ping),
+                    (end + 50, -ping),
+                ];
+                let seen = work(exchange, &messages, 86);
+                assert_eq!((&seen[3..77], &seen[81..]), (&*"W".repeat(74), "....."), "{messages:?}");
+            }
         }
     }
 
