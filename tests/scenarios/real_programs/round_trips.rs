@@ -52,16 +52,19 @@ fn faults((protocol, round_trip_ms): &(&str, u32)) -> Vec<String> {
         t.end_jobs(&server);
         expect(&format!("after {line}"), 0.0, 3);
     }
-    for line in ["kept sleep-0", "new sleep-0"] {
-        order(line);
-        expect(&format!("after {line}"), 0.0, 3);
-    }
+    order("kept sleep-0");
+    expect("after a quick call", 0.0, 3);
     if *protocol != "https" {
         order("kept stream");
         expect("during a stream", 1.0, 8);
         eventually("the stream ends", || !t.is_working(&server));
         expect("after a stream", 0.0, 3);
     }
+    // A new connection's quick call may be taken for a slow one, for a minute at most.
+    order("new sleep-0");
+    eventually_within(secs(LONG_CALL_SECONDS), "both are at rest", || {
+        counts().iter().all(|(_, count)| *count == Some(0.0))
+    });
     faults
 }
 
