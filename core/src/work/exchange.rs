@@ -118,9 +118,9 @@ impl Exchange {
         self.is_lasting &= self.opening_bytes.is_none();
     }
 
-    /// Whether its client keeps asking, and is answered at once.
+    /// Whether its client keeps asking, and is answered at once. Quick rounds never settle a request that was only inferred.
     pub fn is_polled_quickly(&self) -> bool {
-        self.rounds > 2 && self.turn == Turn::Answered
+        (self.rounds > 2 && self.turn == Turn::Answered) || (self.streak > 2 && self.turn == Turn::ProbablyAsked)
     }
 
     /// How long its work has lasted, or None if it has none. `greeting` is shared by all connections to one server.
@@ -384,6 +384,24 @@ mod tests {
             ("a slow query", vec![(100, 300), (101, -700), (2500, 90), (6500, -40)], "..WWWW.."),
         ] {
             assert_eq!(work(Exchange::of_call(), &messages, 8), expected, "{name}");
+        }
+    }
+
+    /// PostgreSQL's greeting and its first few answers are as long as a certificate.
+    #[test]
+    fn quick_polls_show_whenever_the_first_sample_falls() {
+        for polls_before in 0..8 {
+            let (mut exchange, greeting) = (Exchange::of_unknown_worker(), &mut Greeting::default());
+            for second in 0..4 {
+                let polls = polls_before + 4 * second;
+                let flow = |bytes| Flow { bytes: bytes + 110 * polls, segments: 1 + polls as u32, silent_for: TICK };
+                exchange.observe(
+                    Counters { asked: flow(80), answered: flow(430), is_sending: false },
+                    at(second),
+                    greeting,
+                );
+            }
+            assert!(exchange.is_polled_quickly(), "{polls_before}");
         }
     }
 

@@ -1,13 +1,13 @@
 //! Tells from a connection's counters that a worker has fetched another job. CPU alone shows no break between two jobs.
 //!
 //! A worker acknowledges and asks in the same words each time, and gets another message each time. So a fetch is an
-//! exchange in which the pod wrote as much as in the one before, and got a reply of another length. A long job's
+//! exchange in which the pod wrote as much as in a recent one with that server, and got a reply of another length. A long job's
 //! queries can look the same, so only exchanges with a broker count, and those that look like a hosted queue's.
 
 use super::exchange::Counters;
 use super::polls::SIZE_SLACK;
 use crate::policy::Ports;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::ops::Range;
 
@@ -19,6 +19,8 @@ const LEAST_MESSAGE_BYTES: u64 = 40;
 const LEAST_WRAPPED_BYTES: u64 = 600;
 /// More than this is a download.
 const HOSTED_BYTES: Range<u64> = LEAST_WRAPPED_BYTES..32 * 1024;
+/// A worker's slots, or the jobs of a batch, take turns. So an exchange is compared with this many earlier ones.
+const RECENT: usize = 8;
 const HTTPS: u16 = 443;
 const REDIS: u16 = 6379;
 const REDIS_TLS: u16 = 6380;
@@ -30,6 +32,8 @@ const TEMPORAL: u16 = 7233;
 pub struct Fetches {
     /// By the server, and by the connection unless it is one of a pool.
     fetchers: BTreeMap<(SocketAddr, Option<u64>), Fetcher>,
+    /// The server, and the bytes written and read, of the last exchanges that brought a message.
+    recent: VecDeque<(SocketAddr, u64, u64)>,
     pub count: u64,
 }
 
@@ -48,7 +52,13 @@ impl Fetches {
         self.fetchers.retain(|key, _| sums.contains_key(key));
         for (key @ (server, _), counters) in sums {
             let fetcher = self.fetchers.entry(key).or_insert(Fetcher::new(counters));
-            self.count += u64::from(fetcher.has_fetched(server.port(), counters));
+            let Some((asked, answered)) = fetcher.message(server.port(), counters) else { continue };
+            // The first fetch only shows what one looks like.
+            let is_like =
+                |own: &(_, u64, u64)| own.0 == server && own.1.abs_diff(asked) <= SIZE_SLACK && own.2 != answered;
+            self.count += u64::from(self.recent.iter().any(is_like));
+            self.recent.push_front((server, asked, answered));
+            self.recent.truncate(RECENT);
         }
     }
 }
@@ -58,21 +68,19 @@ struct Fetcher {
     /// Where the exchange that is under way began, and the last reading.
     from: Counters,
     last: Counters,
-    /// The bytes written and read in the last exchange that brought a message.
-    before: Option<(u64, u64)>,
 }
 
 impl Fetcher {
     fn new(counters: Counters) -> Self {
-        Self { from: counters, last: counters, before: None }
+        Self { from: counters, last: counters }
     }
 
-    /// Whether the pod has fetched a job since the last reading. The first fetch only shows what one looks like.
-    fn has_fetched(&mut self, port: u16, now: Counters) -> bool {
+    /// The bytes written and read in an exchange that has ended since the last reading, if that may have brought a job.
+    fn message(&mut self, port: u16, now: Counters) -> Option<(u64, u64)> {
         let last = std::mem::replace(&mut self.last, now);
         // A hosted queue's two requests can fall on both sides of a reading, so they are judged once the connection is quiet.
         if port == HTTPS && (now.asked.bytes, now.answered.bytes) != (last.asked.bytes, last.answered.bytes) {
-            return false;
+            return None;
         }
         let from = std::mem::replace(&mut self.from, now);
         let (asked, answered) = (now.asked.since(from.asked), now.answered.since(from.answered));
@@ -88,28 +96,33 @@ impl Fetcher {
             }
             _ => Ports::is_brokers(port) && answered.bytes >= LEAST_MESSAGE_BYTES * u64::from(answered.segments),
         };
-        if asked.bytes == 0 || answered.bytes == 0 || !has_message {
-            return false;
-        }
-        let Some(before) = self.before.replace((asked.bytes, answered.bytes)) else { return false };
-        before.0.abs_diff(asked.bytes) <= SIZE_SLACK && before.1 != answered.bytes
+        (asked.bytes > 0 && answered.bytes > 0 && has_message).then_some((asked.bytes, answered.bytes))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::work::exchange::Flow;
+
+    /// Whether this reading of the one connection to `port` shows a fetch.
+    fn shows_fetch(fetches: &mut Fetches, port: u16, counters: Counters) -> bool {
+        let before = fetches.count;
+        fetches.observe([(0, SocketAddr::from(([10, 0, 0, 1], port)), counters)].into_iter());
+        fetches.count > before
+    }
 
     /// Each exchange is the bytes and segments written, and those read. A reading with no traffic follows each.
     fn fetches(port: u16, exchanges: &[(u64, u32, u64, u32)]) -> usize {
         let mut counters = Counters::default();
-        let mut fetcher = Fetcher::new(counters);
+        let all = &mut Fetches::default();
+        shows_fetch(all, port, counters);
         let mut has_fetched = |&(asked, asked_segments, answered, answered_segments): &(u64, u32, u64, u32)| {
             counters.asked.bytes += asked;
             counters.asked.segments += asked_segments;
             counters.answered.bytes += answered;
             counters.answered.segments += answered_segments;
-            [fetcher.has_fetched(port, counters), fetcher.has_fetched(port, counters)]
+            [shows_fetch(all, port, counters), shows_fetch(all, port, counters)]
         };
         exchanges.iter().flat_map(&mut has_fetched).filter(|fetched| *fetched).count()
     }
@@ -128,6 +141,12 @@ mod tests {
                 "DeleteMessage and ReceiveMessage",
                 443,
                 vec![(1900, 2, 980, 2), (1901, 2, 1400, 2), (1900, 2, 990, 2)],
+                2,
+            ),
+            (
+                "batches whose jobs end apart",
+                443,
+                vec![(3200, 4, 1300, 4), (1600, 2, 900, 2), (3200, 4, 1302, 4), (1600, 2, 902, 2)],
                 2,
             ),
             ("records of Kafka", 9092, vec![(120, 1, 5000, 4), (120, 1, 7000, 5)], 1),
@@ -154,16 +173,28 @@ mod tests {
     #[test]
     fn a_reading_between_a_hosted_queues_two_requests_hides_no_fetch() {
         let mut counters = Counters::default();
-        let mut fetcher = Fetcher::new(counters);
+        let all = &mut Fetches::default();
+        shows_fetch(all, HTTPS, counters);
         let mut fetched = String::new();
         for (asked, answered) in [830, 990, 870].into_iter().flat_map(|reply| [(1200, 150), (700, reply), (0, 0)]) {
             counters.asked.bytes += asked;
             counters.asked.segments += u32::from(asked > 0);
             counters.answered.bytes += answered;
             counters.answered.segments += u32::from(answered > 0);
-            fetched.push(if fetcher.has_fetched(HTTPS, counters) { 'F' } else { '.' });
+            fetched.push(if shows_fetch(all, HTTPS, counters) { 'F' } else { '.' });
         }
         assert_eq!(fetched, ".....F..F");
+    }
+
+    #[test]
+    fn slots_that_each_get_jobs_of_one_size_show_their_fetches_together() {
+        let (mut fetches, server) = (Fetches::default(), SocketAddr::from(([10, 0, 0, 1], REDIS)));
+        for jobs in 0..3 {
+            let flow = |bytes| Flow { bytes: bytes * jobs, segments: jobs as u32, ..Flow::default() };
+            let slot = |reply| (reply, server, Counters { asked: flow(40), answered: flow(reply), is_sending: false });
+            fetches.observe([slot(31), slot(33)].into_iter());
+        }
+        assert_eq!(fetches.count, 3);
     }
 
     #[test]
