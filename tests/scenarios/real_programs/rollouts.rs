@@ -21,6 +21,9 @@ pub fn roll_out(program: &Program, stock: bool) -> (usize, usize) {
     }
     t.scale(&name, 0);
     eventually("every pod has ended", || t.pods(&format!("app={name}")).is_empty());
+    if !stock && t.jobs_cut() > 0 {
+        announce(&format!("{} lost jobs. Its client noted: {:?}", program.name, t.notes("load")));
+    }
     (t.records().runs.len(), t.jobs_cut())
 }
 

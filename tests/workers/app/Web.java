@@ -21,7 +21,8 @@ public final class Web extends HttpServlet {
     public static void main(String[] arguments) throws Exception {
         var tomcat = new Tomcat();
         tomcat.setBaseDir("/tmp");
-        tomcat.getConnector();
+        // As under Spring Boot. Otherwise the port opens, and the pod is ready, long before a starved JVM can answer.
+        tomcat.getConnector().setProperty("bindOnInit", "false");
         Tomcat.addServlet(tomcat.addContext("", null), "web", new Web()).addMapping("/");
         tomcat.start();
         tomcat.getServer().await();
