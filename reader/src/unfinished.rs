@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use idlefirst_core::drain::stop_target::{self, is_shell};
 use idlefirst_core::policy::Signal;
-use idlefirst_core::protocol::reader::Phase;
+use idlefirst_core::protocol::reader::{Order, Phase};
 use idlefirst_core::work::unfinished::job_children;
 use idlefirst_core::work::{Measurement, Reading};
 use idlefirst_sources::exchanges::ExchangeProbe;
@@ -23,8 +23,9 @@ pub struct Unfinished {
 
 impl Unfinished {
     /// A host-network pod's calls cannot be told from its node's.
-    pub fn new(host_network: bool) -> Self {
-        Self { calls: (!host_network).then(ExchangeProbe::of_unknown_worker), children: Mutex::default() }
+    pub fn new(order: &Order) -> Self {
+        let calls = (!order.host_network).then(|| ExchangeProbe::of_unknown_worker(order.is_service));
+        Self { calls, children: Mutex::default() }
     }
 
     pub fn rests(&self) -> bool {

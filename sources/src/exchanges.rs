@@ -100,8 +100,13 @@ impl ExchangeProbe {
     }
 
     /// The calls of a worker that nobody has described, less those that it makes at rest.
-    pub fn of_unknown_worker() -> Self {
-        let known = Mutex::new(Known { first_calls: Some(FirstCalls::default()), ..Known::default() });
+    pub fn of_unknown_worker(is_service: bool) -> Self {
+        let mut first_calls = FirstCalls::default();
+        // A service has its work brought to it, so there is no poll to find.
+        if is_service {
+            first_calls.settle();
+        }
+        let known = Mutex::new(Known { first_calls: Some(first_calls), ..Known::default() });
         Self { known, ..Self::new(Direction::Outbound, Ports::all_calls()) }
     }
 

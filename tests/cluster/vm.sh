@@ -53,7 +53,8 @@ UNIT
 # Only the kernel comes from Debian 11, since the cluster's programs need the libraries of Debian 12.
 add_old_kernel() {
   local root=$1 old=$2
-  mmdebstrap --quiet --variant=extract --include=linux-image-cloud-amd64 bullseye "$old"
+  # The kernel is that of the release itself, since mirrors drop the files of its security updates.
+  mmdebstrap --quiet --variant=extract --include=linux-image-cloud-amd64/bullseye bullseye "$old"
   cp -a "$old"/lib/modules/* "$root/lib/modules"
   cp "$old"/boot/* "$root/boot"
   # shellcheck disable=SC2016 # The shell in the new root expands these.

@@ -185,11 +185,14 @@ impl Entry {
 
     /// `started` is when the read began.
     pub fn note_measurement(&mut self, source: Source, result: Measurement, started: Moment, context: &mut Context) {
+        let mut is_idle_as_before = false;
         if let Some(managed) = &mut self.managed {
+            let is_same = managed.measurements.readings().get(source) == Some(&result.reading);
+            is_idle_as_before = is_same && managed.state() == State::Idle && self.ending.since.is_none();
             context.counters.note_failed_read(managed.measurements.note_probe(source, result, started, context.now));
         }
-        // A call that waits on the pod must hear of each reading.
-        if self.changed.receiver_count() > 0 || !self.rests(context.now) {
+        // A call that waits on the pod must hear of each reading. Otherwise the next tick is soon enough for no news.
+        if self.changed.receiver_count() > 0 || !(is_idle_as_before || self.rests(context.now)) {
             self.evaluate(context);
         }
     }

@@ -3,7 +3,7 @@
 use super::containers::Containers;
 use super::{Context, Effect, Probing, ReadBy};
 use idlefirst_core::objects::pod::Pod;
-use idlefirst_core::policy::{Place, Policy, Source};
+use idlefirst_core::policy::{Mode, Place, Policy, Source};
 use idlefirst_core::protocol::reader::{Order, Phase};
 use idlefirst_sources::probe::{self, Target};
 use std::sync::Arc;
@@ -51,6 +51,7 @@ pub fn start(
         node_addresses: target.node_addresses.clone(),
         host_network: pod.spec.host_network,
         meshed: policy.meshed,
+        is_service: policy.mode == Mode::Service,
     };
     let wanted = watch::Sender::new(Phase::Running);
     // The pod's state does not wait for this one.

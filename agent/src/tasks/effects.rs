@@ -1,6 +1,7 @@
 //! Carries out the effects that the index asks for. Each is handed to another task, so a slow effect delays no other.
 
 use super::cgroups::Walker;
+use super::reader::NodeReader;
 use super::{enforce, probe, watch, write};
 use crate::index::{Effect, PodRef};
 use crate::shared::Agent;
@@ -15,6 +16,7 @@ use tokio::task::{JoinSet, spawn};
 pub async fn run(agent: Arc<Agent>, mut asked: UnboundedReceiver<Effect>, writes: Arc<Notify>, resizes: Arc<Notify>) {
     let events = Events::start(agent.client.clone(), keys::FIELD_MANAGER, &agent.config.node_name);
     let (walker, readers) = (Walker::start(agent.clone()), Readers::start());
+    let node_reader = NodeReader::start(agent.config.reader_socket.clone());
     let mut node_events = JoinSet::new();
     while let Some(effect) = asked.recv().await {
         match effect {
@@ -23,7 +25,9 @@ pub async fn run(agent: Arc<Agent>, mut asked: UnboundedReceiver<Effect>, writes
             Effect::Resize => resizes.notify_one(),
             Effect::FindCgroup { uid, container_id } => walker.find_cgroup(uid, container_id),
             Effect::Survey { uid, asked_at } => walker.survey(uid, asked_at),
-            Effect::Probe(probing) => drop(spawn(probe::run(agent.clone(), readers.clone(), probing))),
+            Effect::Probe(probing) => {
+                drop(spawn(probe::run(agent.clone(), readers.clone(), node_reader.clone(), probing)))
+            }
             Effect::Recognise { uid, cgroup, seen } => {
                 drop(spawn(probe::look_for_program(agent.clone(), readers.clone(), uid, cgroup, seen)))
             }

@@ -1,7 +1,7 @@
 //! Reads one source of one pod each second, for as long as the index wants it. Each such probe has a task of its own,
 //! so a slow one delays no other.
 
-use super::reader::ReaderLink;
+use super::reader::{NodeReader, ReaderLink};
 use crate::index::{Look, Probing, READ_TIMEOUT, ReadBy};
 use crate::shared::Agent;
 use idlefirst_core::drain::stop_target::{app_processes, finishes_on_term, recognise};
@@ -29,12 +29,12 @@ const LONGEST_REST: Duration = Duration::from_secs(9);
 const MOST_RECOGNISED: usize = 64;
 
 /// Who does the reading: the agent itself, or the node's reader.
-enum Link<'a> {
+enum Link {
     Own { probe: Arc<dyn Probe>, target: Arc<Target>, may_be_costly: bool },
-    Reader(ReaderLink<'a>),
+    Reader(ReaderLink),
 }
 
-impl Link<'_> {
+impl Link {
     /// Takes one reading. Gives None while the node's reader may still be starting.
     async fn read(&mut self, readers: &Readers, phase: Phase) -> Option<Answer> {
         let (read, may_be_costly) = match self {
@@ -65,10 +65,15 @@ impl Link<'_> {
     }
 }
 
-pub async fn run(agent: Arc<Agent>, readers: Readers, Probing { uid, source, by, mut wanted }: Probing) {
+pub async fn run(
+    agent: Arc<Agent>,
+    readers: Readers,
+    node_reader: NodeReader,
+    Probing { uid, source, by, mut wanted }: Probing,
+) {
     let (mut link, own_probe) = match by {
         ReadBy::Agent(probe, target) => (Link::Own { probe: probe.clone(), target, may_be_costly: true }, Some(probe)),
-        ReadBy::Reader(order) => (Link::Reader(ReaderLink::new(agent.config.reader_socket.as_deref(), order)), None),
+        ReadBy::Reader(order) => (Link::Reader(node_reader.link(order)), None),
     };
     while wanted.has_changed().is_ok() {
         let (began, started, phase) = (Instant::now(), agent.now(), *wanted.borrow());

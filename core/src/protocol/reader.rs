@@ -1,7 +1,8 @@
 //! What the agent and the node's reader say to each other.
 //!
-//! The agent opens one connection to the reader's Unix socket for each source of each pod, and sends an `Order` as a line
-//! of JSON. Each `Phase` that it sends after that asks for a reading, and the reader answers with an `Answer` as a line.
+//! The agent has one connection to the reader's Unix socket, and sends each `Question` as a line of JSON. The reader answers
+//! each `Read` with a line that has its id, a space and an `Answer` in JSON. Both write all the lines that are due at once,
+//! since waking the other for each would cost more than the readings do.
 
 use crate::objects::pod::Strings;
 use crate::policy::Source;
@@ -10,8 +11,17 @@ use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 use std::time::Duration;
 
-/// How far the pod has come. As a byte, it asks for a reading.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// The id stands for one source of one pod.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Question {
+    /// It comes before the first `Read` of each id on a connection.
+    Order(u64, Box<Order>),
+    Read(u64, Phase),
+    Forget(u64),
+}
+
+/// How far the pod has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Phase {
     Running,
     Draining,
@@ -33,6 +43,7 @@ pub struct Order {
     pub node_addresses: Vec<IpAddr>,
     pub host_network: bool,
     pub meshed: bool,
+    pub is_service: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

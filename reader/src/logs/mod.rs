@@ -36,7 +36,7 @@ const FIRST_LINE_WITHIN: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub struct LogProbe {
-    patterns: Patterns,
+    patterns: Arc<Patterns>,
     longest_job: Duration,
     logs: Mutex<Vec<Log>>,
 }
@@ -72,7 +72,7 @@ impl LogProbe {
             behind_for: 0,
         };
         Ok(Self {
-            patterns: Patterns::new(policy.logs.as_ref().ok_or("there are no patterns")?)?,
+            patterns: Patterns::shared(policy.logs.as_ref().ok_or("there are no patterns")?)?,
             longest_job: policy.drain_timeout.max(LONGEST_JOB_AT_LEAST),
             logs: Mutex::new(order.containers.iter().map(log).collect()),
         })

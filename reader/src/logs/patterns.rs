@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
 use idlefirst_core::objects::time::parse_moment;
 use idlefirst_core::policy::LogRule;
@@ -18,6 +18,9 @@ const CACHE_BYTES: usize = 128 * 1024;
 
 static COLOUR_CODE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?-u)\x1b\[[0-?]*[ -/]*[@-~]").expect("this pattern is fixed"));
+
+/// A workload's replicas have the same patterns, which take more memory than all else that is kept for a pod.
+static IN_USE: Mutex<Vec<(LogRule, Weak<Patterns>)>> = Mutex::new(Vec::new());
 
 #[derive(Deserialize)]
 struct JsonLine {
@@ -35,7 +38,18 @@ pub struct Patterns {
 }
 
 impl Patterns {
-    pub fn new(rule: &LogRule) -> Result<Self, String> {
+    pub fn shared(rule: &LogRule) -> Result<Arc<Self>, String> {
+        let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+        in_use.retain(|(_, patterns)| patterns.strong_count() > 0);
+        if let Some(patterns) = in_use.iter().find(|(own, _)| own == rule).and_then(|(_, own)| own.upgrade()) {
+            return Ok(patterns);
+        }
+        let patterns = Arc::new(Self::new(rule)?);
+        in_use.push((rule.clone(), Arc::downgrade(&patterns)));
+        Ok(patterns)
+    }
+
+    fn new(rule: &LogRule) -> Result<Self, String> {
         let compile = |name: &str, pattern: &str| {
             let built = RegexBuilder::new(pattern)
                 .unicode(false)

@@ -59,6 +59,7 @@ impl Container {
             node_addresses: Vec::new(),
             host_network: false,
             meshed: false,
+            is_service: false,
         };
         LogProbe::new(&order, &policy, self.0.path()).unwrap()
     }
