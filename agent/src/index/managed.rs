@@ -41,6 +41,7 @@ pub struct Managed {
     /// As it last was before the pod began to stop. A worker that is leaving cannot be counted.
     coverage: Coverage,
     uncounted_since: Option<Moment>,
+    is_uncounted_reported: bool,
     /// The measured containers that ran at the last verdict.
     workers: Vec<String>,
     /// Those that have had their Event.
@@ -69,6 +70,7 @@ impl Managed {
         Self {
             recognition: Recognition::resume(findings.program()),
             floor: if is_young || findings.suggested_cpu.is_some() { Floor::default() } else { Floor::has_been_idle() },
+            is_uncounted_reported: findings.uncounted.is_some(),
             findings,
             coverage: Readings::pending(&policy).coverage(&policy),
             uncounted_since: None,
@@ -286,6 +288,12 @@ impl Managed {
         self.uncounted_since = uncounted.as_ref().map(|_| self.uncounted_since.unwrap_or(context.now));
         if !pod.is_deleted() && self.uncounted_since.is_none_or(|since| context.now.since(since) >= WARM_UP) {
             self.findings.uncounted = uncounted;
+        }
+        // A slow start is no cause for a warning, and it keeps the CPU busy.
+        let has_lasted = self.uncounted_since.is_some_and(|since| context.now.since(since) >= WARM_UP * 4);
+        if has_lasted && self.state() == State::Idle && !pod.is_deleted() && !self.is_uncounted_reported {
+            self.is_uncounted_reported = true;
+            context.record(pod, self.findings.uncounted.as_deref().map(notices::uncounted));
         }
         match self.floor.threshold(&self.policy, context.now) {
             Some(threshold) if self.findings.suggested_cpu.is_none() && !pod.is_deleted() => {

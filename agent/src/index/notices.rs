@@ -26,13 +26,6 @@ pub fn change(pod: &Pod, policy: &Policy, before: Option<&Detail>, after: &Detai
     if is_newly_unknown && policy.doubt().is_none() && !pod.is_deleted() {
         events.push(Event::warning("WorkUnknown", format!("Cannot tell whether the pod is working. {}", after.why)));
     }
-    // A server that is still starting cannot be counted either.
-    if let Some(why) = &after.findings.uncounted
-        && before.is_some_and(|before| before.findings.uncounted.is_none())
-        && pod.status.ready_since.is_some()
-    {
-        events.push(Event::warning("WorkUncounted", format!("Its work cannot be counted, so CPU is watched. {why}")));
-    }
     if dry_run {
         return events;
     }
@@ -66,6 +59,10 @@ pub fn change(pod: &Pod, policy: &Policy, before: Option<&Detail>, after: &Detai
         });
     }
     events
+}
+
+pub fn uncounted(why: &str) -> Event {
+    Event::warning("WorkUncounted", format!("Its work cannot be counted, so CPU is watched. {why}"))
 }
 
 pub fn never_idle(note: String) -> Event {
