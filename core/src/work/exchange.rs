@@ -7,9 +7,9 @@ use std::time::Duration;
 
 /// The kernel keeps these times in ticks of up to this length.
 const TICK: Duration = Duration::from_millis(10);
-/// What HTTP/2 sends to keep house: a settings ack, up to two window updates, a ping, or updates with a ping
-/// and its ack. The last is 43 with the overhead of a second TLS record.
-const HOUSEKEEPING_BYTES: [u64; 8] = [9, 13, 17, 26, 30, 43, 47, 65];
+/// What HTTP/2 sends to keep house: a settings ack, up to two window updates, a ping, or updates with a ping.
+/// Longer runs of these are left out, since a small HTTP request can have their size.
+const HOUSEKEEPING_BYTES: [u64; 6] = [9, 13, 17, 26, 30, 43];
 /// A ping alone, and one after a window update, as Go's gRPC sends it.
 const PING_BYTES: [u64; 2] = [17, 30];
 /// What TLS 1.3 adds to a record.
@@ -273,6 +273,7 @@ mod tests {
             ("headers and body apart", &[(500, 80), (501, -200), (502, -900)], "........"),
             ("a slow answer", &[(500, 80), (3500, -200)], "WWW....."),
             ("keep-alive", &[(100, 80), (101, -200), (2500, 80), (5500, -200)], "..WWW..."),
+            ("Python's shortest, under TLS", &[(100, 80), (101, -200), (2500, 87), (5500, -200)], "..WWW..."),
             ("one request after another", &[(500, 80), (2500, -200), (2501, 80), (5500, -200)], "WWWWW..."),
             ("a stream", &[(500, 80), (501, -200), (1500, -20), (2500, -20), (3500, -20)], ".WWWWW.."),
             ("HTTP/2 at rest", &[(500, 80), (501, -200), (1500, 13), (3500, 17), (3501, -17)], "........"),
@@ -329,9 +330,8 @@ mod tests {
                 assert_eq!(work(exchange, &[&warm[..], &call].concat(), 78), format!(".{}..", "W".repeat(75)));
             }
             // The gap is a little over a second, so some samples see no message.
-            let reply = |n: u64| [43 + tls, 47 + tls, 43 + 2 * tls][n as usize % 3];
             let part =
-                |n: u64| [(1400 + n * 1300, -19 - tls), (1401 + n * 1300, reply(n)), (1402 + n * 1300, -17 - tls)];
+                |n: u64| [(1400 + n * 1300, -19 - tls), (1401 + n * 1300, 43 + tls), (1402 + n * 1300, -17 - tls)];
             let stream: Vec<_> = warm.into_iter().chain((0..20).flat_map(part)).collect();
             assert_eq!(work(Exchange::default(), &stream, 33), format!(".{}...", "W".repeat(29)));
         }
