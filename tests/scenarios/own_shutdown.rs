@@ -114,7 +114,8 @@ fn an_init_container_keeps_its_pod_for_as_long_as_it_has_a_hold() {
     }
     let [pod, stock] = pods;
     t.wait_gone(&stock);
-    holds_for(secs(6), "the job outlasts the pod's own grace", || t.is_working(&pod));
+    // The agent believes a report for 15 seconds, so this shows that the sidecar goes on reporting after its TERM.
+    holds_for(secs(25), "the job outlasts the pod's own grace", || t.is_working(&pod));
     t.end_jobs(&pod);
     t.wait_gone(&pod);
     assert_eq!(t.workers_cut(), [stock]);

@@ -6,6 +6,7 @@ use idlefirst_core::drain::deadline::{Deadline, Grant, drain_timeout};
 use idlefirst_core::drain::node_end;
 use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::time::Moment;
+use idlefirst_core::policy::Source;
 use idlefirst_core::protocol::wire::{Deletion, Outcome};
 use idlefirst_core::work::{Activity, Sample};
 use std::time::Duration;
@@ -77,11 +78,11 @@ impl Entry {
         };
         let (policy, measurements) = (&managed.policy, &managed.measurements);
         if !self.containers.any_runs(&policy.containers) {
-            return Sample {
-                activity: managed.activity(&self.pod, &self.containers),
-                taken_at: now,
-                ..Sample::default()
-            };
+            let activity = managed.activity(&self.pod, &self.containers);
+            // Holds are a count, so an init container has its own grace to clean up after the last.
+            let count =
+                if let Activity::Working { source: Source::Holds, amount } = activity { Some(amount) } else { None };
+            return Sample { activity, count, taken_at: now, ..Sample::default() };
         }
         let worker_down = !self.containers.all_run(&policy.containers);
         if for_hook {

@@ -93,6 +93,7 @@ impl Entry {
         let mut reply = ReportReply {
             protected: self.is_protected(),
             deleted: self.is_deleted(),
+            initializing: self.pod.is_initializing(),
             deadline: self.deadline_at(context),
             ..ReportReply::default()
         };

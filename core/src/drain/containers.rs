@@ -358,7 +358,9 @@ impl Containers {
             let began = |own: &Container| {
                 own.release.map(|release| release.at).or(own.ended).or_else(|| Some(self.shutdown(own, facts)?.began))
             };
-            apps.try_fold(facts.ending_since?, |last, own| Some(last.max(began(own)?)))?
+            // A new agent knows nothing of an init container's holds until the sidecar has reported them again.
+            let heard_from = if pod.is_initializing() { facts.agent_started } else { Moment::default() };
+            apps.try_fold(facts.ending_since?.max(heard_from), |last, own| Some(last.max(began(own)?)))?
         } else {
             self.signalled_unheard(container, facts)?
         };

@@ -368,6 +368,11 @@ impl Pod {
         self.spec.init_containers.iter().any(|init| init.name == container && !init.is_native_sidecar())
     }
 
+    /// Whether the app has yet to start, and an init container may be at work.
+    pub fn is_initializing(&self) -> bool {
+        self.status.phase == Phase::Pending && self.spec.init_containers.iter().any(|init| !init.is_native_sidecar())
+    }
+
     pub fn is_finished(&self) -> bool {
         matches!(self.status.phase, Phase::Succeeded | Phase::Failed)
     }

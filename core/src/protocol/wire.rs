@@ -190,6 +190,8 @@ pub struct ReportReply {
     /// The agent cannot reach the gauge.
     pub wants_gauge: bool,
     pub deleted: bool,
+    /// The app has yet to start, so the holds are an init container's.
+    pub initializing: bool,
     /// The measured containers' IDs. It changes when one of them restarts, which voids a gate unless `deleted`.
     pub life: String,
     /// When the pod's own shutdown begins at the latest, if the pod is deleted or its node's end is known.

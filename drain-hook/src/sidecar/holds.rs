@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use idlefirst_core::drain::hook_state::{HookState, PodFacts};
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::protocol::hold::{HoldName, MAX_HOLDS};
+use idlefirst_core::protocol::wire::REPORT_EVERY;
 use idlefirst_core::text::quoted;
 use idlefirst_core::work::JobStarts;
 use idlefirst_sources::holds::{Count, Expiry, Volume};
@@ -40,6 +41,8 @@ pub enum Refusal {
 pub struct Protection {
     pub reported_at: Option<Instant>,
     pub answered: bool,
+    /// The agent has heard of a hold.
+    pub holding: bool,
     pub published: bool,
     pub pending: bool,
 }
@@ -53,6 +56,8 @@ pub struct HoldService {
     pub awaited: Cell<bool>,
     pub protection: watch::Sender<Protection>,
     pub pod_deleted: Cell<bool>,
+    /// None until the agent has answered once.
+    pub pod_initializing: Cell<Option<bool>>,
     /// When the agent last said that a measured container had restarted.
     pub restart_seen_at: Cell<Option<Moment>>,
     pub agents_deadline: Cell<Option<Moment>>,
@@ -67,6 +72,7 @@ impl HoldService {
             awaited: Cell::new(false),
             protection: watch::Sender::default(),
             pod_deleted: Cell::new(false),
+            pod_initializing: Cell::new(None),
             restart_seen_at: Cell::new(None),
             agents_deadline: Cell::new(None),
         }
@@ -180,6 +186,24 @@ impl HoldService {
             let _ = tokio::time::timeout(patience, settled).await;
         }
         self.protection.borrow().published
+    }
+
+    /// Ends when the sidecar may follow its signal. The kubelet stops a sidecar after the app, but does not wait for an
+    /// init container, and the agent would kill that in mid-job if its holds were no longer reported.
+    pub async fn outlast_init_container(&self) {
+        let (since, mut news) = (Instant::now(), self.protection.subscribe());
+        let has_holds = || self.count().is_ok_and(|count| count.total() > 0);
+        if !has_holds() {
+            return;
+        }
+        // An agent that has never answered may only be slow to learn of a new pod.
+        while self.pod_initializing.get().unwrap_or(since.elapsed() < REPORT_EVERY) {
+            // The report of the last hold's end goes out first, so that the init container's own grace begins.
+            let _ = news.changed().await;
+            if !news.borrow().holding && !has_holds() {
+                return;
+            }
+        }
     }
 
     fn ask_agent(&self) {

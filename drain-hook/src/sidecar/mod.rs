@@ -20,7 +20,7 @@ use holds::{HoldService, Server};
 
 const RETRY: Duration = Duration::from_secs(1);
 
-/// Runs until TERM or INT. A fault is logged and retried, because the kubelet does not start the app while a sidecar
+/// Runs until TERM or INT, and then for as long as an init container has a hold. A fault is logged and retried, because the kubelet does not start the app while a sidecar
 /// keeps exiting.
 pub fn serve(settings: Settings) -> io::Result<()> {
     // The sidecar's postStart prepares the volume too, but the kubelet may run that after we first need the folders.
@@ -29,12 +29,18 @@ pub fn serve(settings: Settings) -> io::Result<()> {
     LocalSet::new().block_on(&runtime, async {
         let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let service = Rc::new(HoldService::new(settings.volume(), Server::Sidecar));
+        let hear_signal = async {
+            tokio::select! {
+                _ = term.recv() => {}
+                _ = int.recv() => {}
+            }
+            service.outlast_init_container().await;
+        };
         tokio::select! {
             () = serve_holds(&settings, &service) => {}
             () = receive_changes(settings.volume(), &service) => {}
             () = report::report(&settings, &service) => {}
-            _ = term.recv() => {}
-            _ = int.recv() => {}
+            () = hear_signal => {}
         }
         Ok(())
     })

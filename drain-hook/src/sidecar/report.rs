@@ -70,6 +70,7 @@ async fn send_reports(
             note_life(service, &mut life, &reply);
             if delivered.is_some() {
                 service.agents_deadline.set(reply.deadline);
+                service.pod_initializing.set(Some(reply.initializing));
             }
             wants_gauge.send_if_modified(|wanted| std::mem::replace(wanted, reply.wants_gauge) != reply.wants_gauge);
             // If the pod is protected but has no hold, the agent is about to lift that protection. A new hold must not
@@ -77,7 +78,13 @@ async fn send_reports(
             let holding = delivered.as_ref().is_some_and(|(report, _)| report.holds > 0);
             let (published, pending) = (holding && reply.protected, holding && reply.protection_pending);
             let answered = delivered.is_some();
-            service.protection.send_replace(Protection { reported_at: Some(now), answered, published, pending });
+            service.protection.send_replace(Protection {
+                reported_at: Some(now),
+                answered,
+                holding,
+                published,
+                pending,
+            });
             sleep(LEAST_GAP).await;
         }
         let rest = match &delivered {

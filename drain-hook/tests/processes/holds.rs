@@ -155,6 +155,27 @@ fn a_hold_that_is_not_renewed_expires() {
 }
 
 #[test]
+fn the_sidecar_outlasts_its_signal_only_for_the_holds_of_an_init_container() {
+    for initializing in [true, false] {
+        let agent = Server::saying(ReportReply { initializing, ..ReportReply::default() });
+        let pod = Pod::new(&[HOLDS]).with_agent(&agent);
+        let mut sidecar = pod.sidecar();
+        assert_eq!(pod.http("PUT /v1/holds/first?ttl=1h").0, 200);
+        until_reported(&agent, 1);
+        sidecar.signal(Signal::TERM);
+        if initializing {
+            assert_eq!(pod.http("PUT /v1/holds/second?ttl=1h").0, 200);
+            until_reported(&agent, 2);
+            assert_eq!(pod.http("DELETE /v1/holds/first").0, 200);
+            until_reported(&agent, 1);
+            assert_eq!(pod.http("DELETE /v1/holds/second").0, 200);
+            until_reported(&agent, 0);
+        }
+        assert!(sidecar.exit().success());
+    }
+}
+
+#[test]
 fn a_drain_refuses_new_holds_and_keeps_old_ones_while_the_sidecar_is_down() {
     let pod = Pod::new(&[HOLDS]);
     let (sidecar, container) = (pod.sidecar(), pod.container(IDLE));

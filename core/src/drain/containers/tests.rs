@@ -159,6 +159,14 @@ fn the_grace_counts_from_the_hooks_exit_with_a_deletion_or_without() {
 }
 
 #[test]
+fn a_new_agent_gives_the_sidecar_time_to_report_the_holds_of_an_init_container() {
+    let mut scene = scene(&["init"]).deleted();
+    scene.pod.status.phase = crate::objects::pod::Phase::Pending;
+    scene.agent_started = 105;
+    assert_eq!(scene.next(), kill(105 + KILL_AFTER, "init"));
+}
+
+#[test]
 fn init_and_ephemeral_containers_keep_their_own_grace() {
     assert_eq!(scene(&["init"]).deleted().next(), kill(100 + KILL_AFTER, "init"));
     let mut debugged = scene(&["app", "debug"]).deleted();
