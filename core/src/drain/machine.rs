@@ -116,6 +116,10 @@ impl Drain {
             return step;
         }
         let reason = if let Step::Wait(reason) = step { reason } else { Wait::Work(facts.sample.activity.clone()) };
+        // The worker has left by itself, so a source that has no reading yet is no reason to speak of a timeout.
+        if progress.intake == Intake::Exited && reason == Wait::WorkerExit {
+            return begin(Outcome::Exited);
+        }
         let (gave_up_at, held_by) = self.gave_up.get_or_insert((now, reason));
         if is_finishing && now.since(*gave_up_at) < spec.own_grace {
             return Step::Wait(Wait::OwnGrace);

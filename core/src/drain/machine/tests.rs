@@ -388,6 +388,25 @@ fn holds_are_granted_for_two_seconds_after_a_stop() {
 }
 
 #[test]
+fn a_worker_that_exits_within_its_own_grace_has_not_timed_out_though_a_source_is_still_measuring() {
+    let mut scene = scene(&[TERM]).intake(Approach::AtOnce, Intake::Stopped);
+    let mut step = |intake, second| {
+        scene.progress.intake = intake;
+        let facts = Facts {
+            policy: scene.policy.as_ref(),
+            since: at(0),
+            deadline: Deadline { after: Duration::from_secs(1), outcome: Outcome::TimedOut },
+            deletion: scene.deletion,
+            sample: &Sample { activity: Activity::Measuring, ..Sample::default() },
+            hook: Hook::Runs { spec: &scene.spec, progress: &scene.progress, has_agent: false },
+        };
+        scene.drain.step(&facts, at(second))
+    };
+    assert_eq!(step(Intake::Stopped, 1), Step::Wait(Wait::OwnGrace));
+    assert_eq!(step(Intake::Exited, 2), begin(Outcome::Exited));
+}
+
+#[test]
 fn a_gap_in_which_nobody_watched_is_not_quiet() {
     let mut scene = scene(&[GAUGE, TSTP]).intake(Approach::StopIntake, Intake::Stopped);
     scene.step_at(5);
