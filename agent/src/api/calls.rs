@@ -118,9 +118,10 @@ pub async fn release(
 ) -> Result<Response, Refusal> {
     let asked_at = agent.now();
     let id = as_hook(&agent, caller, &release.uid, &release.container, release.token).await?;
-    // The container runtime may have stopped since the last survey.
+    // The container runtime may have stopped since the last survey, and the job may have ended since the last reading.
     wait_on(&agent, &release.uid, HEARTBEAT, |entry, due, context| {
-        (entry.survey_since(asked_at, context) || due).then_some(())
+        let is_read = entry.is_read_for(&release, asked_at, context.now);
+        ((entry.survey_since(asked_at, context) && is_read) || due).then_some(())
     })
     .await;
     let note = |id: String| {

@@ -199,6 +199,20 @@ impl Entry {
         self.with_facts(&Sample::default(), context, |all, facts| all.parting(container, facts)).unwrap_or_default()
     }
 
+    /// Whether the last reading will do to judge a release. One that shows a job from before it would call a finished job
+    /// cut, above all where the app's own preStop has waited for that job. This then asks for a new one.
+    pub fn is_read_for(&self, release: &Release, asked_at: Moment, now: Moment) -> bool {
+        let may_cut =
+            !release.repeat && !matches!(release.outcome, Outcome::Signalled | Outcome::Exited | Outcome::Idle);
+        let sample = self.drain_sample(false, now);
+        let is_stale = may_cut
+            && self.pod.hook_of(&release.container).is_some_and(HookSpec::is_measured)
+            && sample.count > Some(0.0)
+            && sample.taken_at < asked_at;
+        self.managed.iter().filter(|_| is_stale).for_each(|managed| managed.hurry_probes());
+        !is_stale
+    }
+
     pub fn note_release(&mut self, id: &str, release: &Release, context: &mut Context) {
         let now = context.now;
         if !(release.repeat && self.ending.containers.is_released(id)) {

@@ -230,7 +230,10 @@ impl Evidence {
             Seen::Ended(work, at)
                 if now.since(at) < GLIMPSE && work.source != Source::Holds && self.cleared.is_none() =>
             {
-                self.seen = Seen::Work(work);
+                // A hook tells of a deadline before the signal goes, so a zero from before that is no dying worker's.
+                let was_earlier =
+                    self.signals.iter().any(|(signal, cause)| matches!(cause, Cause::Bound(_)) && at <= *signal);
+                self.seen = if was_earlier { Seen::Doubt(Doubt::BetweenJobs) } else { Seen::Work(work) };
             }
             Seen::Ended(..) | Seen::NoWork => return,
             Seen::Work(_) | Seen::Doubt(_) => {}

@@ -93,6 +93,11 @@ fn each_way_of_ending_has_its_result() {
         ("after a second TERM", &[(0, JOB), (10, AskedToFinish), (20, Signal(TIMED_OUT)), (21, left)], Cut(TIMED_OUT)),
         ("no hook", &[(0, JOB), (10, NO_HOOK), (10, Fails), (10, KILLED)], Cut(Cause::NoHook)),
         ("a glimpse of zero", &[(0, JOB), (10, NO_HOOK), (10, NONE), (10, left)], Cut(Cause::NoHook)),
+        (
+            "a zero just before a bound",
+            &[(0, JOB), (20, NONE), (20, Signal(TIMED_OUT)), (20, KILLED)],
+            Unverified(Doubt::BetweenJobs),
+        ),
         ("a bound", &[(0, JOB), (20, Signal(TIMED_OUT)), (20, KILLED)], Cut(TIMED_OUT)),
         ("its own preStop", &[(0, JOB), (10, Signal(Cause::OwnPreStop)), (11, KILLED)], Cut(Cause::OwnPreStop)),
         ("its own timeout", &[(0, JOB), (10, AskedToFinish), (40, Exits(Some(1)))], Cut(Cause::Stop)),
