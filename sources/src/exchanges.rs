@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::Ports;
-use idlefirst_core::work::Reading;
 use idlefirst_core::work::exchange::{Counters, Exchange};
 use idlefirst_core::work::fetches::Fetches;
 use idlefirst_core::work::greeting::Greeting;
 use idlefirst_core::work::polls::{Call, FirstCalls, Polls};
+use idlefirst_core::work::{Measurement, Reading};
 
 use crate::connections::{CounterFile, gateways};
 use crate::network;
@@ -56,6 +56,8 @@ struct Known {
     greetings: BTreeMap<(Option<IpAddr>, u16), Greeting>,
     /// The namespace's count of segments at the last listing, if that showed no work.
     quiet_at: Option<u64>,
+    /// The last listing showed a request that was too young to count.
+    has_young_request: bool,
 }
 
 /// The pod's network namespace. What is opened in it goes on working after the process that led to it has gone.
@@ -90,7 +92,11 @@ fn cannot_list(error: std::io::Error) -> String {
 
 impl Probe for ExchangeProbe {
     fn read(self: Arc<Self>, target: Arc<Target>) -> Read {
-        Read::Blocking(Box::new(move || self.count(&target).unwrap_or_else(Reading::Failed).into()))
+        Read::Blocking(Box::new(move || {
+            let reading = self.count(&target).unwrap_or_else(Reading::Failed);
+            let has_young_request = self.known.lock().unwrap_or_else(PoisonError::into_inner).has_young_request;
+            Measurement { is_early: has_young_request && reading == Reading::Count(0.0), ..reading.into() }
+        }))
     }
 }
 
@@ -217,6 +223,7 @@ impl ExchangeProbe {
             Some(since) => age > since.elapsed() && age != Duration::MAX,
             None => counts_young_work || age >= LEAST_AGE,
         };
+        known.has_young_request = work.iter().any(|(_, age)| !is_old_enough(*age));
         work.retain(|(_, age)| is_old_enough(*age));
         let count = match self.direction {
             Direction::Inbound => probe_sources.clients(work),

@@ -75,6 +75,7 @@ pub async fn run(
         ReadBy::Agent(probe, target) => (Link::Own { probe: probe.clone(), target, may_be_costly: true }, Some(probe)),
         ReadBy::Reader(order) => (Link::Reader(node_reader.link(order)), None),
     };
+    let mut reads_again = false;
     while wanted.has_changed().is_ok() {
         let (began, started, phase) = (Instant::now(), agent.now(), *wanted.borrow());
         let record = |result: Measurement| {
@@ -97,14 +98,18 @@ pub async fn run(
             }
         };
         let (cost, rests) = answer.as_ref().map(|answer| (answer.cost, answer.rests)).unwrap_or_default();
+        // Only one reading in each second is repeated, so that a stream of quick requests costs little.
+        reads_again = !reads_again && answer.as_ref().is_some_and(|answer| answer.measurement.is_early);
         answer.into_iter().for_each(|answer| record(answer.measurement));
         if rests {
             let _ = wanted.wait_for(|phase| *phase != Phase::Running).await;
         }
         let rested = began + (cost * REST_PER_COST).clamp(HURRIED_EVERY, LONGEST_REST);
-        tokio::select! {
-            () = sleep_until(agent.next_second()) => {}
-            _ = wanted.changed() => {}
+        if !reads_again {
+            tokio::select! {
+                () = sleep_until(agent.next_second()) => {}
+                _ = wanted.changed() => {}
+            }
         }
         if Instant::now() < rested {
             sleep_until(rested).await;

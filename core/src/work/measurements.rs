@@ -25,11 +25,14 @@ pub struct Measurement {
     /// See `Sample::totals`.
     pub totals: Option<(u64, u64)>,
     pub starts: Option<JobStarts>,
+    /// The only request in flight was too young to count, so another reading should follow soon.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_early: bool,
 }
 
 impl From<Reading> for Measurement {
     fn from(reading: Reading) -> Self {
-        Self { reading, unreachable: false, awaits_stop: false, totals: None, starts: None }
+        Self { reading, unreachable: false, awaits_stop: false, totals: None, starts: None, is_early: false }
     }
 }
 
