@@ -30,6 +30,8 @@ const OPENING_SEGMENTS: RangeInclusive<u32> = 2..=8;
 /// A server's side of a handshake holds its certificates under TLS, and only its settings under plain HTTP/2.
 const CERTIFICATE_BYTES: RangeInclusive<u64> = 600..=16_000;
 const SETTINGS_BYTES: u64 = 100;
+/// Empty settings, the ack of the client's, and a ping.
+const LEAST_SETTINGS_BYTES: u64 = 35;
 
 /// One direction of a connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,7 +57,9 @@ impl Flow {
     fn is_housekeeping(self) -> bool {
         let is = |bytes: u64| HOUSEKEEPING_BYTES.iter().any(|size| bytes == *size || bytes == size + TLS_BYTES);
         let segments = u64::from(self.segments.max(1));
-        is(self.bytes) || (self.bytes.is_multiple_of(segments) && is(self.bytes / segments))
+        // Under TLS each segment is a record of its own.
+        let is_two_records = segments == 2 && HOUSEKEEPING_BYTES.iter().any(|size| self.bytes == size + 2 * TLS_BYTES);
+        is(self.bytes) || is_two_records || (self.bytes.is_multiple_of(segments) && is(self.bytes / segments))
     }
 }
 
@@ -141,6 +145,10 @@ impl Exchange {
             && (asked.bytes > PONG_BYTES || last.answered.bytes == 0 || answered.bytes == 0);
         self.streak = if is_request { self.streak.saturating_add(1) } else { 0 };
         let answered_at = at - answered.silent_for;
+        // The last sample fell between the first request and the tickets that the server sends after it.
+        let ends_handshake = self.opening_bytes.is_some()
+            && last.asked.silent_for < ROUND_TRIP
+            && asked.silent_for < answered.silent_for + ROUND_TRIP;
         if is_request {
             let at_opening = self.turn_at_opening(last, greeting);
             self.turn = at_opening.unwrap_or_else(|| self.turn_after(asked, answered, last));
@@ -149,6 +157,8 @@ impl Exchange {
             self.asked_bytes = asked.bytes;
             self.rounds = self.rounds.saturating_add(1);
             self.stream_gap = None;
+        } else if answered.bytes > 0 && ends_handshake {
+            self.turn = self.turn_at_opening(last, greeting).unwrap_or(Turn::Answered);
         } else if answered.bytes > 0 && !(is_housekeeping && answered.is_housekeeping()) {
             if let Some(bytes) = self.opening_bytes.take() {
                 greeting.note_unanswered(bytes);
@@ -198,6 +208,12 @@ impl Exchange {
         }
         if !self.is_call && asked.segments > 2 && (1..=SETTINGS_BYTES).contains(&answered.bytes) {
             return Some(Turn::Asked);
+        }
+        // A client cannot be so sure, since a cache's first answers are short too.
+        let is_settings =
+            (LEAST_SETTINGS_BYTES..=SETTINGS_BYTES).contains(&answered.bytes) && asked.bytes > 3 * answered.bytes;
+        if is_settings && asked.segments > 2 && !self.is_patient {
+            return Some(Turn::ProbablyAsked);
         }
         self.opening_bytes = Some(answered.bytes).filter(|bytes| CERTIFICATE_BYTES.contains(bytes));
         match greeting.is(self.opening_bytes?) {
@@ -316,6 +332,17 @@ mod tests {
         }
     }
 
+    #[test]
+    fn the_first_request_under_tls_is_work_wherever_in_its_handshake_a_sample_falls() {
+        for (exchange, shift) in [Exchange::default(), Exchange::of_call()]
+            .into_iter()
+            .flat_map(|own| (450..620).step_by(10).map(move |shift| (own, shift)))
+        {
+            let messages: Vec<_> = tls(50, &[(4000, -62)]).into_iter().map(|(at, bytes)| (at + shift, bytes)).collect();
+            assert_eq!(&work(exchange, &messages, 6)[1..], "WWW..", "{shift}");
+        }
+    }
+
     /// The sizes are those of gRPC's own Python server and client, plain and under TLS.
     #[test]
     fn a_grpc_call_is_work_however_long_it_takes_and_so_is_a_slow_stream() {
@@ -335,6 +362,16 @@ mod tests {
             let stream: Vec<_> = warm.into_iter().chain((0..20).flat_map(part)).collect();
             assert_eq!(work(Exchange::default(), &stream, 33), format!(".{}...", "W".repeat(29)));
         }
+    }
+
+    #[test]
+    fn a_grpc_call_is_seen_however_its_frames_are_packed_into_segments() {
+        let plain = [(400, 82), (400, -46), (401, 253), (401, -9), (401, -17), (401, 17), (3500, -180)];
+        assert_eq!(work(Exchange::of_call(), &plain, 5), "WWW..");
+        let cache = [(400, 60), (400, -5), (401, 55), (401, -5), (401, 23), (401, -5)];
+        assert_eq!(work(Exchange::of_call(), &cache, 5), ".....");
+        let answered = [(100, 500), (102, -20_000), (1400, 300), (3500, -157), (3501, 48), (3501, 39), (3502, -39)];
+        assert_eq!(work(Exchange::of_call(), &answered, 6), ".WW...");
     }
 
     /// The sizes are those of a request of four bytes on a kept channel, and of what follows it.

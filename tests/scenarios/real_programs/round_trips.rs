@@ -56,6 +56,8 @@ fn faults((protocol, round_trip_ms): &(&str, u32)) -> Vec<String> {
     expect("after a quick call", 0.0, 3);
     if *protocol != "https" {
         order("kept stream");
+        // Until it has had three parts, a stream can look like a request that has been answered.
+        std::thread::sleep(secs(3));
         expect("during a stream", 1.0, 8);
         eventually("the stream ends", || !t.is_working(&server));
         expect("after a stream", 0.0, 3);
