@@ -15,8 +15,9 @@ flock 9
 [[ ! -e $FOLDER/installed ]] || exit 0
 rm -rf "$FOLDER"
 case $1 in
-  airflow) wheels 'apache-airflow[celery,postgres,redis]==3.3.2' ;;
-  dagster) wheels dagster==1.13.35 dagster-postgres ;;
+  # Airflow's executor imports a name that Celery 5.7 has dropped.
+  airflow) wheels 'apache-airflow[celery,postgres,redis]==3.3.2' 'celery<5.7' ;;
+  dagster) wheels dagster==1.13.27 dagster-postgres==0.29.27 ;;
   prefect) wheels prefect==3.10.0 ;;
   n8n)
     micromamba create -q -y -p "$FOLDER" -c conda-forge --override-channels nodejs=24

@@ -14,4 +14,4 @@ def job(kind: str) -> None:
 
 if __name__ == "__main__":
     source = flow.from_source("/app/orchestrators", "prefect_flow.py:job")
-    run_deployment(source.deploy("job", work_pool_name="jobs"), {"kind": sys.argv[1]}, timeout=0)
+    run_deployment(source.deploy("job", work_pool_name="jobs"), parameters={"kind": sys.argv[1]}, timeout=0)
