@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use idlefirst_tests::autoscaler::{KEDA_CONTROLLER_FLAGS, Pool, has_real_karpenter};
-use idlefirst_tests::report::{Row, millis_between, size};
+use idlefirst_tests::report::{Row, millis_between, size, table};
 use idlefirst_tests::*;
 
 use crate::node_loads::{Load, Played, WORKERS_A_NODE};
@@ -13,9 +13,10 @@ use crate::order::wrongly_chosen;
 use crate::plot::{Bar, bars};
 
 /// Runs overlap, but two whose nodes start together would starve each other.
-const BETWEEN_STARTS: Duration = secs(75);
+const BETWEEN_STARTS: Duration = secs(50);
 /// A comparison gets further seeds, up to this many, while its ratio cannot be told from its target.
-const MOST_SEEDS: u64 = 8;
+const MOST_SEEDS: u64 = 7;
+const SEEDS_A_ROUND: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Way {
@@ -160,9 +161,10 @@ type Game = (Load, Way, u64);
 struct Outcomes(Vec<(Game, Outcome)>);
 
 impl Outcomes {
-    /// They are shuffled, so that no set-up always shares the machine with the same others.
+    /// They are shuffled, so that no set-up always shares the machine with the same others. The longest go first.
     fn play(&mut self, mut games: Vec<Game>) {
         Rng::with_seed(games.len() as u64).shuffle(&mut games);
+        games.sort_by_key(|(load, ..)| *load != Load::AfterPeak);
         std::thread::scope(|scope| {
             let start = |(load, way, seed): Game| {
                 let thread = std::thread::Builder::new().name(format!("seed{seed}-{load:?}-{way:?}").to_lowercase());
@@ -214,6 +216,13 @@ impl Outcomes {
         Bar { name: way.title().into(), spread, floor: mean(FLOOR), note, stands_out }
     }
 
+    fn plot(&self) {
+        let group = |load: Load| {
+            (format!("{}: node-seconds", load.title()), ways(load).iter().map(|way| self.bar(load, *way)).collect())
+        };
+        std::fs::write(repository("target/node-time.svg"), bars(&Load::ALL.map(group))).expect("the plot is written");
+    }
+
     fn rows(&self) -> Vec<Row> {
         let mut rows = Vec::new();
         for load in Load::ALL {
@@ -245,13 +254,16 @@ pub fn measure() -> Vec<Row> {
     let (mut outcomes, least_seeds) = (Outcomes::default(), size(1, 3));
     let of_seed =
         |seed| Load::ALL.into_iter().flat_map(move |load| ways(load).iter().map(move |way| (load, *way, seed)));
-    outcomes.play((1..=least_seeds).flat_map(of_seed).collect());
-    for seed in least_seeds + 1..=size(1, MOST_SEEDS) {
-        outcomes.play(outcomes.undecided(seed));
-    }
-    let group = |load: Load| {
-        (format!("{}: node-seconds", load.title()), ways(load).iter().map(|way| outcomes.bar(load, *way)).collect())
+    // A set-up that no target names is a control, and is played once.
+    let is_played = |&(load, way, seed): &Game| {
+        seed == 1 || TARGETS.iter().any(|(own, _, ours, _, theirs)| *own == load && [*ours, *theirs].contains(&way))
     };
-    std::fs::write(repository("target/node-time.svg"), bars(&Load::ALL.map(group))).expect("the plot is written");
+    outcomes.play((1..=least_seeds).flat_map(of_seed).filter(is_played).collect());
+    outcomes.plot();
+    for seeds in Vec::from_iter(least_seeds + 1..=size(1, MOST_SEEDS)).chunks(SEEDS_A_ROUND) {
+        println!("So far:\n{}", table(&outcomes.rows()));
+        outcomes.play(seeds.iter().flat_map(|seed| outcomes.undecided(*seed)).collect());
+        outcomes.plot();
+    }
     outcomes.rows()
 }

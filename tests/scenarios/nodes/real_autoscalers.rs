@@ -120,8 +120,9 @@ fn cluster_autoscaler_removes_a_node_once_its_job_has_finished() {
 /// Two workers always have a job of 1 to 3 minutes, and would now fit on the first node.
 fn a_peak_has_passed(autoscaler: fn(&Test) -> RealAutoscaler) {
     let t = start();
-    let (autoscaler, filler) = (autoscaler(&t), t.worker("filler").stock().cpu("1700m").pod());
-    let pods = t.worker("w").holds().unset("idle-after").unset("protect-after").cpu("550m").deployment(2);
+    let (autoscaler, filler) = (autoscaler(&t), t.worker("filler").stock().arg("--slots=0").cpu("1700m").pod());
+    // Cluster Autoscaler looks only at a node of which less than half is requested.
+    let pods = t.worker("w").holds().unset("idle-after").unset("protect-after").cpu("400m").deployment(2);
     let node = t.pod(&pods[0]).node().to_owned();
     let mut random = fastrand::Rng::with_seed(seed());
     t.enqueue((0..100).map(|_| Job::sleep().lasting(secs(random.u64(60..=180)))));
