@@ -68,11 +68,13 @@ struct Fetcher {
     /// Where the exchange that is under way began, and the last reading.
     from: Counters,
     last: Counters,
+    /// The bytes written and read for a hosted queue's acknowledgement, from the first that came by itself.
+    acknowledgement: Option<(u64, u64)>,
 }
 
 impl Fetcher {
     fn new(counters: Counters) -> Self {
-        Self { from: counters, last: counters }
+        Self { from: counters, last: counters, acknowledgement: None }
     }
 
     /// The bytes written and read in an exchange that has ended since the last reading, if that may have brought a job.
@@ -96,7 +98,23 @@ impl Fetcher {
             }
             _ => Ports::is_brokers(port) && answered.bytes >= LEAST_MESSAGE_BYTES * u64::from(answered.segments),
         };
-        (asked.bytes > 0 && answered.bytes > 0 && has_message).then_some((asked.bytes, answered.bytes))
+        if asked.bytes == 0 || answered.bytes == 0 {
+            return None;
+        }
+        // Jobs that run side by side end in other groups each time, so exchanges are compared as if each were for one job.
+        let rounds = if asked.segments == answered.segments { u64::from(asked.segments.max(1)) } else { 1 };
+        let one_round = (asked.bytes / rounds, answered.bytes / rounds);
+        if port == HTTPS && !has_message && one_round.1 < LEAST_WRAPPED_BYTES {
+            self.acknowledgement.get_or_insert(one_round);
+        }
+        has_message.then(|| match (port, self.acknowledgement) {
+            (HTTPS, Some((written, read))) => {
+                let jobs = asked.bytes / written.max(1);
+                (asked.bytes - jobs * written, answered.bytes.saturating_sub(jobs * read))
+            }
+            (HTTPS | KAFKA | REDIS | REDIS_TLS, _) => (asked.bytes, answered.bytes),
+            _ => one_round,
+        })
     }
 }
 
@@ -149,6 +167,19 @@ mod tests {
                 vec![(3200, 4, 1300, 4), (1600, 2, 900, 2), (3200, 4, 1302, 4), (1600, 2, 902, 2)],
                 2,
             ),
+            (
+                "batches whose last acknowledgements go with the next request",
+                443,
+                vec![(1353, 1, 177, 1), (3702, 3, 2662, 4), (2706, 2, 354, 2), (2349, 2, 2483, 3), (5055, 4, 2837, 5)],
+                2,
+            ),
+            (
+                "one object that is read again between posts of progress",
+                443,
+                vec![(1353, 1, 177, 1), (3702, 3, 2660, 4), (1353, 1, 178, 1), (2349, 2, 2483, 3), (3702, 3, 2660, 4)],
+                0,
+            ),
+            ("deliveries of AMQP in groups", 5672, vec![(42, 2, 232, 2), (21, 1, 115, 1), (42, 2, 232, 2)], 2),
             ("records of Kafka", 9092, vec![(120, 1, 5000, 4), (120, 1, 7000, 5)], 1),
             ("empty fetches of Kafka", 9092, vec![(240, 2, 160, 2), (240, 2, 159, 2)], 0),
             ("a pipeline of heartbeats to Redis", 6379, vec![(900, 1, 70, 1), (900, 1, 69, 1)], 0),
