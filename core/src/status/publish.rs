@@ -245,9 +245,15 @@ fn work_step(inputs: &Inputs, state: State, now: Moment) -> u8 {
 
 /// With no work at a scale-down, a busy pod costs as an idle one until it has some again. Work that has just begun may be
 /// no job at all, so meanwhile it ranks between the two.
-fn ranked_as(Inputs { pod, tracker, scales_down, .. }: &Inputs, old: Option<&Detail>, now: Moment) -> Option<State> {
+fn ranked_as(
+    Inputs { pod, tracker, scales_down, in_flight, .. }: &Inputs,
+    old: Option<&Detail>,
+    now: Moment,
+) -> Option<State> {
     let is_chosen_now = *scales_down && !pod.is_deleted();
-    if tracker.is_quiet() {
+    // A young pod's count shows the end of its job before its CPU has been read for a whole window.
+    let has_just_finished = tracker.is_unfinished() && tracker.is_measuring() && *in_flight == Some(0.0);
+    if tracker.is_quiet() || has_just_finished {
         let was_lowered = old.is_some_and(|old| old.ranked_as.is_some());
         return (is_chosen_now || was_lowered).then_some(State::Idle);
     }

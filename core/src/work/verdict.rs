@@ -158,6 +158,11 @@ impl Tracker {
         self.clock.quiet
     }
 
+    /// Whether the last reading showed no work, but a source has yet to answer.
+    pub fn is_measuring(&self) -> bool {
+        self.measuring_since.is_some()
+    }
+
     pub fn quiet_at(&self) -> Option<Moment> {
         self.quiet_at
     }

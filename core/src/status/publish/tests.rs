@@ -28,6 +28,7 @@ struct Play {
     window_is_open: bool,
     job_starts: Option<JobStarts>,
     scales_down: bool,
+    in_flight: f64,
     second: u64,
     published: Strings,
     /// The second of each write.
@@ -47,6 +48,7 @@ impl Play {
             window_is_open: false,
             job_starts: None,
             scales_down: false,
+            in_flight: 1.0,
             second: 0,
             published: Strings::new(),
             writes: Vec::new(),
@@ -70,7 +72,7 @@ impl Play {
                 pod: &self.pod,
                 policy,
                 tracker: &self.tracker,
-                in_flight: Some(1.0),
+                in_flight: Some(self.in_flight),
                 job_starts: self.job_starts,
                 rank: Some(self.rank),
                 disrupted: self.disrupted,
@@ -259,6 +261,17 @@ fn a_pod_that_has_just_finished_costs_as_an_idle_one_from_a_scale_down_until_its
     play.scales_down = false;
     assert!(play.run(1, QUIET).is_protected());
     assert_eq!([cost(&mut play), cost(play.run(1, BUSY)), cost(play.run(1, QUIET))], [idle, busy, busy]);
+}
+
+#[test]
+fn a_young_pod_whose_count_is_zero_costs_as_an_idle_one_before_its_cpu_has_been_measured() {
+    let cost = |play: &mut Play| play.published[keys::DELETION_COST].parse::<i32>().unwrap();
+    let mut play = Play::new("job", &[("idle-after", "10s")]);
+    let (idle, busy) = (cost(play.run(1, QUIET)), cost(play.run(2, BUSY)));
+    play.scales_down = true;
+    assert_eq!(cost(play.run(1, Activity::Measuring)), busy);
+    play.in_flight = 0.0;
+    assert_eq!(cost(play.run(1, Activity::Measuring)), idle);
 }
 
 #[test]
