@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use idlefirst_core::drain::containers::{HookProcess, Survey};
+use idlefirst_core::drain::survey::{HookProcess, Survey};
 use idlefirst_core::work::process::{Process, has_hook_name};
 
 use crate::cgroup::Cgroups;

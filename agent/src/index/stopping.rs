@@ -1,11 +1,12 @@
 //! Follows a pod whose containers are being stopped: surveys it, enforces its own grace, and gives its result.
 
 use super::{Context, Effect, Entry, PodRef, notices, results};
-use idlefirst_core::drain::containers::{Action, Obstacle, Survey, has_sidecar};
+use idlefirst_core::drain::containers::{Action, Obstacle, has_sidecar};
 use idlefirst_core::drain::deadline::LEAST_GRACE;
 use idlefirst_core::drain::machine::INTAKE_PATIENCE;
 use idlefirst_core::drain::peers::RESTART_PATIENCE;
 use idlefirst_core::drain::result::{Cause, Doubt};
+use idlefirst_core::drain::survey::Survey;
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::Mode;
 use idlefirst_core::protocol::step::{Step, Wait};

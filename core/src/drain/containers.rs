@@ -7,6 +7,7 @@
 use super::deadline::{Deadline, LEAST_GRACE};
 use super::machine::{ALLOWANCE, Drain, Facts, Hook, Shutdown};
 use super::peers::RESTART_PATIENCE;
+use super::survey::{HookProcess, Survey};
 use crate::objects::injection::{HookSpec, SIDECAR_CONTAINER};
 use crate::objects::pod::Pod;
 use crate::objects::time::Moment;
@@ -22,38 +23,6 @@ mod tests;
 
 /// A stored time has lost its milliseconds, and the age of a process is no more exact.
 const SLACK: Duration = Duration::from_secs(1);
-
-/// One look at a pod's processes.
-#[derive(Clone, Debug, Default)]
-pub struct Survey {
-    /// By ID, each container that has a process, with its hooks. The sandbox is among them.
-    pub containers: BTreeMap<String, Vec<HookProcess>>,
-    /// How long each has been running. Zero for one that has gone, and None for one that was never found.
-    pub runtime_age: Option<Duration>,
-    pub kubelet_age: Option<Duration>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct HookProcess {
-    /// See `DrainRequest::token`.
-    pub token: Option<u64>,
-    /// Only a hook with no token names its container.
-    pub container: String,
-    pub age: Duration,
-    /// False for the process that a hook of 0.2 leaves behind.
-    pub waits: bool,
-}
-
-impl HookProcess {
-    /// Of a process of `drain-hook` that started `age` ago.
-    pub fn of(command: &str, age: Duration) -> Option<Self> {
-        let mut words = command.split(' ').skip(1);
-        let verb = words.next().filter(|verb| matches!(*verb, "wait" | "released"))?;
-        let first = words.next().unwrap_or_default();
-        let container = first.strip_prefix("--container=").unwrap_or_default().into();
-        Some(Self { token: first.parse().ok(), container, age, waits: verb == "wait" })
-    }
-}
 
 /// What the agent knows of the pod as a whole.
 #[derive(Clone, Copy)]

@@ -9,4 +9,5 @@ pub mod peers;
 pub mod plan;
 pub mod result;
 pub mod stop_target;
+pub mod survey;
 mod turnover;

@@ -3,7 +3,8 @@
 use crate::Config;
 use crate::index::{Context, Effect, Entry, Index, NextWrite, PodRef, PodWrite, Probing};
 use clap::Parser;
-use idlefirst_core::drain::containers::{Action, HookProcess, Survey};
+use idlefirst_core::drain::containers::Action;
+use idlefirst_core::drain::survey::{HookProcess, Survey};
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
