@@ -1,6 +1,7 @@
 //! All that is checked and asked before a workload is changed.
 
 use std::io::{self, Write};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use idlefirst_core::objects::keys::MODE;
@@ -19,6 +20,10 @@ use crate::cluster::{Failure, Kind, Writer};
 use crate::doctor::logs::{Advice, needs_advice, own_patterns, read_logs};
 use crate::doctor::program_started_by;
 use crate::terminal;
+
+/// Just after the upgrade from a dry run, a controller that is being replaced still answers, and injects nothing.
+const OLD_CONTROLLER_LASTS: Duration = Duration::from_secs(20);
+const TRY_EVERY: Duration = Duration::from_secs(1);
 
 /// What the user has asked for.
 pub struct Wishes {
@@ -113,7 +118,17 @@ async fn admitted(
     wishes: &Wishes,
 ) -> anyhow::Result<Option<Pod>> {
     let trial = Writer { cluster: target.cluster, dry_run: true };
-    let pod = match trial.admit(Kind::PODS, &target.cluster.namespace, &workload.new_pod(wanted)).await {
+    let (new_pod, began) = (workload.new_pod(wanted), Instant::now());
+    let lacks_hook = |pod: &Value| parse_pod(pod).is_ok_and(|pod| pod.hook().is_none());
+    let answer = loop {
+        match trial.admit(Kind::PODS, &target.cluster.namespace, &new_pod).await {
+            Ok(pod) if lacks_hook(&pod) && began.elapsed() < OLD_CONTROLLER_LASTS => {
+                tokio::time::sleep(TRY_EVERY).await
+            }
+            answer => break answer,
+        }
+    };
+    let pod = match answer {
         Err(Failure::Forbidden(action)) => {
             ensure!(
                 workload.may_lack_a_pod(),
