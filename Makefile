@@ -26,7 +26,7 @@ LONG_SCENARIOS := faults::chaos scale:: no_burst_node a_hot_service batch_worker
 	no_fault_of_the_agent no_job_is_cut_by_a_node_drain a_loaded_service a_burst_that_cannot_happen the_metrics_api_gives \
 	the_certificate_rotates cluster_autoscaler_model a_run_loop a_gauge_that_hangs a_spread_rule the_rendered_chart \
 	a_pause_outlasts celery_behind_a_shell celery_with_beat a_flood_of an_injected_twin a_meshs_proxy \
-	$(addsuffix _is_seen_and_drained,dramatiq rq nginx php_fpm puma)
+	$(addsuffix _is_seen_and_drained,dramatiq rq sidekiq nginx php_fpm puma) gunicorn_fails_no a_cluster_that_cannot_resize
 # These boot a virtual machine each, and two at once starve each other.
 OWN_VM := with_the_agent_away protection_lasts a_node_whose_clock the_local_cluster_starts
 # QEMU hides a failed exec and ignored signals, has no sock_diag, and starts hundreds of processes too slowly.
