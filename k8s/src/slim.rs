@@ -1,7 +1,8 @@
 //! Lets kube list and watch our own small types, which keep only a few fields, in place of whole Pods and Nodes.
 
+use idlefirst_core::objects::event::RecordedEvent;
 use idlefirst_core::objects::namespace::Namespace;
-use idlefirst_core::objects::node::{Node, NodeEvent};
+use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::{Metadata, Pod};
 use k8s_openapi::api::core::v1;
 use kube::Resource;
@@ -29,7 +30,7 @@ impl Part for Node {
     }
 }
 
-impl Part for NodeEvent {
+impl Part for RecordedEvent {
     type Whole = v1::Event;
     fn metadata(&self) -> &Metadata {
         &self.metadata

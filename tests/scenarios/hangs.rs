@@ -100,6 +100,8 @@ fn releases_that_no_agent_heard_or_could_store_are_found_again() {
     let unstored = stubborn(&t, "unstored").grace(15).pod();
     let once = t.worker("once").gauge().fragile().patch(json!({"spec": {"restartPolicy": "Never"}}));
     let once = once.sidecar("mesh", &["--on-term=ignore"], json!({})).pod();
+    // Nothing of this pod changes until its container has gone, so only the kubelet's Event tells the next agent.
+    let deaf = stubborn(&t, "deaf").fragile().patch(json!({"spec": {"restartPolicy": "Never"}})).pod();
     t.wait_note("shell", "up");
 
     t.start_job(&unstored, Job::sleep());
@@ -114,11 +116,13 @@ fn releases_that_no_agent_heard_or_could_store_are_found_again() {
 
     t.without_agent(t.node(), || {
         unheard.iter().for_each(|pod| t.delete(pod));
-        t.break_pod(&t.pod(&once), PodFault::FailedLiveness);
-        unheard.iter().for_each(|pod| _ = t.wait_note(pod, "signal TERM"));
+        [&once, &deaf].iter().for_each(|pod| t.break_pod(&t.pod(pod), PodFault::FailedLiveness));
+        unheard.iter().chain([&deaf]).for_each(|pod| _ = t.wait_note(pod, "signal TERM"));
         t.wait_note("once.mesh", "signal TERM");
     });
-    t.wait_pod(&once, "has ended", |pod| json!(pod.status)["phase"] == "Failed");
+    for pod in [&once, &deaf] {
+        t.wait_pod(pod, "has ended", |pod| json!(pod.status)["phase"] == "Failed");
+    }
     unheard.iter().for_each(|pod| t.wait_gone(pod));
     assert_eq!(t.jobs_cut(), 0);
 }

@@ -93,7 +93,12 @@ impl Workload<'_> {
 
     /// Has the worker log the start and the end of each job, and idlefirst count those lines.
     pub fn logs(self) -> Self {
-        self.set("log-start", r"job (\S+) started").set("log-end", r"job (\S+) done").arg("--log-jobs")
+        self.log_patterns().arg("--log-jobs")
+    }
+
+    /// For a worker that gets `--log-jobs` from a script.
+    pub fn log_patterns(self) -> Self {
+        self.set("log-start", r"job (\S+) started").set("log-end", r"job (\S+) done")
     }
 
     /// The control: no label, so no hook and no annotations. Jobs are given and counted in the same way.

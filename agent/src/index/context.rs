@@ -50,6 +50,8 @@ pub enum Effect {
     Probe(Probing),
     /// `note_live_read`, or `Index::remove`.
     LiveRead(PodRef),
+    /// The kubelet's `Killing` Events about the pod: `note_killing`.
+    ListKillings(PodRef),
     /// `note_enforcement`.
     Enforce(PodRef, Action),
     /// The node has begun or ceased to leave. While it leaves, its Events are followed: `Index::note_node_event`.

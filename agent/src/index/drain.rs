@@ -4,7 +4,7 @@ use super::ending::DrainReport;
 use super::managed::Managed;
 use super::{Context, Effect, Entry, PodRef, notices};
 use idlefirst_core::drain::deadline::LEAST_GRACE;
-use idlefirst_core::drain::machine::INTAKE_PATIENCE;
+use idlefirst_core::drain::machine::{Drain, INTAKE_PATIENCE};
 use idlefirst_core::drain::result::{Cause, Doubt};
 use idlefirst_core::objects::injection::HookSpec;
 use idlefirst_core::objects::pod::Pod;
@@ -164,8 +164,9 @@ impl Entry {
         let now = context.now;
         let step =
             self.with_facts(sample, context, |containers, facts| containers.step_hook(id, progress, facts, now))??;
-        let takes_jobs =
-            self.ending.containers.drain_of(&request.container).is_some_and(|(drain, _)| drain.takes_jobs());
+        let (drain, _) = self.ending.containers.drain_of(&request.container).unzip();
+        let (takes_jobs, has_just_worked) =
+            (drain.is_some_and(Drain::takes_jobs), drain.is_some_and(|drain| drain.has_just_worked(now)));
         let is_leader = self.pod.hook_of(&request.container).is_some_and(HookSpec::leads);
         if !is_leader {
             return Some(step);
@@ -174,14 +175,15 @@ impl Entry {
         // The hook may not live to report this step, since its first effect can be the container's end.
         let (plan, coverage) = (progress.plan, managed.coverage());
         match step {
-            Step::Stop if plan.approach.ends_the_worker() => managed.evidence.note_stop(plan, now),
-            Step::Begin { outcome: Outcome::Signalled, .. } => managed.evidence.note_stop(plan, now),
+            Step::Stop if plan.approach.ends_the_worker() => managed.evidence.note_stop_given(plan, now),
+            Step::Begin { outcome: Outcome::Signalled, .. } => managed.evidence.note_stop_given(plan, now),
             Step::Begin { outcome: Outcome::NotDeleted, .. } if plan.approach == Approach::AtOnce => {
-                managed.evidence.note_stop(plan, now);
+                managed.evidence.note_stop_given(plan, now);
             }
             Step::Begin { outcome: Outcome::Idle, .. } => {
                 managed.evidence.note_idle(coverage, now);
-                if takes_jobs && !plan.approach.stops_intake() && !managed.policy.holds {
+                let may_be_pause = takes_jobs || (has_just_worked && managed.policy.mode == Mode::Job);
+                if may_be_pause && !plan.approach.stops_intake() && !managed.policy.holds {
                     managed.evidence.note_doubt(Doubt::BetweenJobs);
                 }
             }

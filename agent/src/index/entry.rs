@@ -67,6 +67,7 @@ impl Entry {
             changed: watch::Sender::new(()),
         };
         entry.reconcile(true, context);
+        entry.ask_for_killings(context);
         entry
     }
 
@@ -189,6 +190,7 @@ impl Entry {
         if let Some(managed) = &mut self.managed {
             let is_same = managed.measurements.readings().get(source) == Some(&result.reading);
             is_idle_as_before = is_same && managed.state() == State::Idle && self.ending.since.is_none();
+            managed.evidence.note_reading(source, &result, started, context.now);
             context.counters.note_failed_read(managed.measurements.note_probe(source, result, started, context.now));
         }
         // A call that waits on the pod must hear of each reading. Otherwise the next tick is soon enough for no news.

@@ -214,6 +214,7 @@ impl Managed {
         let running: Vec<_> = running().map(String::from).collect();
         for gone in self.workers.iter().filter(|name| !running.contains(name)) {
             self.evidence.note_departure(Some(gone), now);
+            self.hurry_probes();
         }
         if !pod.is_deleted() && running.iter().any(|name| !self.workers.contains(name)) {
             self.evidence.start_over();

@@ -6,9 +6,10 @@ use super::{Context, Effect, Entry, counting};
 use crate::Config;
 use idlefirst_core::burst::{Part, Workload};
 use idlefirst_core::drain::node_end;
+use idlefirst_core::objects::event::RecordedEvent;
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::namespace::Defaults;
-use idlefirst_core::objects::node::{Node, NodeEvent};
+use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::protection::consolidation::{Holders, Lengths, Window};
@@ -195,7 +196,7 @@ impl Index {
         self.follow_node(now);
     }
 
-    pub fn note_node_event(&mut self, event: &NodeEvent, now: Moment) {
+    pub fn note_node_event(&mut self, event: &RecordedEvent, now: Moment) {
         match self.node.as_ref().filter(|node| node.is_leaving()).map(|node| node_end::by_event(event, node)) {
             Some(Ok(Some(at))) if self.node_ends_at.is_none_or(|known| at < known) => {
                 self.node_ends_at = Some(at);

@@ -7,6 +7,7 @@ use idlefirst_core::drain::machine::INTAKE_PATIENCE;
 use idlefirst_core::drain::peers::RESTART_PATIENCE;
 use idlefirst_core::drain::result::{Cause, Doubt};
 use idlefirst_core::drain::survey::Survey;
+use idlefirst_core::objects::event::RecordedEvent;
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::policy::Mode;
 use idlefirst_core::protocol::step::{Step, Wait};
@@ -56,6 +57,13 @@ impl Entry {
         self.managed.iter().for_each(|managed| managed.follow_phase(self.is_stopping(), now));
     }
 
+    /// Whether the worker has just ended a job in its drain. It may take the next, or be ended, at any moment.
+    pub fn is_between_jobs(&self, now: Moment) -> bool {
+        let leader = self.pod.hook().and_then(|hook| self.ending.containers.drain_of(hook.measured.first()?));
+        leader.is_some_and(|(drain, _)| drain.has_just_worked(now))
+            || self.managed.as_ref().is_some_and(|managed| managed.evidence.is_in_pause(now))
+    }
+
     pub fn ask_for_survey(&mut self, context: &mut Context) {
         self.ending.surveys.0 = context.now;
         context.effects.push(Effect::Survey { uid: self.pod.metadata.uid.clone(), asked_at: context.now });
@@ -74,11 +82,23 @@ impl Entry {
     fn may_be_stopping(&self) -> bool {
         self.ending.containers.has_begun_to_stop_any()
             || (self.pod.never_restarts() && has_sidecar(&self.pod))
-            || self.pod.long_lived().any(|spec| {
-                spec.restarts_on_resize.cpu
-                    || spec.restarts_on_resize.memory
-                    || !self.containers.running().any(|name| name == spec.name)
-            })
+            || self.pod.may_be_stopped_unseen()
+            || self.pod.long_lived().any(|spec| !self.containers.running().any(|name| name == spec.name))
+    }
+
+    /// Only its Events tell a new agent that the kubelet is stopping a pod which nobody has deleted.
+    pub(super) fn ask_for_killings(&self, context: &mut Context) {
+        let is_exposed = self.pod.hook().is_some() && self.pod.may_be_stopped_unseen();
+        if is_exposed && self.ending.since.is_none() && self.pod.running().next().is_some() {
+            context.effects.push(Effect::ListKillings(PodRef::of(&self.pod)));
+        }
+    }
+
+    pub fn note_killing(&mut self, event: &RecordedEvent, context: &mut Context) {
+        if let Some(since) = self.ending.containers.note_killing(event, &self.pod, context.now) {
+            self.begin_drain(since, false, context);
+            self.ending.drain.iter_mut().for_each(|drain| drain.is_undeleted = true);
+        }
     }
 
     /// None if it failed.

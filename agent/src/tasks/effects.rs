@@ -5,12 +5,18 @@ use super::reader::NodeReader;
 use super::{enforce, probe, watch, write};
 use crate::index::{Effect, PodRef};
 use crate::shared::Agent;
+use idlefirst_core::drain::peers::RESTART_PATIENCE;
+use idlefirst_core::objects::event::RecordedEvent;
 use idlefirst_core::objects::keys;
+use idlefirst_k8s::client::timed;
 use idlefirst_k8s::events::Events;
+use idlefirst_k8s::slim::Slim;
 use idlefirst_sources::readers::Readers;
+use kube::Api;
+use kube::api::ListParams;
 use std::sync::Arc;
-use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::{Mutex, Notify};
 use tokio::task::{JoinSet, spawn};
 
 pub async fn run(agent: Arc<Agent>, mut asked: UnboundedReceiver<Effect>, writes: Arc<Notify>, resizes: Arc<Notify>) {
@@ -32,6 +38,7 @@ pub async fn run(agent: Arc<Agent>, mut asked: UnboundedReceiver<Effect>, writes
                 drop(spawn(probe::look_for_program(agent.clone(), readers.clone(), uid, cgroup, seen)))
             }
             Effect::LiveRead(pod) => drop(spawn(live_read(agent.clone(), pod))),
+            Effect::ListKillings(pod) => drop(spawn(list_killings(agent.clone(), pod))),
             Effect::Enforce(pod, action) => drop(spawn(enforce::run(agent.clone(), walker.cgroups(), pod, action))),
             Effect::FollowNodeEvents(true) => drop(node_events.spawn(watch::node_events(agent.clone()))),
             // Dropping the old `JoinSet` aborts the watch that runs in it.
@@ -47,5 +54,26 @@ async fn live_read(agent: Arc<Agent>, PodRef { namespace, name, uid }: PodRef) {
         Ok(Some(pod)) => drop(agent.with_pod(&uid, |entry, context| entry.note_live_read(pod, context))),
         Ok(None) => agent.with(|index, now| index.remove(&uid, now)),
         Err(error) => tracing::debug!(namespace, pod = name, %error, "a live read failed"),
+    }
+}
+
+/// The API server has no index for Events, so the agent lists them for one pod at a time. It tries until the pod has gone.
+async fn list_killings(agent: Arc<Agent>, PodRef { namespace, name, uid }: PodRef) {
+    static TURN: Mutex<()> = Mutex::const_new(());
+    let events = Api::<Slim<RecordedEvent>>::namespaced(agent.client.clone(), &namespace);
+    let killings = ListParams::default().fields(&format!("involvedObject.uid={uid},reason=Killing,source=kubelet"));
+    while agent.with_pod(&uid, |_, _| ()).is_some() {
+        let turn = TURN.lock().await;
+        match timed(events.list(&killings)).await {
+            Ok(list) => {
+                for event in list {
+                    agent.with_pod(&uid, |entry, context| entry.note_killing(&event.object, context));
+                }
+                return;
+            }
+            Err(error) => tracing::debug!(namespace, pod = name, %error, "listing a pod's Events failed"),
+        }
+        drop(turn);
+        tokio::time::sleep(RESTART_PATIENCE).await;
     }
 }

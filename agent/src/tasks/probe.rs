@@ -4,7 +4,9 @@
 use super::reader::{NodeReader, ReaderLink};
 use crate::index::{Look, Probing, READ_TIMEOUT, ReadBy};
 use crate::shared::Agent;
+use idlefirst_core::drain::result::CLOSELY;
 use idlefirst_core::drain::stop_target::{app_processes, finishes_on_term, recognise};
+use idlefirst_core::policy::Source;
 use idlefirst_core::protocol::reader::{Answer, Phase};
 use idlefirst_core::work::{Measurement, Reading};
 use idlefirst_sources::cgroup::Cgroup;
@@ -100,7 +102,14 @@ pub async fn run(
         let (cost, rests) = answer.as_ref().map(|answer| (answer.cost, answer.rests)).unwrap_or_default();
         // Only one reading in each second is repeated, so that a stream of quick requests costs little.
         reads_again = !reads_again && answer.as_ref().is_some_and(|answer| answer.measurement.is_early);
+        let is_zero = answer.as_ref().is_some_and(|answer| answer.measurement.reading == Reading::Count(0.0));
         answer.into_iter().for_each(|answer| record(answer.measurement));
+        let is_between_jobs = || agent.with_pod(&uid, |entry, context| entry.is_between_jobs(context.now));
+        if source == Source::Gauge && is_zero && phase != Phase::Running && is_between_jobs() == Some(true) {
+            // This lasts for three seconds at most. A gauge that is slow to answer gets as long again to rest.
+            sleep_until(began + CLOSELY.max(began.elapsed() * 2)).await;
+            continue;
+        }
         if rests {
             let _ = wanted.wait_for(|phase| *phase != Phase::Running).await;
         }

@@ -3,8 +3,9 @@
 use crate::index::Index;
 use crate::shared::Agent;
 use futures::StreamExt;
+use idlefirst_core::objects::event::RecordedEvent;
 use idlefirst_core::objects::namespace::Namespace;
-use idlefirst_core::objects::node::{Node, NodeEvent};
+use idlefirst_core::objects::node::Node;
 use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
 use idlefirst_k8s::slim::{Part, Slim};
@@ -66,7 +67,7 @@ pub async fn node_events(agent: Arc<Agent>) {
     let selector = format!("involvedObject.kind=Node,involvedObject.name={}", agent.config.node_name);
     let config = Config::default().fields(&selector).timeout(WATCH_SECONDS).page_size(PAGE);
     // Kubernetes keeps the Events about an object that has no namespace in `default`.
-    let mut changes = watch(Api::<Slim<NodeEvent>>::namespaced(agent.client.clone(), "default"), config, Slim::uid);
+    let mut changes = watch(Api::<Slim<RecordedEvent>>::namespaced(agent.client.clone(), "default"), config, Slim::uid);
     while let Some(change) = changes.next().await {
         agent.with(|index, now| match change {
             Change::Applied(event) => index.note_node_event(&event.object, now),

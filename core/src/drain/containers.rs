@@ -8,6 +8,7 @@ use super::deadline::{Deadline, LEAST_GRACE};
 use super::machine::{ALLOWANCE, Drain, Facts, Hook, Shutdown};
 use super::peers::RESTART_PATIENCE;
 use super::survey::{HookProcess, Survey};
+use crate::objects::event::RecordedEvent;
 use crate::objects::injection::{HookSpec, SIDECAR_CONTAINER};
 use crate::objects::pod::Pod;
 use crate::objects::time::Moment;
@@ -212,6 +213,17 @@ impl Containers {
         if let Some(container) = self.all.get_mut(id) {
             container.release = Some(HookExit { token, at: now, grace_used, outcome });
         }
+    }
+
+    /// Takes the kubelet's `Killing` Event as the sign of a hook that ran while no agent did. Gives when that was, or None
+    /// if the Event is about an earlier life of the container, or if the agent has seen the hook for itself.
+    pub fn note_killing(&mut self, event: &RecordedEvent, pod: &Pod, now: Moment) -> Option<Moment> {
+        let (name, at) = (event.container()?, event.last_timestamp?);
+        let mut statuses = pod.status.container_statuses.iter().chain(&pod.status.init_container_statuses);
+        let status = statuses.find(|own| own.name == name && own.started_at().is_some_and(|started| started < at))?;
+        let container = self.all.get_mut(status.running_id()?)?;
+        let was_missed = pod.hook_of(name).is_some() && container.hook_ran.is_none();
+        was_missed.then(|| container.hook_ran.insert((at, now)).0)
     }
 
     pub fn is_released(&self, id: &str) -> bool {

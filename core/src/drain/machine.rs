@@ -5,7 +5,7 @@
 
 use super::deadline::{Deadline, LEAST_GRACE};
 use super::turnover::Turnover;
-use crate::objects::injection::HookSpec;
+use crate::objects::injection::{HookSpec, PreStop};
 use crate::objects::time::Moment;
 use crate::policy::{Mode, Policy, PreStopOrder, Source};
 use crate::protocol::step::{Approach, Intake, Progress, Step, Wait};
@@ -74,6 +74,7 @@ pub struct Drain {
     /// When the wait in this state began.
     entered: Moment,
     stepped_at: Moment,
+    pre_stop_done: bool,
     /// A sample that was taken before this may have missed a job.
     samples_from: Moment,
     /// The last time that work was seen or could not be ruled out, for `idle-after`.
@@ -159,11 +160,13 @@ impl Drain {
         if state != self.state {
             self.turnover = Turnover::default();
         }
+        let pre_stop_done = matches!(facts.hook, Hook::Runs { progress, .. } if progress.pre_stop_done);
         // Nobody has watched through a gap between two steps, so it does not count as quiet.
-        if state != self.state || now.since(self.stepped_at) > ALLOWANCE {
+        if state != self.state || pre_stop_done != self.pre_stop_done || now.since(self.stepped_at) > ALLOWANCE {
             self.restart_wait(now);
         }
         self.state = state;
+        self.pre_stop_done = pre_stop_done;
         self.stepped_at = now;
         let is_settled = state == State::Waiting || now.since(self.entered) >= ALLOWANCE;
         if let Some(count) = facts.sample.count
@@ -204,7 +207,7 @@ impl Drain {
         }
         let runs_first = spec.pre_stop.as_ref().is_some_and(|own| policy.pre_stop_order(own) == PreStopOrder::Before);
         if runs_first && !progress.pre_stop_done {
-            self.restart_wait(now);
+            self.last_job = if facts.sample.count > Some(0.0) { now } else { self.last_job };
             return Step::PreStop;
         }
         let approach = progress.plan.approach;
@@ -214,7 +217,10 @@ impl Drain {
             return Step::CloseGate;
         }
         if spec.leads() && approach.stops_intake() && progress.intake == Intake::Open {
+            // The app's own preStop may have waited for the jobs. A later reading alone would not show that they ended first.
+            let is_stale = runs_first && facts.sample.count > Some(0.0) && facts.sample.taken_at < self.entered;
             return match work_beside_worker(facts, policy, progress) {
+                _ if is_stale && now.since(self.entered) < BETWEEN_JOBS => Step::Wait(Wait::Work(Activity::Measuring)),
                 Some(work) if approach.ends_the_worker() => Step::Wait(Wait::Work(work)),
                 _ if approach == Approach::AtOnce && has_agent => begin(Outcome::Signalled),
                 _ => Step::Stop,
@@ -283,8 +289,19 @@ impl Drain {
         };
         // If jobs are known to follow each other at once, a short pause is the only boundary that there will be.
         let may_fetch_next = policy.mode == Mode::Job && !policy.holds && !is_stopped && !self.takes_jobs();
+        // A preStop that ends just as the jobs do has waited for this moment, and another may not come.
+        let is_owners_moment = progress.pre_stop_done
+            && matches!(spec.pre_stop, Some(PreStop::Exec { .. } | PreStop::HttpGet { .. }))
+            && waited < BETWEEN_JOBS
+            && self.has_just_worked(now)
+            && self.turnover.ended > 0.0;
         match activity {
             _ if waited < stop_patience => Err(Wait::Stop),
+            Activity::Quiet | Activity::Measuring
+                if may_fetch_next && is_owners_moment && sample.count == Some(0.0) =>
+            {
+                Ok(Outcome::Idle)
+            }
             // The kubelet has restarted, and its next TERM would be this worker's second.
             _ if progress.ran_before && approach == Approach::LeastWork && sample.is_unfinished => {
                 Err(Wait::WorkerExit)

@@ -1,8 +1,9 @@
 //! When the node itself will be gone, by the signs that spot handlers, Karpenter and the kubelet give.
 
 use super::machine::ALLOWANCE;
+use crate::objects::event::RecordedEvent;
 use crate::objects::keys;
-use crate::objects::node::{Node, NodeEvent};
+use crate::objects::node::Node;
 use crate::objects::time::{Moment, parse_moment};
 use crate::status::detail::SPOT_NOTICE;
 use std::time::Duration;
@@ -21,7 +22,7 @@ pub fn by_node(node: &Node, now: Moment) -> Option<Moment> {
     node.has_taint(keys::SPOT_TAINT).then(|| now + SPOT_NOTICE - SIGN_DELAY)
 }
 
-pub fn by_event(event: &NodeEvent, node: &Node) -> Result<Option<Moment>, Unreadable> {
+pub fn by_event(event: &RecordedEvent, node: &Node) -> Result<Option<Moment>, Unreadable> {
     // Names are used again, and an Event outlives its Node by up to an hour.
     let Some(at) = event.metadata.creation_timestamp.filter(|at| Some(*at) >= node.metadata.creation_timestamp) else {
         return Ok(None);

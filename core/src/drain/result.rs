@@ -6,7 +6,7 @@ use crate::objects::time::Moment;
 use crate::policy::{Policy, Source};
 use crate::protocol::step::Plan;
 use crate::protocol::wire::Outcome;
-use crate::work::{Activity, Coverage};
+use crate::work::{Activity, Coverage, Measurement, Reading};
 use std::time::Duration;
 
 #[cfg(test)]
@@ -16,6 +16,8 @@ mod tests;
 const AT_ONCE: Duration = LEAST_GRACE;
 /// A dying worker shows no work for about this long.
 const GLIMPSE: Duration = Duration::from_millis(500);
+/// How often a worker is read while it may be ended in a pause between two jobs.
+pub const CLOSELY: Duration = Duration::from_millis(20);
 /// The exit codes of a program that leaves on INT, QUIT or TERM. Some finish their work first.
 const LEFT_ON_SIGNAL: [i32; 3] = [130, 131, 143];
 
@@ -75,6 +77,12 @@ enum Seen {
     Ended(Work, Moment),
 }
 
+impl Default for Seen {
+    fn default() -> Self {
+        Self::Doubt(Doubt::Unknown)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Work {
     source: Source,
@@ -83,19 +91,26 @@ struct Work {
     doubt: Option<Doubt>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Evidence {
     seen: Seen,
     /// When the sources last told anything.
     seen_at: Moment,
-    /// No measured container runs.
-    is_stopped: bool,
+    /// Since when no measured container has run.
+    stopped_at: Option<Moment>,
+    /// How many jobs the log had begun when it last showed one running.
+    logged_starts: u64,
+    zero_read_at: Option<Moment>,
+    /// A count was still zero at the very end of the worker.
+    ended_idle: bool,
     /// When the kubelet began to stop the workers.
     began: Option<Moment>,
     /// Each thing that can have ended a worker, in order.
     signals: Vec<(Moment, Cause)>,
     /// The worker is known not to cancel its jobs on the stop that it got.
     stop_is_harmless: bool,
+    /// When the agent gave the step that stops the worker. Work that was over by then cannot have been cancelled by it.
+    stop_given_at: Option<Moment>,
     /// Until when an exit with 0 shows that the worker has finished its jobs.
     finishes_by: Option<Moment>,
     /// When a hook found no work left.
@@ -110,31 +125,11 @@ pub struct Evidence {
     doubt_at_kill: Option<Doubt>,
 }
 
-impl Default for Evidence {
-    fn default() -> Self {
-        Self {
-            seen: Seen::Doubt(Doubt::Unknown),
-            seen_at: Moment::default(),
-            is_stopped: false,
-            began: None,
-            signals: Vec::new(),
-            stop_is_harmless: false,
-            finishes_by: None,
-            cleared: None,
-            departure: None,
-            idle_containers: Vec::new(),
-            holds_killed: None,
-            hold_killed_at: None,
-            doubt_at_kill: None,
-        }
-    }
-}
-
 impl Evidence {
     /// The kubelet has begun to stop the workers. What died earlier is no part of that.
     pub fn begin(&mut self, now: Moment) {
         if self.began.is_none() && self.departure.take_if(|(at, _)| now.since(*at) > AT_ONCE).is_some() {
-            self.seen = if self.is_stopped { Seen::NoWork } else { Seen::Doubt(Doubt::Unknown) };
+            self.seen = if self.stopped_at.is_some() { Seen::NoWork } else { Seen::Doubt(Doubt::Unknown) };
         }
         self.began.get_or_insert(now);
     }
@@ -150,6 +145,12 @@ impl Evidence {
         }
     }
 
+    /// The worker is about to be asked to finish and leave.
+    pub fn note_stop_given(&mut self, plan: Plan, now: Moment) {
+        self.note_stop(plan, now);
+        self.stop_given_at.get_or_insert(now);
+    }
+
     /// The worker has been asked to finish and leave.
     pub fn note_stop(&mut self, plan: Plan, at: Moment) {
         self.note_signal(Cause::Stop, at);
@@ -162,6 +163,11 @@ impl Evidence {
         self.cleared.is_some() || self.signals.iter().any(|(at, _)| *at <= now)
     }
 
+    /// Whether a hook has just let the worker go in a pause between two jobs. The next may yet begin before the signal comes.
+    pub fn is_in_pause(&self, now: Moment) -> bool {
+        self.seen == Seen::Doubt(Doubt::BetweenJobs) && self.cleared.is_some_and(|at| now.since(at) < AT_ONCE)
+    }
+
     /// Whether the last thing that the worker was told is to finish its jobs.
     pub fn is_finishing(&self) -> bool {
         self.signals.last().is_some_and(|(_, cause)| *cause == Cause::Stop)
@@ -169,7 +175,7 @@ impl Evidence {
 
     pub fn observe(&mut self, sight: Sight, policy: &Policy, now: Moment) {
         let is_signalled = self.is_signalled(now);
-        self.is_stopped = *sight.activity == Activity::Stopped;
+        self.stopped_at = (*sight.activity == Activity::Stopped).then(|| self.stopped_at.unwrap_or(now));
         // A reading from before the hook's own can still be on its way.
         if self.cleared.is_some_and(|at| now.since(at) < GLIMPSE) {
             return;
@@ -212,7 +218,7 @@ impl Evidence {
             (_, Activity::Stopped, Seen::Doubt(_)) if self.began.is_none() => Seen::NoWork,
             (_, Activity::Stopped | Activity::Measuring, _) => return,
             (_, _, Seen::Work(work)) if sight.counts_zero => Seen::Ended(work, now),
-            (_, _, Seen::Doubt(_)) if sight.counts_zero => Seen::NoWork,
+            (_, _, Seen::Doubt(_)) if sight.counts_zero && !self.is_in_pause(now) => Seen::NoWork,
             (_, _, seen) if sight.counts_zero => seen,
             (_, Activity::Quiet, _) if was_hinted => Seen::Doubt(Doubt::Unknown),
             // A source that fails for a moment, or after a signal, may only have gone with its worker.
@@ -230,9 +236,9 @@ impl Evidence {
             Seen::Ended(work, at)
                 if now.since(at) < GLIMPSE && work.source != Source::Holds && self.cleared.is_none() =>
             {
-                // A hook tells of a deadline before the signal goes, so a zero from before that is no dying worker's.
-                let was_earlier =
-                    self.signals.iter().any(|(signal, cause)| matches!(cause, Cause::Bound(_)) && at <= *signal);
+                // A deadline and a kill are known before the signal goes, so a zero from before that is no dying worker's.
+                let was_earlier = self.doubt_at_kill == Some(Doubt::BetweenJobs)
+                    || self.signals.iter().any(|(signal, cause)| matches!(cause, Cause::Bound(_)) && at <= *signal);
                 self.seen = if was_earlier { Seen::Doubt(Doubt::BetweenJobs) } else { Seen::Work(work) };
             }
             Seen::Ended(..) | Seen::NoWork => return,
@@ -251,6 +257,35 @@ impl Evidence {
             Seen::Doubt(Doubt::Unknown) => Seen::NoWork,
             seen => seen,
         };
+    }
+
+    /// Settles whether a worker that was ended between two jobs had begun the next. A log can be read after its container
+    /// has ended. A gauge cannot, so its zero counts only if the very next moment found the worker gone.
+    pub fn note_reading(&mut self, source: Source, result: &Measurement, read_at: Moment, now: Moment) {
+        let ended_at = self.stopped_at.filter(|at| *at <= read_at && self.began.is_some());
+        let begun = result.totals.map_or(0, |(begun, _)| begun);
+        match (source, &result.reading) {
+            (Source::Logs | Source::Gauge, &Reading::Count(amount)) if amount > 0.0 => {
+                let is_after_end = ended_at.is_some() && begun > self.logged_starts;
+                if is_after_end || (self.is_in_pause(now) && self.cleared < Some(read_at)) {
+                    self.seen = Seen::Work(Work { source, amount, doubt: None });
+                    self.departure = self.departure.take().or(ended_at.map(|at| (at, None)));
+                    self.cleared = None;
+                }
+                self.logged_starts = self.logged_starts.max(begun);
+                self.zero_read_at = None;
+                self.ended_idle = false;
+            }
+            (Source::Logs, Reading::Count(_)) => {
+                self.ended_idle |= ended_at.is_some() && begun > 0 && begun == self.logged_starts;
+            }
+            (Source::Gauge, Reading::Count(_)) => {
+                self.zero_read_at = Some(read_at);
+                self.ended_idle = false;
+            }
+            (Source::Gauge, _) => self.ended_idle |= self.zero_read_at.is_some_and(|at| now.since(at) <= CLOSELY * 3),
+            _ => {}
+        }
     }
 
     pub fn note_idle_container(&mut self, name: &str) {
@@ -297,7 +332,8 @@ impl Evidence {
             self.signals.iter().any(|(signal, cause)| {
                 // A hook tells of a deadline before the signal goes. The news of any other may be slow, and make it seem later.
                 let news_took = if matches!(cause, Cause::Bound(_)) { Duration::ZERO } else { AT_ONCE };
-                let may_cancel = *cause != Cause::Stop || !self.stop_is_harmless;
+                let was_over = self.stop_given_at.is_some_and(|given| at <= given.min(*signal));
+                let may_cancel = *cause != Cause::Stop || !(self.stop_is_harmless || was_over);
                 may_cancel && *signal <= at + news_took && at <= *signal + AT_ONCE
             })
         };
@@ -314,7 +350,8 @@ impl Evidence {
             }
             Seen::Ended(..) | Seen::NoWork => self.doubt_at_kill.map_or(Verdict::Clean, Verdict::Unverified),
         };
-        (verdict, exit_code)
+        let is_settled = self.ended_idle && verdict == Verdict::Unverified(Doubt::BetweenJobs);
+        (if is_settled && policy.doubt().is_none() { Verdict::Clean } else { verdict }, exit_code)
     }
 
     fn left_in_flight(&self, work: Work, exit_code: Option<i32>, at: Moment) -> Verdict {

@@ -7,7 +7,7 @@ const ROUNDS: f64 = 3.0;
 #[derive(Clone, Debug, Default)]
 pub struct Turnover {
     pub begun: f64,
-    ended: f64,
+    pub ended: f64,
     last: Option<f64>,
     last_totals: Option<(u64, u64)>,
     /// The logs showed a job begin since the reading before the last.

@@ -2,6 +2,7 @@
 
 pub mod burst_record;
 pub mod downward_api;
+pub mod event;
 pub mod extended;
 pub mod injection;
 pub mod keys;

@@ -45,15 +45,6 @@ pub struct Address {
     pub address: String,
 }
 
-/// The few fields of an Event about a Node.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct NodeEvent {
-    pub metadata: Metadata,
-    pub reason: String,
-    pub message: String,
-}
-
 impl Node {
     pub fn has_taint(&self, key: &str) -> bool {
         self.spec.taints.iter().any(|taint| taint.key == key)

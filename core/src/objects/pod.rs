@@ -322,6 +322,15 @@ impl Pod {
         self.spec.restart_policy.as_deref() == Some("Never")
     }
 
+    /// Whether the kubelet can stop a running container with the pod's whole grace period, and show nothing of that in the
+    /// pod. A resize does so. So does a failed probe if the pod never restarts, since the kubelet then ends the whole pod.
+    pub fn may_be_stopped_unseen(&self) -> bool {
+        self.long_lived().any(|own| {
+            let is_probed = own.liveness_probe.is_some() || own.startup_probe.is_some();
+            own.restarts_on_resize.cpu || own.restarts_on_resize.memory || (is_probed && self.never_restarts())
+        })
+    }
+
     /// Gives the kind and the name that people know the pod's workload by. For a Deployment's pod that is the
     /// Deployment, and not its ReplicaSet.
     pub fn workload(&self) -> (&str, &str) {

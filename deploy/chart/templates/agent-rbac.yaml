@@ -18,6 +18,7 @@ rules:
     resources: [nodes, namespaces]
     verbs: [list, watch]
   # A spot notice and an expiry are Events about the Node. An agent reads them only while its node is leaving.
+  # At its start it also reads the Events of the few pods that the kubelet may be stopping with no other sign.
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]

@@ -80,9 +80,9 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
         let (own, twins) = (noted(pod, worker, step), noted(twin, worker, step));
         // An owner whose stop makes the worker leave has chosen that in place of the pod's own shutdown.
         let is_replaced = shape.source == Source::GaugeAndTerm && matches!(worker, "" | ".b");
-        // A worker that leaves on its preStop's INT races the TERM that follows.
+        // A worker that leaves on its preStop's INT races the TERM that follows. With its job done it has nothing to save.
         let has_left = shape.pre_stop == PreStop::Interrupt
-            && step == "signal TERM"
+            && (step == "signal TERM" || (step == "saved" && !is_cut))
             && !noted(pod, worker, "cleaned up").is_empty();
         // A script that leaves right after its `kill` ends the container, and so races every step of its worker.
         let is_raced = shape.entrypoint == Entrypoint::HastyTrap
@@ -146,7 +146,7 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
     let ends_near =
         |at| runs.iter().filter_map(|run| run.finished).any(|end| since(end, at).max(since(at, end)) < secs(5));
     let is_doubtful =
-        shape.source == Source::Cpu || shape.trouble != Trouble::None || shape.is_endless() || signals.any(ends_near);
+        !shape.is_counted() || shape.trouble != Trouble::None || shape.is_endless() || signals.any(ends_near);
     let agrees = match results[..] {
         [] => was_unseen,
         ["clean"] => !is_cut,
@@ -163,7 +163,7 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
     if !agrees {
         faults.push(format!("the result of {pod} is {results:?}, and by the ledger a job was cut: {is_cut}"));
     }
-    let is_clean = (shape.source != Source::Cpu && !is_cut).then(|| results == ["clean"]);
+    let is_clean = (shape.is_counted() && !is_cut).then(|| results == ["clean"]);
     println!(
         "{pod}: {results:?}, cut {} (twin {}), began {begun} (twin {twin_begun}), stayed {stayed:.1?} of {allowed:.1?}, {shape:?}",
         cuts(&runs),

@@ -35,7 +35,7 @@ choices! {
     entrypoint: Entrypoint { None, Shell, Trap, HastyTrap, WaitForFirst, Su, Supervisor },
     pre_stop: PreStop { None, Sleep, Deregister, Kill, Interrupt, Poll },
     grace: Grace { Short, Long },
-    source: Source { Gauge, Holds, GaugeAndQuiet, GaugeAndTerm, Cpu },
+    source: Source { Gauge, Holds, GaugeAndQuiet, GaugeAndTerm, Logs, Cpu },
     work: Work { None, Short, Long, Endless, Overlapping },
     ending: Ending { Delete, Evict, DeleteTwice, Probe, Deadline },
     trouble: Trouble { None, AgentAway, ApiAway, RuntimeRestart, NodeEnd, Shortage },
@@ -107,6 +107,11 @@ impl Shape {
         matches!(self.worker, Worker::Finishes | Worker::Known) && self.term_reaches_worker()
     }
 
+    /// A log counts only once it has shown a job.
+    pub fn is_counted(self) -> bool {
+        self.source != Source::Cpu && !(self.source == Source::Logs && self.work == Work::None)
+    }
+
     pub fn is_endless(self) -> bool {
         matches!(self.work, Work::Endless | Work::Overlapping)
     }
@@ -152,6 +157,9 @@ impl Shape {
         flags += &format!(" --slots={} --pause-ms={PAUSE_MILLIS}", self.slots());
         if self.source == Source::Holds && !is_twin {
             flags += " --holds";
+        }
+        if self.source == Source::Logs {
+            flags += " --log-jobs";
         }
         let title = if self.worker == Worker::Known { "celery worker" } else { "/worker" };
         let run = |flags: &str| format!("exec -a '{title}' /worker {flags}");
@@ -208,6 +216,7 @@ impl Shape {
             Source::Holds => pod.set("holds", "true"),
             Source::GaugeAndQuiet => pod.gauge().set("stop", "signal:TSTP"),
             Source::GaugeAndTerm => pod.gauge().set("stop", "signal:TERM"),
+            Source::Logs => pod.log_patterns(),
             Source::Cpu => pod.set("idle-after", &format!("{}s", self.idle_after().as_secs())),
         };
         let call = json!({"port": WORKER_PORT, "path": "/healthz"});

@@ -301,6 +301,7 @@ impl FakeNode {
                 let labelled = self.store(&pod.name, patch);
                 self.index.apply(labelled, self.now);
             }
+            Effect::ListKillings(_) => {}
             Effect::Write | Effect::Resize | Effect::Recognise { .. } | Effect::FollowNodeEvents(_) => {}
         }
     }

@@ -62,6 +62,20 @@ fn scene(names: &[&str]) -> Scene {
     scene
 }
 
+#[test]
+fn a_killing_event_counts_only_for_this_life_of_a_container_with_a_hook() {
+    // Each container started in the second 50.
+    let cases = [("app", 60, true), ("app", 50, false), ("app", 40, false), ("init", 60, false), ("other", 60, false)];
+    for (name, second, counts) in cases {
+        let Scene { mut pod, mut containers, .. } = scene(&["app", "init"]);
+        let status = |name| json!({"name": name, "containerID": format!("x://{name}"), "state": {"running": {"startedAt": at(50)}}});
+        pod.status.container_statuses = serde_json::from_value(json!([status("app"), status("init")])).unwrap();
+        let about = json!({"fieldPath": format!("spec.containers{{{name}}}")});
+        let event = serde_json::from_value(json!({"involvedObject": about, "lastTimestamp": at(second)})).unwrap();
+        assert_eq!(containers.note_killing(&event, &pod, at(100)), counts.then(|| at(second)), "{name} at {second}");
+    }
+}
+
 impl Scene {
     fn deleted(mut self) -> Self {
         self.pod.metadata.deletion_timestamp = Some(at(14_500));

@@ -1,7 +1,6 @@
 //! Plays the machine on a clock that only the test moves.
 
 use super::*;
-use crate::objects::injection::PreStop;
 use crate::testing::{at, policy, seeded};
 use crate::work::{Reading, Readings};
 use proptest::prelude::*;
@@ -30,6 +29,8 @@ struct Scene {
     fetches_every: f64,
     /// An unknown worker waits for a call until this second.
     calls_until: f64,
+    /// How old each reading is.
+    reading_lag: Duration,
     drain: Drain,
     now: Moment,
 }
@@ -47,6 +48,7 @@ fn scene(settings: &[(&str, &str)]) -> Scene {
         awaits_stop_until: 0,
         fetches_every: f64::INFINITY,
         calls_until: 0.0,
+        reading_lag: Duration::ZERO,
         drain: Drain::default(),
         now: at(0),
     }
@@ -110,7 +112,7 @@ impl Scene {
             let sample =
                 readings.without(Source::Holds).sample(policy, self.now < at(self.awaits_stop_until), self.now);
             let (fetches, is_unfinished) = ((second / self.fetches_every) as u64, second < self.calls_until);
-            let sample = Sample { fetches, is_unfinished, ..sample };
+            let sample = Sample { fetches, is_unfinished, taken_at: self.now - self.reading_lag, ..sample };
             if policy.is_held(self.now) { Sample { activity: Activity::HELD, ..sample } } else { sample }
         });
         let runs = Hook::Runs { spec: &self.spec, progress: &self.progress, has_agent: self.has_agent };
@@ -194,6 +196,16 @@ fn rows() -> Vec<(&'static str, Scene, u64, Step)> {
             Step::CloseGate,
         ),
         (
+            "a stop is due, and the count has not been read since the app's own preStop, for a second at most",
+            busy(&[GAUGE]).plan(AtOnce).with(|scene| {
+                scene.spec.pre_stop = Some(PreStop::Sleep { seconds: 1 });
+                scene.progress.pre_stop_done = true;
+                scene.reading_lag = TICK;
+            }),
+            0,
+            Waits(Wait::Work(Activity::Measuring)),
+        ),
+        (
             "the worker's exit could cut work that is not the worker's",
             scene(&held).plan(AtOnce),
             999,
@@ -225,6 +237,16 @@ fn rows() -> Vec<(&'static str, Scene, u64, Step)> {
             begin(Outcome::NeverKnown),
         ),
         ("a source fails", failing().with(|scene| scene.progress.seen_busy = true), 999, Waits(unknown)),
+        (
+            "the app's own preStop has ended within a second of the last job",
+            scene(&[GAUGE]).counts(busy_for_100_s).with(|scene| {
+                scene.spec.pre_stop = Some(PreStop::Exec { command: vec!["wait-for-jobs".into()] });
+                assert_eq!(scene.step_at(100), Step::PreStop);
+                scene.progress.pre_stop_done = true;
+            }),
+            100,
+            begin(Outcome::Idle),
+        ),
         ("CPU is a source, and has not been quiet for `idle-after`", scene(&[]), 9, Waits(Wait::Quiet)),
         (
             "a job ended less than a second ago, and none has been seen to begin",

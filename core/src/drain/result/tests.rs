@@ -11,14 +11,21 @@ enum Step {
     Signal(Cause),
     /// A known worker is asked to finish. It cuts its jobs after a minute.
     AskedToFinish,
+    /// The agent tells the hook to stop a worker that nobody knows.
+    StopGiven,
     Idle,
     WorkerExits,
     OtherExits,
     HoldKilled,
     KillIsDue(Doubt),
+    Doubts(Doubt),
+    /// The log shows so many jobs open, and so many begun in all.
+    Log(u8, u64),
     Exits(Option<i32>),
 }
-use Step::{AskedToFinish, Deleted, Exits, Fails, HoldKilled, Idle, KillIsDue, OtherExits, Sees, Signal, WorkerExits};
+use Step::{
+    AskedToFinish, Deleted, Exits, Fails, HoldKilled, Idle, KillIsDue, OtherExits, Sees, Signal, StopGiven, WorkerExits,
+};
 
 type Steps<'a> = &'a [(u64, Step)];
 
@@ -52,10 +59,16 @@ fn verdict_of(coverage: Coverage, steps: Steps) -> Verdict {
                 AskedToFinish => {
                     evidence.note_stop(Plan { finishes_jobs: true, finishes_within: Some(60), ..Plan::default() }, now)
                 }
+                StopGiven => evidence.note_stop_given(Plan::default(), now),
                 OtherExits => evidence.note_departure(Some("shipper"), now),
                 Idle => evidence.note_idle(coverage, now),
                 WorkerExits => evidence.note_departure(None, now),
                 KillIsDue(doubt) => evidence.note_kill(doubt),
+                Step::Doubts(doubt) => evidence.note_doubt(doubt),
+                Step::Log(open, begun) => {
+                    let result = Measurement { totals: Some((begun, 0)), ..Reading::Count(open.into()).into() };
+                    evidence.note_reading(Source::Logs, &result, now, now);
+                }
                 HoldKilled => evidence.note_holds_killed(1, now),
                 Exits(exit_code) => {
                     evidence.note_departure(Some("app"), now);
@@ -109,6 +122,9 @@ fn each_way_of_ending_has_its_result() {
         ("left on our signal", &[(0, JOB), (10, STOP), (40, left)], unseen),
         ("took its time", &[(0, JOB), (10, NO_HOOK), (20, left)], unseen),
         ("cancelled", &[(0, JOB), (10, STOP), (11, NONE), (15, left)], Unverified(Doubt::EndedAtSignal)),
+        ("over before the stop", &[(0, JOB), (11, NONE), (11, StopGiven), (15, left)], Clean),
+        ("over just after it", &[(0, JOB), (11, StopGiven), (12, NONE), (15, left)], Unverified(Doubt::EndedAtSignal)),
+        ("the same with slow news", &[(0, JOB), (11, NONE), (12, STOP), (15, left)], Unverified(Doubt::EndedAtSignal)),
         ("a known worker cancels nothing", &[(0, JOB), (10, AskedToFinish), (11, NONE), (15, KILLED)], Clean),
         ("work that outlives another container", &[(0, JOB), (10, OtherExits), (20, NONE), (30, KILLED)], Clean),
         ("by a moment", &[(0, JOB), (10, OtherExits), (12, NONE), (30, KILLED)], Unverified(Doubt::OtherContainer)),
@@ -124,10 +140,74 @@ fn each_way_of_ending_has_its_result() {
             &[(0, NONE), (10, Idle), (40, KillIsDue(Doubt::BetweenJobs)), (41, Exits(Some(137)))],
             Unverified(Doubt::BetweenJobs),
         ),
+        (
+            "killed at the first zero",
+            &[
+                (0, JOB),
+                (10, Signal(TIMED_OUT)),
+                (40, NONE),
+                (40, KillIsDue(Doubt::BetweenJobs)),
+                (40, Exits(Some(137))),
+            ],
+            Unverified(Doubt::BetweenJobs),
+        ),
+        (
+            "a signal that comes late in a pause",
+            &[(0, JOB), (20, NONE), (20, Idle), (20, Step::Doubts(Doubt::BetweenJobs)), (21, KILLED)],
+            Unverified(Doubt::BetweenJobs),
+        ),
+        (
+            "a pause that lasts",
+            &[(0, JOB), (20, NONE), (20, Idle), (20, Step::Doubts(Doubt::BetweenJobs)), (23, KILLED)],
+            Clean,
+        ),
         ("keep-alive", &[(0, open), (70, Signal(TIMED_OUT)), (70, KILLED)], Unverified(Doubt::Connections)),
     ];
     for (name, steps, expected) in cases {
         assert_eq!(verdict(steps), *expected, "{name}");
+    }
+}
+
+#[test]
+fn a_log_that_is_read_after_the_workers_end_settles_a_pause_between_jobs() {
+    let pause = [(0, Sees(Source::Logs, 1)), (0, Step::Log(1, 5)), (20, NONE), (20, Step::Log(0, 5)), (20, Idle)];
+    let end = [(20, Step::Doubts(Doubt::BetweenJobs)), (20, KILLED)];
+    let cases = [
+        ("no job had begun", Step::Log(0, 5), Clean),
+        ("one had begun, and may have been cancelled", Step::Log(0, 6), Unverified(Doubt::BetweenJobs)),
+        ("one had begun, and never ended", Step::Log(1, 6), Cut(Cause::Died)),
+    ];
+    for (name, last, expected) in cases {
+        assert_eq!(verdict(&[&pause[..], &end, &[(21, last)]].concat()), expected, "{name}");
+    }
+    let unseen = [(0, NONE), (10, Idle), (11, KILLED), (12, Step::Log(1, 1))];
+    assert_eq!(verdict(&unseen), Cut(Cause::Died), "an idle worker took a job just before its signal");
+}
+
+#[test]
+fn a_gauges_zero_settles_that_pause_only_if_the_worker_was_gone_a_moment_later() {
+    type Reads = &'static [(u64, Option<f64>)];
+    let cases: [(Reads, Verdict); 4] = [
+        (&[(20, Some(0.0)), (40, None), (290, None)], Clean),
+        (&[(20, Some(0.0)), (270, None)], Unverified(Doubt::BetweenJobs)),
+        (&[(20, Some(0.0)), (40, None), (60, Some(0.0)), (310, None)], Unverified(Doubt::BetweenJobs)),
+        (&[(20, Some(1.0)), (40, Some(0.0)), (60, None)], Cut(Cause::Died)),
+    ];
+    for (reads, expected) in cases {
+        let mut evidence = Evidence::default();
+        evidence.begin(at(10));
+        evidence.note_idle(Coverage::Counted, at(20));
+        evidence.note_doubt(Doubt::BetweenJobs);
+        for (millis, count) in reads {
+            let (now, reading) = (at(20) + Duration::from_millis(*millis), Reading::from(count.ok_or("refused")));
+            evidence.note_reading(Source::Gauge, &reading.into(), now, now);
+        }
+        evidence.note_departure(Some("app"), at(21));
+        assert_eq!(
+            evidence.verdict(&policy("job", &[]), Coverage::Counted, |_| Some(143), at(22)).0,
+            expected,
+            "{reads:?}"
+        );
     }
 }
 
