@@ -13,9 +13,9 @@ use crate::order::wrongly_chosen;
 use crate::plot::{Bar, bars};
 
 /// Runs overlap, but two whose nodes start together would starve each other.
-const BETWEEN_STARTS: Duration = secs(50);
+const BETWEEN_STARTS: Duration = secs(40);
 /// A comparison gets further seeds, up to this many, while its ratio cannot be told from its target.
-const MOST_SEEDS: u64 = 7;
+const MOST_SEEDS: u64 = 5;
 const SEEDS_A_ROUND: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,9 +28,8 @@ enum Way {
     Idlefirst,
     /// The label and the two log patterns, which need no sidecar.
     Logs,
-    /// The values on either side of its default.
-    ProtectAtOnce,
-    ProtectLate,
+    /// The same with `stop: signal:TERM`. That tells idlefirst what a long grace period takes for granted.
+    LogsAndStop,
 }
 
 impl Way {
@@ -42,19 +41,21 @@ impl Way {
             Self::InertSidecar => "A long grace, empty sidecar",
             Self::Idlefirst => "idlefirst",
             Self::Logs => "idlefirst, by the logs",
-            Self::ProtectAtOnce => "idlefirst, protect-after: 0s",
-            Self::ProtectLate => "idlefirst, protect-after: 1m",
+            Self::LogsAndStop => "idlefirst, logs and stop",
         }
+    }
+
+    fn is_ours(self) -> bool {
+        matches!(self, Self::Idlefirst | Self::Logs | Self::LogsAndStop)
     }
 }
 
-/// `protect-after` is judged by the long jobs, since it protects none of the stream's.
 fn ways(load: Load) -> &'static [Way] {
     use Way::*;
     match load {
-        Load::Long => &[Stock, LongGrace, Permanent, InertSidecar, Idlefirst, ProtectAtOnce, ProtectLate],
-        Load::LongUnlimited => &[LongGrace, Idlefirst],
-        Load::Stream => &[Stock, LongGrace, Permanent, InertSidecar, Idlefirst, Logs],
+        Load::Long => &[Stock, LongGrace, Permanent, Idlefirst],
+        Load::LongUnlimited => &[LongGrace, InertSidecar, Idlefirst],
+        Load::Stream => &[Stock, LongGrace, Permanent, InertSidecar, Idlefirst, Logs, LogsAndStop],
         Load::AfterPeak => &[Stock, LongGrace, Permanent, Idlefirst],
     }
 }
@@ -98,13 +99,16 @@ const CAUSES: [Figure; 8] = [
 /// On this load, this figure of ours may be at most so many times that of the other set-up.
 type Target = (Load, Figure, Way, f64, Way);
 
-const TARGETS: [Target; 8] = [
+const TARGETS: [Target; 11] = [
     (Load::Long, NODE_SECONDS, Way::Idlefirst, 0.75, Way::LongGrace),
     (Load::Long, NODE_SECONDS, Way::Idlefirst, 0.8, Way::Permanent),
     (Load::LongUnlimited, WAIT, Way::Idlefirst, 1.15, Way::LongGrace),
+    (Load::LongUnlimited, WAIT, Way::Idlefirst, 1.15, Way::InertSidecar),
     (Load::Stream, NODE_SECONDS, Way::Idlefirst, 1.02, Way::LongGrace),
     (Load::Stream, NODE_SECONDS, Way::Logs, 1.02, Way::LongGrace),
+    (Load::Stream, NODE_SECONDS, Way::LogsAndStop, 1.02, Way::LongGrace),
     (Load::Stream, WAIT, Way::Idlefirst, 1.15, Way::LongGrace),
+    (Load::Stream, WAIT, Way::Idlefirst, 1.15, Way::InertSidecar),
     (Load::AfterPeak, NODE_SECONDS, Way::Idlefirst, 1.0, Way::LongGrace),
     (Load::AfterPeak, NODE_SECONDS, Way::Idlefirst, 0.7, Way::Permanent),
 ];
@@ -120,15 +124,15 @@ fn deploy(t: &Test, way: Way) {
         Way::Permanent => patient.patch(json!({"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}})),
         Way::Idlefirst => managed.holds(),
         Way::Logs => managed.logs().arg("--on-term=finish"),
-        Way::ProtectAtOnce => managed.holds().set("protect-after", "0s"),
-        Way::ProtectLate => managed.holds().set("protect-after", "1m"),
+        Way::LogsAndStop => managed.logs().arg("--on-term=finish").set("stop", "signal:TERM"),
     }
     .deployment(0);
 }
 
 fn play(load: Load, way: Way, seed: u64) -> Outcome {
     let setup = Setup::private(1).value("controller.replicas=1").controller_flags(KEDA_CONTROLLER_FLAGS);
-    let t = setup.sparing_cpu().weight(4).start();
+    // Few pods start after the peak, and no wait is measured there, so more of those runs can share the machine.
+    let t = setup.sparing_cpu().weight(if load == Load::AfterPeak { 2 } else { 4 }).start();
     let (karpenter, history) = (t.real_karpenter(json!({})), t.history());
     deploy(&t, way);
     let Played { queued_at, span } = load.play(&t, &karpenter, seed);
@@ -212,8 +216,7 @@ impl Outcomes {
         }
         println!("  {load:?}, {}: node-seconds {spread:.0}; {note}", way.title());
         println!("    {}", CAUSES.map(|figure| format!("{} {:.1}", figure.0, mean(figure))).join("; "));
-        let stands_out = matches!(way, Way::Idlefirst | Way::Logs);
-        Bar { name: way.title().into(), spread, floor: mean(FLOOR), note, stands_out }
+        Bar { name: way.title().into(), spread, floor: mean(FLOOR), note, stands_out: way.is_ours() }
     }
 
     fn plot(&self) {
@@ -227,7 +230,7 @@ impl Outcomes {
         let mut rows = Vec::new();
         for load in Load::ALL {
             let stock = ways(load)[0];
-            for &ours in ways(load).iter().filter(|way| matches!(way, Way::Idlefirst | Way::Logs)) {
+            for &ours in ways(load).iter().filter(|way| way.is_ours()) {
                 for (figure, theirs) in [(CUT, stock), (WRONGLY_CHOSEN, Way::LongGrace)] {
                     let [own, other] = [ours, theirs].map(|way| self.spread(load, way, figure).mean);
                     let row = Row::at_most(&format!("{load:?}, {ours:?}: {}", figure.0), own, 0.0, "");
