@@ -398,16 +398,19 @@ impl Containers {
 
     /// The runtime can fail the call to stop a worker that has just exited, and the native sidecars then wait for it in vain.
     fn worker_left_under_hook(&self, facts: &EndingPod) -> bool {
-        let has_left =
-            |own: &Container| own.ended.is_some() && own.release.is_none() && is_measured(facts.pod, &own.name);
-        facts.pod.is_deleted() && facts.node_is_ready && has_sidecar(facts.pod) && self.all.values().any(has_left)
+        let has_left = |own: &Container| {
+            let was_stopped = facts.ending_since.is_some() || (facts.pod.never_restarts() && own.hook_ran.is_some());
+            was_stopped && own.ended.is_some() && own.release.is_none() && is_measured(facts.pod, &own.name)
+        };
+        facts.node_is_ready && has_sidecar(facts.pod) && self.all.values().any(has_left)
     }
 
     /// A failed probe of the last container ends a pod that never restarts. Gives when, if the kubelet then lost the pod.
     fn lost_after_a_probe(&self, facts: &EndingPod) -> Option<Moment> {
         let apps = || self.all.values().filter(|own| !is_sidecar(facts.pod, &own.name));
         let is_ending = facts.pod.never_restarts() && apps().all(|own| own.ended.is_some() || own.hook_ran.is_some());
-        if is_ending && self.is_lost(facts) { apps().filter_map(|own| Some(own.hook_ran?.0)).max() } else { None }
+        let may_be_lost = self.is_lost(facts) || self.worker_left_under_hook(facts);
+        if is_ending && may_be_lost { apps().filter_map(|own| Some(own.hook_ran?.0)).max() } else { None }
     }
 
     /// Whether nothing runs, and the kubelet is not going to say so.

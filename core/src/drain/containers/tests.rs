@@ -331,6 +331,23 @@ fn a_kubelet_that_is_late_after_a_worker_left_under_its_hook_has_lost_the_pod_to
     let mut lost = scene(&["app", "mesh"]).deleted().hook("mesh", 100, Some(101));
     lost.alive.remove("app");
     assert_eq!([lost.next(), lost.next()], [kill(101 + KILL_AFTER, "mesh"), Some((120, Ok(Action::DeletePod)))]);
+
+    // Each case says since when a deadline has been ending the pod, and whether the worker's hook ran.
+    let cases = [
+        ("a deadline", Some(at(100)), false, true),
+        ("a failed probe", None, true, true),
+        ("its own end", None, false, false),
+    ];
+    for (name, ending_since, hook_ran, is_deleted) in cases {
+        let mut scene = Scene { ending_since, ..scene(&["app", "mesh"]).hook("mesh", 100, Some(105)) };
+        scene.pod.spec.restart_policy = Some("Never".into());
+        scene.pod.spec.containers.truncate(1);
+        scene.alive.insert("app".into(), (hook_ran.then_some(100), None));
+        assert_eq!(scene.tick(), Ok(None));
+        scene.alive.remove("app");
+        assert!(matches!(scene.next(), Some((_, Ok(Action::Kill(_))))), "{name}");
+        assert_eq!(scene.next().map(|(_, step)| step), is_deleted.then_some(Ok(Action::DeletePod)), "{name}");
+    }
 }
 
 #[test]
