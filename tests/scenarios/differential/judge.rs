@@ -176,8 +176,8 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
             let notes: Vec<_> = notes
                 .map(|note| format!("{:.1?} {} {}", since(note.at, round.began), note.worker, note.text))
                 .collect();
-            let runs: Vec<_> = t.runs(name).iter().map(|run| run.finished.map(|at| since(at, round.began))).collect();
-            println!("  {notes:?}, jobs ended {runs:.1?}");
+            let span = |run: &Run| (since(run.started, round.began), run.finished.map(|at| since(at, round.began)));
+            println!("  {notes:?}, jobs began and ended {:.2?}", t.runs(name).iter().map(span).collect::<Vec<_>>());
         }
         println!(
             "  {:?}",
