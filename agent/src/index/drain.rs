@@ -278,7 +278,7 @@ impl Entry {
             let (coverage, is_finishing) = (managed.coverage(), managed.evidence.is_finishing());
             has_job = managed.has_job();
             match outcome {
-                Outcome::Idle => managed.evidence.note_idle(coverage, now),
+                Outcome::Idle => managed.evidence.note_idle_release(coverage, now),
                 Outcome::Exited => managed.evidence.note_departure(None, now),
                 Outcome::NeverKnown => managed.evidence.note_doubt(Doubt::Unknown),
                 Outcome::NotDeleted if is_finishing => has_job = false,

@@ -115,6 +115,7 @@ pub struct Evidence {
     finishes_by: Option<Moment>,
     /// When a hook found no work left.
     cleared: Option<Moment>,
+    was_found_idle: bool,
     /// When a worker left with work in flight, and the container that ended with it.
     departure: Option<(Moment, Option<String>)>,
     /// The containers beside the worker's whose hooks found no work left. Their ends cut nothing.
@@ -247,8 +248,17 @@ impl Evidence {
         self.departure.get_or_insert_with(|| (now, container.map(String::from)));
     }
 
-    /// A hook has found no work left, by a reading that is newer than the agent's.
+    /// A hook has exited with no work left. That is news only if it went by a reading of its own. If the agent let it go,
+    /// a job may have begun since then.
+    pub fn note_idle_release(&mut self, coverage: Coverage, now: Moment) {
+        if !self.was_found_idle {
+            self.note_idle(coverage, now);
+        }
+    }
+
+    /// The newest reading shows no work left, so the pod's own shutdown begins.
     pub fn note_idle(&mut self, coverage: Coverage, now: Moment) {
+        self.was_found_idle = true;
         self.cleared.get_or_insert(now);
         self.seen = match self.seen {
             seen if self.departure.is_some() => seen,

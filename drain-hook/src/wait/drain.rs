@@ -46,7 +46,8 @@ pub struct Drain<'a> {
     pub state_file: StateFile,
     clock: Clock,
     first_pid: Option<u32>,
-    pub parent: Option<Pid>,
+    /// As it was a second or two ago.
+    pub parent: Cell<Option<Pid>>,
 
     pub contact: RefCell<Contact>,
     /// When the agent last answered, or this hook was first ready to ask.
@@ -93,7 +94,7 @@ impl<'a> Drain<'a> {
             state_file,
             clock,
             first_pid: first.map(|first| first.pid),
-            parent: getppid(),
+            parent: Cell::new(getppid()),
             contact: RefCell::new(Contact::Untried),
             heard_at: Cell::new(clock.now()),
             deletion: Cell::default(),

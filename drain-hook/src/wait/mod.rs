@@ -25,6 +25,7 @@ use idlefirst_core::policy::Preset;
 use idlefirst_core::protocol::step::{Intake, Progress, Step, Wait};
 use idlefirst_core::protocol::wire::{Call, HEARTBEAT, Outcome, Parting, Release};
 use idlefirst_core::work::Activity;
+use rustix::process::getppid;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use tokio::task::LocalSet;
 use tokio::time::{sleep, timeout};
@@ -201,8 +202,8 @@ async fn begin_shutdown(drain: &Drain<'_>, outcome: Outcome, held_by: Option<Str
         holds_killed: Some(drain.volume.holds().killed()),
         repeat: false,
     };
-    if drain.parent != rustix::process::getppid() {
-        // The runtime has killed the hook that it started, and the agent needs a moment to see the runtime go.
+    if drain.parent.get() != getppid() {
+        // The runtime has just killed the hook that it started, and the agent needs a moment to see the runtime go.
         sleep(HEARTBEAT).await;
     }
     // An agent that does not hear this sees that the hook has gone, and only knows less about why.
@@ -232,6 +233,8 @@ async fn keep_state_alive(drain: &Drain<'_>) {
         if !drain.state_file.is_saved() && !std::mem::replace(&mut logged, true) {
             drain.log("cannot write to the shared volume; draining without it");
         }
+        let parent = getppid();
         sleep(HEARTBEAT).await;
+        drain.parent.set(parent);
     }
 }

@@ -63,7 +63,8 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
     // endless queue the kill meets a job or a pause.
     let is_undeleted = matches!(shape.ending, Ending::Probe | Ending::Deadline) && !shape.finishes_on_term();
     let is_luck = is_undeleted && shape.trouble == Trouble::RuntimeRestart;
-    let is_any_cut = is_cut && cuts(&twin_runs) == 0 && !(is_undeleted && shape.is_endless());
+    let is_any_cut =
+        is_cut && cuts(&twin_runs) == 0 && !((is_undeleted || shape.is_killed_by_su()) && shape.is_endless());
     let is_same_cut = shape.trouble != Trouble::Shortage && runs.iter().zip(&twin_runs).any(is_lost_job);
     if (is_any_cut || is_same_cut) && !is_luck {
         faults.push(format!("a job of {pod} was cut, and its twin's finished"));
@@ -109,6 +110,7 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
         }
         if worker.is_empty()
             && !is_raced
+            && !has_left
             && !twins.is_empty()
             && step == "saved"
             && round.node_ends.is_some_and(|end| own.iter().all(|at| *at > end))

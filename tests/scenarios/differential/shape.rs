@@ -107,6 +107,12 @@ impl Shape {
         matches!(self.worker, Worker::Finishes | Worker::Known) && self.term_reaches_worker()
     }
 
+    /// Whether nothing stops the worker's intake, so that it takes jobs until `su` kills it, at whatever moment that is.
+    pub fn is_killed_by_su(self) -> bool {
+        let stops = matches!(self.source, Source::Holds | Source::GaugeAndQuiet);
+        self.entrypoint == Entrypoint::Su && self.worker == Worker::Deaf && !stops
+    }
+
     /// A log counts only once it has shown a job.
     pub fn is_counted(self) -> bool {
         self.source != Source::Cpu && !(self.source == Source::Logs && self.work == Work::None)

@@ -19,6 +19,8 @@ enum Step {
     HoldKilled,
     KillIsDue(Doubt),
     Doubts(Doubt),
+    /// The hook says that it has exited with no work left.
+    Releases,
     /// The log shows so many jobs open, and so many begun in all.
     Log(u8, u64),
     Exits(Option<i32>),
@@ -69,6 +71,7 @@ fn verdict_of(coverage: Coverage, steps: Steps) -> Verdict {
                     let result = Measurement { totals: Some((begun, 0)), ..Reading::Count(open.into()).into() };
                     evidence.note_reading(Source::Logs, &result, now, now);
                 }
+                Step::Releases => evidence.note_idle_release(coverage, now),
                 HoldKilled => evidence.note_holds_killed(1, now),
                 Exits(exit_code) => {
                     evidence.note_departure(Some("app"), now);
@@ -160,6 +163,12 @@ fn each_way_of_ending_has_its_result() {
             "a pause that lasts",
             &[(0, JOB), (20, NONE), (20, Idle), (20, Step::Doubts(Doubt::BetweenJobs)), (23, KILLED)],
             Clean,
+        ),
+        ("a hook's own zero", &[(0, JOB), (20, Step::Releases), (20, KILLED)], Clean),
+        (
+            "a job before the hook's slow exit",
+            &[(0, NONE), (10, Idle), (11, JOB), (12, Step::Releases), (12, KILLED)],
+            Cut(Cause::Died),
         ),
         ("keep-alive", &[(0, open), (70, Signal(TIMED_OUT)), (70, KILLED)], Unverified(Doubt::Connections)),
     ];
