@@ -337,7 +337,10 @@ impl Containers {
             let mut apps =
                 self.all.values().filter(|own| pod.hook_of(&own.name).is_some() && !is_sidecar(pod, &own.name));
             let began = |own: &Container| {
-                own.release.map(|release| release.at).or(own.ended).or_else(|| Some(self.shutdown(own, facts)?.began))
+                own.release
+                    .map(|release| release.at - release.grace_used)
+                    .or(own.ended)
+                    .or_else(|| Some(self.shutdown(own, facts)?.began))
             };
             // A new agent knows nothing of an init container's holds until the sidecar has reported them again.
             let heard_from = if pod.is_initializing() { facts.agent_started } else { Moment::default() };

@@ -351,6 +351,16 @@ fn a_kubelet_that_is_late_after_a_worker_left_under_its_hook_has_lost_the_pod_to
 }
 
 #[test]
+fn the_apps_own_pre_stop_comes_out_of_the_grace_of_a_container_with_no_hook_too() {
+    for used in [0, OWN_GRACE] {
+        let mut scene = Scene { now: 120, ..scene(&["app", "debug"]).deleted() };
+        scene.containers.note_release("app", None, Outcome::Idle, Duration::from_secs(used), at(120));
+        scene.alive.remove("app");
+        assert_eq!(scene.next(), kill(120 + KILL_AFTER - used, "debug"));
+    }
+}
+
+#[test]
 fn a_caller_is_known_by_what_its_command_line_shows() {
     let hook = |command| Vec::from_iter(HookProcess::of(command, Duration::ZERO));
     let mut scene = scene(&["app", "proxy"]);
