@@ -89,7 +89,7 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 1
             timeoutSeconds: 2
-            failureThreshold: 3
+            failureThreshold: 2
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 20
