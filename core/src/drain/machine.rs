@@ -295,6 +295,14 @@ impl Drain {
             && waited < BETWEEN_JOBS
             && self.has_just_worked(now)
             && self.turnover.ended > 0.0;
+        // A log that has shown a job would show the next. The worker takes jobs for as long as CPU is watched beside it.
+        let is_logged = sample.count == Some(0.0) && sample.totals.is_some_and(|(begun, _)| begun > 0);
+        let watch = match policy.cpu {
+            _ if is_stopped => policy.idle_after,
+            Some(_) if is_logged && policy.is_hint(Source::Cpu) => policy.idle_after.min(BETWEEN_JOBS),
+            Some(_) => policy.idle_after,
+            None => Duration::ZERO,
+        };
         match activity {
             _ if waited < stop_patience => Err(Wait::Stop),
             Activity::Quiet | Activity::Measuring
@@ -312,7 +320,7 @@ impl Drain {
             }
             Activity::Unknown { .. } | Activity::Measuring => Err(Wait::Work(activity)),
             _ if is_stopped && sample.awaits_stop => Err(Wait::StoppedTitle),
-            _ if (is_stopped || policy.cpu.is_some()) && quiet_for < policy.idle_after => Err(Wait::Quiet),
+            _ if quiet_for < watch => Err(Wait::Quiet),
             _ if may_fetch_next && sample.taken_at.since(self.last_job) < BETWEEN_JOBS => Err(Wait::Quiet),
             _ => Ok(Outcome::Idle),
         }

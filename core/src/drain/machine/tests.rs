@@ -6,6 +6,7 @@ use crate::work::{Reading, Readings};
 use proptest::prelude::*;
 
 const GAUGE: (&str, &str) = ("gauge", ":9090/jobs");
+const LOGS: [(&str, &str); 2] = [("log-start", "began"), ("log-end", "ended")];
 const HOLDS: (&str, &str) = ("holds", "true");
 const TSTP: (&str, &str) = ("stop", "signal:TSTP");
 const TERM: (&str, &str) = ("stop", "signal:TERM");
@@ -29,6 +30,8 @@ struct Scene {
     fetches_every: f64,
     /// An unknown worker waits for a call until this second.
     calls_until: f64,
+    /// How many jobs the log has shown, if it is read.
+    logged: Option<u64>,
     /// How old each reading is.
     reading_lag: Duration,
     drain: Drain,
@@ -48,6 +51,7 @@ fn scene(settings: &[(&str, &str)]) -> Scene {
         awaits_stop_until: 0,
         fetches_every: f64::INFINITY,
         calls_until: 0.0,
+        logged: None,
         reading_lag: Duration::ZERO,
         drain: Drain::default(),
         now: at(0),
@@ -112,7 +116,8 @@ impl Scene {
             let sample =
                 readings.without(Source::Holds).sample(policy, self.now < at(self.awaits_stop_until), self.now);
             let (fetches, is_unfinished) = ((second / self.fetches_every) as u64, second < self.calls_until);
-            let sample = Sample { fetches, is_unfinished, taken_at: self.now - self.reading_lag, ..sample };
+            let (totals, taken_at) = (self.logged.map(|jobs| (jobs, jobs)), self.now - self.reading_lag);
+            let sample = Sample { fetches, is_unfinished, totals, taken_at, ..sample };
             if policy.is_held(self.now) { Sample { activity: Activity::HELD, ..sample } } else { sample }
         });
         let runs = Hook::Runs { spec: &self.spec, progress: &self.progress, has_agent: self.has_agent };
@@ -247,7 +252,12 @@ fn rows() -> Vec<(&'static str, Scene, u64, Step)> {
             100,
             begin(Outcome::Idle),
         ),
-        ("CPU is a source, and has not been quiet for `idle-after`", scene(&[]), 9, Waits(Wait::Quiet)),
+        (
+            "CPU is a source, and has not been quiet for `idle-after`, or for a second if the log has counted jobs",
+            scene(&[]),
+            9,
+            Waits(Wait::Quiet),
+        ),
         (
             "a job ended less than a second ago, and none has been seen to begin",
             scene(&[GAUGE]).counts(busy_for_100_s),
@@ -316,12 +326,17 @@ fn each_wait_ends_at_its_time() {
     let idle = || begin(Outcome::Idle);
     let stopped = |settings, approach| scene(settings).intake(approach, Intake::Stopped);
     let sidekiq = || stopped(&[("preset", "sidekiq")], StopIntake);
+    let logged = |settings: &[(&str, &str)], jobs| Scene { logged: Some(jobs), ..scene(settings) };
     let pausing: fn(f64) -> Option<f64> = |second| Some(f64::from(second % 5.0 < 4.5));
     let one_late_job: fn(f64) -> Option<f64> = |second| Some(f64::from((15.0..100.0).contains(&second)));
     let long_and_short: fn(f64) -> Option<f64> = |second| Some(if second % 4.0 < 1.0 { 2.0 } else { 1.0 });
     let cases = [
         ("a job's end", scene(&[GAUGE]).counts(busy_for_100_s), 100, idle()),
         ("CPU's window counts as quiet", scene(&[]).cpu(|second| f64::from(second < 30.0)), 30, idle()),
+        ("a log that has counted jobs", logged(&LOGS, 5), 1, idle()),
+        ("a log that has shown no job yet", logged(&LOGS, 0), 10, idle()),
+        ("CPU that the log does not explain", logged(&LOGS, 5).cpu(|second| f64::from(second < 30.0)), 30, idle()),
+        ("the owner's threshold beside a log", logged(&[LOGS[0], LOGS[1], ("cpu", "200m")], 5), 10, idle()),
         ("a second short pause", scene(&[GAUGE]).counts(pausing), 9, idle()),
         ("quiet after a stop", stopped(&[GAUGE, TSTP], StopIntake).counts(busy_for_100_s), 109, idle()),
         ("a title that lags", sidekiq().with(|scene| scene.awaits_stop_until = 50), 50, idle()),
