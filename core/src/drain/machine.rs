@@ -83,6 +83,8 @@ pub struct Drain {
     last_job: Moment,
     turnover: Turnover,
     counted_at: Moment,
+    /// The kubelet has sent its signal. A hook that runs after that is followed by a second one.
+    was_signalled: bool,
     /// When the deadline ended the wait, and what was still there.
     gave_up: Option<(Moment, Wait)>,
 }
@@ -107,7 +109,7 @@ impl Drain {
         // The kubelet's TERM would be this worker's second, and many workers cut their jobs on that.
         let is_finishing = progress.intake == Intake::Stopped && progress.plan.approach.ends_the_worker();
         if facts.deletion == Deletion::NotDeleted && !is_finishing {
-            return begin(Outcome::NotDeleted);
+            return self.undeleted(facts, progress, now);
         }
         if facts.deletion == Deletion::Unknown && has_agent && now.since(facts.since) < ALLOWANCE {
             return Step::Wait(Wait::Deletion);
@@ -182,6 +184,19 @@ impl Drain {
         self.entered = now;
         self.samples_from = now;
         self.last_work = now;
+    }
+
+    /// The kubelet's grace cannot be known, so its first signal is not held up. A second one waits for the jobs that ran at
+    /// the first, and for the worker to exit after them. A worker that takes a new job may have missed the first.
+    fn undeleted(&mut self, facts: &Facts, progress: &Progress, now: Moment) -> Step {
+        if facts.sample.count > Some(0.0) || progress.holds > Some(0) {
+            self.last_job = now;
+        }
+        let may_be_finishing = self.was_signalled && !self.takes_jobs() && now.since(self.last_job) < ALLOWANCE;
+        if may_be_finishing && now.since(facts.since) < facts.deadline.after {
+            return Step::Wait(Wait::WorkerExit);
+        }
+        begin(Outcome::NotDeleted)
     }
 
     /// The next step of a hook, if there were no deadline.
@@ -347,6 +362,7 @@ impl Drain {
 
     /// The app has its own grace, and longer while it has work.
     fn shut_down(&mut self, facts: &Facts, shutdown: Shutdown, now: Moment) -> Step {
+        self.was_signalled |= shutdown.began <= now;
         let Sample { activity, count, .. } = facts.sample;
         let is_hint = |source| facts.policy.is_some_and(|policy| policy.is_hint(source));
         // A worker that was signalled on a hint may be deaf, so its exit is not waited for.

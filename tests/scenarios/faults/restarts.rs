@@ -134,3 +134,29 @@ fn restarts_of_the_runtime_and_the_kubelet_send_no_second_signal_and_need_no_sid
     }
     assert_eq!((signals(&t, &pod), t.jobs_cut()), (vec!["TERM".into()], 0));
 }
+
+#[test]
+fn a_restart_of_the_runtime_brings_no_second_term_to_a_pod_past_its_active_deadline() {
+    let t = Setup::own_node().start();
+    let worker = |name| t.worker(name).grace(60).arg("--on-term=finish");
+    let (pod, control) = (worker("counted").gauge().pod(), worker("control").stock().pod());
+    for pod in [&pod, &control] {
+        t.start_job(pod, Job::sleep());
+    }
+    t.wait_state(&pod, "busy");
+    for pod in [&pod, &control] {
+        t.patch::<Pod>(pod, json!({"spec": {"activeDeadlineSeconds": 1}}));
+        t.wait_note(pod, "signal TERM");
+    }
+    holds_for(secs(2), "both jobs run on", || t.is_working(&pod) && t.is_working(&control));
+
+    t.restart(t.node(), "containerd");
+    eventually("the second TERM cuts the control's job", || !t.is_working(&control));
+    eventually("a second hook has started", || {
+        let log = t.on_node(t.node(), &format!("cat /var/log/pods/*_{pod}_*/worker/*.log"));
+        log.matches("drain-hook: draining").count() >= 2
+    });
+    holds_for(secs(3), "the job runs on", || t.is_working(&pod));
+    t.end_jobs(&pod);
+    assert_eq!(t.workers_cut(), [control]);
+}

@@ -105,6 +105,14 @@ impl Scene {
         }
     }
 
+    /// The kubelet has signalled a pod that nobody deleted, and runs the hook again after a restart.
+    fn run_again(self) -> Self {
+        Self { deletion: Deletion::NotDeleted, ..self }.shutting_down(false).with(|scene| {
+            scene.step();
+            scene.shutdown = None;
+        })
+    }
+
     fn step(&mut self) -> Step {
         let second = self.now.since(at(0)).as_secs_f64();
         let sample = self.policy.as_ref().map(|policy| {
@@ -174,6 +182,12 @@ fn rows() -> Vec<(&'static str, Scene, u64, Step)> {
     let held = [("busy-until", "2030-01-01T00:00:00Z")];
     vec![
         ("the pod is no longer managed", Scene { policy: None, ..busy(&[GAUGE]) }, 0, begin(Outcome::Followed)),
+        (
+            "the hook runs again with no deletion, a job from before the first signal ran in the last 3 s, and the deadline has not passed",
+            busy(&[GAUGE]).run_again(),
+            29,
+            Waits(Wait::WorkerExit),
+        ),
         (
             "the kubelet is stopping the container with no deletion",
             Scene { deletion: Deletion::NotDeleted, ..busy(&[GAUGE, TSTP]).plan(StopIntake) },
@@ -323,7 +337,7 @@ fn every_row_of_the_table_in_the_docs_holds() {
 #[test]
 fn each_wait_ends_at_its_time() {
     use Approach::{AtOnce, LeastWork, NoWork, StopIntake, StopWorker};
-    let idle = || begin(Outcome::Idle);
+    let (idle, not_deleted) = (|| begin(Outcome::Idle), || begin(Outcome::NotDeleted));
     let stopped = |settings, approach| scene(settings).intake(approach, Intake::Stopped);
     let sidekiq = || stopped(&[("preset", "sidekiq")], StopIntake);
     let logged = |settings: &[(&str, &str)], jobs| Scene { logged: Some(jobs), ..scene(settings) };
@@ -378,6 +392,15 @@ fn each_wait_ends_at_its_time() {
             timed_out("gauge: 2"),
         ),
         ("a deletion that nobody has confirmed", Scene { deletion: Deletion::Unknown, ..scene(&[GAUGE]) }, 3, idle()),
+        ("a second signal, with no job", scene(&[GAUGE]).run_again(), 0, not_deleted()),
+        (
+            "a second signal, after a job",
+            scene(&[GAUGE]).counts(|at| Some(f64::from(at < 10.0))).run_again(),
+            12,
+            not_deleted(),
+        ),
+        ("a second signal, to a worker that takes jobs", scene(&[GAUGE]).counts(pausing).run_again(), 5, not_deleted()),
+        ("a second signal, at the deadline", busy(&[GAUGE]).run_again(), 30, not_deleted()),
         ("work past the deadline", busy(&[GAUGE]).shutting_down(true), 1033, Step::Kill),
         (
             "one job that began after the signal",
