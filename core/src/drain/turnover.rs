@@ -13,6 +13,7 @@ pub struct Turnover {
     /// The logs showed a job begin since the reading before the last.
     is_fresh: bool,
     most: f64,
+    /// Zero is left out, since a drain does not wait for that to come again: any later zero ends it.
     least: f64,
     readings: u64,
     readings_at_least: u64,
@@ -29,7 +30,7 @@ impl Turnover {
         self.ended += (last - count).max(ended as f64);
         self.is_fresh = begun > 0;
         self.most = self.most.max(count);
-        if self.readings == 0 || count < self.least {
+        if count > 0.0 && (self.least == 0.0 || count < self.least) {
             self.least = count;
             self.readings_at_least = 0;
         }
@@ -38,14 +39,14 @@ impl Turnover {
     }
 
     /// Whether jobs always overlap, and this is as little work as there will be. If the least does not come again, one
-    /// more job will do after each further wait. A count that mostly rests at its least is of long jobs, with short ones
+    /// more job will do after each further round. A count that mostly rests at its least is of long jobs, with short ones
     /// beside them.
     pub fn is_at_least_work(&self) -> bool {
-        let waits = (self.ended / (ROUNDS * self.most.max(1.0))).floor();
+        let further_rounds = (self.ended / self.most.max(1.0)).floor() - ROUNDS;
         // A queue that refills each slot at once keeps the count level. The least work is then just after a job has begun.
         let is_level = self.most <= self.least && self.is_fresh;
         (is_level || self.readings_at_least * 2 <= self.readings)
-            && waits >= 1.0
-            && self.last.is_some_and(|count| count < self.least + waits)
+            && further_rounds >= 0.0
+            && self.last.is_some_and(|count| count <= self.least + further_rounds)
     }
 }

@@ -384,6 +384,18 @@ fn each_wait_ends_at_its_time() {
             0,
             idle(),
         ),
+        (
+            "a short pause that does not come again",
+            scene(&[GAUGE]).plan(LeastWork).counts(|at| if at == 1.0 { Some(0.0) } else { overlapping(at) }),
+            17,
+            begin(Outcome::Signalled),
+        ),
+        (
+            "a least that does not come again",
+            scene(&[GAUGE]).plan(LeastWork).counts(|at| if at == 1.0 { Some(1.0) } else { overlapping(at) }),
+            29,
+            begin(Outcome::Signalled),
+        ),
         ("a worker that dies on TERM", scene(&[GAUGE]).plan(NoWork).counts(overlapping), 1000, timed_out("gauge: 4")),
         (
             "a long job beside short ones",
