@@ -42,6 +42,21 @@ fn a_result_says_what_became_of_the_work() {
 }
 
 #[test]
+fn a_second_container_that_leaves_right_after_the_last_job_has_cut_nothing() {
+    let t = Test::shared();
+    let script = "exec -a 'celery worker' /worker --on-term=finish --clean-up-ms=2000";
+    let pod = t.worker("with-shipper").gauge().on_node("node1").shell(script, &[]).beside("shipper").pod();
+    t.start_job(&pod, Job::sleep());
+    t.wait_state(&pod, "busy");
+    t.delete(&pod);
+    t.wait_note(&pod, "signal TERM");
+    holds_for(secs(3), "the shipper waits for the job", || t.notes(&format!("{pod}.shipper")) == ["up"]);
+    t.end_jobs(&pod);
+    t.wait_gone(&pod);
+    assert_eq!((t.result("node1", &pod), t.jobs_cut()), ("clean", 0));
+}
+
+#[test]
 fn an_idle_connection_is_not_a_cut_job() {
     let t = Test::shared();
     let service = t.worker("api").mode("service").set("endpoint-wait", "0s").set("drain-timeout", "3s");

@@ -238,7 +238,7 @@ impl Entry {
         let Some(hook) = self.pod.hook_of(&release.container).filter(|hook| hook.is_measured()) else { return };
         if !hook.leads() && self.containers.any_runs(&hook.measured[..1]) {
             if let Some(managed) = self.managed.as_deref_mut()
-                && release.outcome == Outcome::Idle
+                && matches!(release.outcome, Outcome::Idle | Outcome::Exited)
             {
                 managed.evidence.note_idle_container(&release.container);
             }
