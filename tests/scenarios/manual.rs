@@ -69,9 +69,20 @@ fn every_command_of_the_manual_works_as_written() {
     t.delete(&pod);
 
     write("values.yaml", &manual.take("autoscaledNodeLabels"));
-    shell("helm install idlefirst deploy/chart -n idlefirst --set image.tag=TAG -f values.yaml --wait");
+    write("presets.yaml", &manual.take("acme-worker"));
+    shell("helm install idlefirst deploy/chart -n idlefirst --set image.tag=TAG -f values.yaml -f presets.yaml --wait");
     run("helm rollback");
     run("max-drain-timeout");
+
+    // Only the preset's log patterns can show this sleeping job.
+    let script = "exec -a acme-worker /worker --log-jobs --on-term=finish";
+    let acme = t.worker("rq").shell(script, &[]).uninjected().deployment(1).remove(0);
+    t.start_job(&acme, Job::sleep());
+    let address = shell("kubectl get service -n idlefirst idlefirst-controller -o jsonpath={.spec.clusterIP}");
+    let ask = manual.take("/v1/in-flight/").replace("idlefirst-controller.idlefirst.svc", &address);
+    let ask = format!("NO_PROXY='*' {}", ask.replace("/jobs/", &format!("/{}/", t.namespace)));
+    eventually("the job is in flight", || t.on_node("node1", &ask) == r#"{"live":1.0,"draining":0.0,"pods":1}"#);
+    t.end_jobs(&acme);
 
     let stock = t.worker("worker").unlabelled().arg("--port=9090");
     stock.clone().deployment(1);
@@ -141,6 +152,10 @@ fn every_command_of_the_manual_works_as_written() {
 
     run("helm uninstall");
     assert!(t.pods("").iter().all(|pod| pod.state().is_none()));
+    let history = || shell("kubectl get configmaps -n idlefirst -l app.kubernetes.io/component=history -o name");
+    assert_ne!(history(), "");
+    run("component=history");
+    assert_eq!(history(), "");
     // `release.rs` runs both of its lines.
     manual.take("cargo install");
     assert_eq!(*manual.0.borrow(), Vec::<String>::new(), "these have no test");
