@@ -76,6 +76,15 @@ pub fn name(proc_root: &Path, pid: u32) -> Option<String> {
     Some(text(&proc_root.join(format!("{pid}/comm")), u64::MAX).ok()??.trim_end().into())
 }
 
+/// The one that started first. Only its own command line is read.
+pub fn oldest(proc_root: &Path, pids: &[u32]) -> Option<Process> {
+    let started = |pid: &u32| {
+        let stat = parse_stat(&text(&proc_root.join(format!("{pid}/stat")), u64::MAX).ok()??)?;
+        Some((stat.starttime, *pid))
+    };
+    read_one(proc_root, pids.iter().filter_map(started).min()?.1).ok()?
+}
+
 /// Since the process started.
 pub fn age(proc_root: &Path, process: &Process) -> Result<Duration, ProcessError> {
     let uptime = Uptime::from_file(proc_root.join("uptime")).map_err(|_| ProcessError::Garbled)?.uptime_duration();

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use idlefirst_core::drain::stop_target::swallows_term;
 use idlefirst_core::drain::survey::{HookProcess, Survey};
 use idlefirst_core::work::process::{Process, has_hook_name};
 
@@ -25,7 +26,11 @@ impl Surveyor {
     pub fn survey(&mut self, proc_root: &Path, cgroups: &Cgroups, pod_uid: &str) -> Result<Survey, TargetError> {
         let mut survey = Survey::default();
         for (id, pids) in cgroups.containers_of(pod_uid)? {
-            survey.containers.insert(id, hooks(proc_root, &pids)?);
+            let hooks = hooks(proc_root, &pids)?;
+            if hooks.is_empty() && proc::oldest(proc_root, &pids).is_some_and(|first| swallows_term(&first)) {
+                survey.swallow_term.insert(id.clone());
+            }
+            survey.containers.insert(id, hooks);
         }
         // These are read last, so that a hook which died with its kubelet is never seen gone beside a kubelet that lives.
         survey.runtime_age = daemon_age(proc_root, &RUNTIMES, &mut self.runtime);

@@ -80,6 +80,7 @@ struct Container {
     hooks: Vec<HookProcess>,
     /// When its latest hook started, and when that was last seen or heard.
     hook_ran: Option<(Moment, Moment)>,
+    swallows_term: bool,
     approach: Approach,
     release: Option<HookExit>,
     drain: Option<Drain>,
@@ -165,6 +166,7 @@ impl Containers {
         let sees_any = self.all.iter().any(|(id, own)| own.found || survey.containers.contains_key(id));
         for (id, container) in &mut self.all {
             container.hooks = survey.containers.get(id).cloned().unwrap_or_default();
+            container.swallows_term = survey.swallow_term.contains(id);
             if survey.containers.contains_key(id) {
                 container.found = true;
             } else if sees_any {
@@ -348,7 +350,9 @@ impl Containers {
         } else {
             self.signalled_unheard(container, facts)?
         };
-        let may_be_finishing = facts.policy.is_some_and(|policy| policy.drain_until == DrainUntil::Exit)
+        // A hook that signals the worker itself stays until that is done, so only the kubelet's signal can be at work here.
+        let exits_on_signal = facts.policy.is_some_and(|policy| policy.drain_until == DrainUntil::Exit);
+        let may_be_finishing = (exits_on_signal && !container.swallows_term)
             || container.approach.ends_the_worker()
             || (facts.is_unfinished && matches!(facts.sample.activity, Activity::Unknown { .. }));
         Some(Shutdown { began, grace, awaits_exit: leads && may_be_finishing, catches_signal })

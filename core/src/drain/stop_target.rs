@@ -2,7 +2,7 @@
 
 pub use regex_lite::Regex;
 
-use crate::policy::{Preset, Setting, is_helper_program};
+use crate::policy::{Preset, Setting, Signal, is_helper_program};
 use crate::work::process::{Process, with_descendants, without_hook};
 
 /// Programs that only start the worker. Some pass a signal on to the whole group, which cuts jobs.
@@ -102,6 +102,11 @@ pub fn finishes_on_term(tree: &[Process], preset: &Preset) -> bool {
     let is_first = |process: &Process| oldest(tree).is_some_and(|first| first.pid == process.pid);
     preset.value(Setting::Stop, None).as_deref() == Some("signal:TERM")
         && program_pattern(preset).is_some_and(|pattern| workers(tree, &pattern).into_iter().any(is_first))
+}
+
+/// Whether this first process of a container is a shell with no trap, on which TERM is lost.
+pub fn swallows_term(first: &Process) -> bool {
+    is_shell(first) && !has_trap(first, Signal::TERM.number)
 }
 
 fn age_order(process: &Process) -> (u64, u32) {

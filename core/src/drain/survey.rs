@@ -1,6 +1,6 @@
 //! What the node shows of an ending pod: its containers, their hooks, and the ages of the kubelet and the runtime.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// One look at a pod's processes.
@@ -8,6 +8,8 @@ use std::time::Duration;
 pub struct Survey {
     /// By ID, each container that has a process, with its hooks. The sandbox is among them.
     pub containers: BTreeMap<String, Vec<HookProcess>>,
+    /// The IDs of those with no hook whose first process keeps the kubelet's TERM from the worker.
+    pub swallow_term: BTreeSet<String>,
     /// How long each has been running. Zero for one that has gone, and None for one that was never found.
     pub runtime_age: Option<Duration>,
     pub kubelet_age: Option<Duration>,

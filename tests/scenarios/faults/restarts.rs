@@ -20,6 +20,9 @@ fn with_the_agent_away_pods_start_drain_and_end() {
         // Its process 1 has no handler for TERM, so it takes an agent to end it.
         let deaf = t.worker("deaf").gauge().shell("/worker --slots=0; true", &[]).pod();
         t.delete(&deaf);
+        // The same holds for a known worker that nothing counts. The new agent must not wait for it to exit.
+        let unreached = t.worker("unreached").set("idle-after", "1s").pre_stop(&["/shell/kill", "1"]);
+        t.delete(&unreached.shell("(exec -a 'celery worker' /worker --on-term=finish); true", &[]).pod());
         for (pod, job) in [(&by_cpu, Job::light()), (&by_gauge, Job::sleep()), (&control, Job::sleep())] {
             t.start_job(pod, job);
             t.delete(pod);
@@ -30,10 +33,13 @@ fn with_the_agent_away_pods_start_drain_and_end() {
         pods.iter().for_each(|pod| t.end_jobs(pod));
         pods.iter().for_each(|pod| t.wait_gone(pod));
 
-        eventually("its drain is over", || t.logs(&deaf, "worker").contains("released"));
+        for pod in [&deaf, "unreached"] {
+            eventually("its drain is over", || t.logs(pod, "worker").contains("released"));
+        }
         (deaf, control)
     });
     t.wait_gone(&deaf);
+    t.wait_gone("unreached");
     assert_eq!(t.workers_cut(), [control]);
 }
 

@@ -132,8 +132,8 @@ impl Scene {
         };
         let age = |started: u64| Some(ago(if started <= now { started } else { 0 }));
         let containers = self.alive.iter().map(hooks).collect();
-        let survey =
-            Survey { containers, runtime_age: age(self.runtime_started), kubelet_age: age(self.kubelet_started) };
+        let (runtime_age, kubelet_age) = (age(self.runtime_started), age(self.kubelet_started));
+        let survey = Survey { containers, runtime_age, kubelet_age, ..Survey::default() };
         for (name, _) in self.alive.iter().filter(|(_, (_, exited))| self.hears_releases && *exited == Some(now)) {
             self.containers.note_release(name, None, Outcome::Idle, Duration::ZERO, at(now));
         }
