@@ -80,6 +80,7 @@ struct Container {
     hooks: Vec<HookProcess>,
     /// When its latest hook started, and when that was last seen or heard.
     hook_ran: Option<(Moment, Moment)>,
+    latest_token: Option<u64>,
     swallows_term: bool,
     approach: Approach,
     release: Option<HookExit>,
@@ -172,9 +173,13 @@ impl Containers {
             } else if sees_any {
                 container.ended.get_or_insert(now);
             }
-            if let Some(age) = container.hooks.iter().filter(|hook| hook.waits).map(|hook| hook.age).min() {
-                container.hook_ran = Some((now - age, now));
-                // After a restart of the kubelet the hook runs again.
+            if let Some(&HookProcess { token, age, .. }) =
+                container.hooks.iter().filter(|hook| hook.waits).min_by_key(|hook| hook.age)
+            {
+                // After a restart the hook runs again, and the earlier one may be the last to exit.
+                let later = container.hook_ran.filter(|(at, _)| token != container.latest_token && *at > now - age);
+                container.latest_token = if later.is_some() { container.latest_token } else { token };
+                container.hook_ran = Some((later.map_or(now - age, |(at, _)| at), now));
                 container.release.take_if(|release| now - age > release.at + SLACK);
             }
             // Most apps leave at once, and then a release is not worth a write.

@@ -195,6 +195,24 @@ fn nothing_is_due_in_a_pod_that_runs_or_whose_hook_waits() {
 }
 
 #[test]
+fn the_grace_counts_from_the_second_hook_though_the_first_is_the_last_to_exit() {
+    let mut scene = scene(&["app"]).deleted();
+    let hook = |(token, age)| HookProcess {
+        token: Some(token),
+        container: String::new(),
+        age: Duration::from_secs(age),
+        waits: true,
+    };
+    for (second, hooks) in [(110, vec![(1, 10), (2, 2)]), (111, vec![(1, 11)])] {
+        let containers = [("app".into(), hooks.into_iter().map(hook).collect())].into();
+        scene.containers.note_survey(&Survey { containers, ..Survey::default() }, at(second));
+    }
+    scene.containers.note_release("app", Some(1), Outcome::Idle, Duration::ZERO, at(111));
+    (scene.now, scene.runtime_started) = (111, 105);
+    assert_eq!(scene.next(), kill(111 + KILL_AFTER, "app"));
+}
+
+#[test]
 fn a_hook_that_runs_again_withdraws_the_release() {
     let mut again = scene(&["app"]).deleted();
     again.containers.note_release("app", None, Outcome::Idle, Duration::ZERO, at(100));
