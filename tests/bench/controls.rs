@@ -40,10 +40,11 @@ pub fn measure() -> Vec<Row> {
         let (asked, pod) = (SystemTime::now(), worker.with_token().uninjected().create_pod());
         millis_between(asked, t.wait_note(&pod, "up")) / 1000.0
     };
-    let (mut held, mut stock) = (Vec::new(), Vec::new());
+    let (mut held, mut stock, mut inert) = (Vec::new(), Vec::new(), Vec::new());
     for round in 0..size(1, 21) {
         held.push(start(t.worker(&format!("held{round}")).holds()));
         stock.push(start(t.worker(&format!("stock{round}")).stock()));
+        inert.push(start(t.worker(&format!("inert{round}")).stock().sidecar("inert", &[], json!({}))));
     }
     let (mut held_on_new, mut stock_on_new) = (Vec::new(), Vec::new());
     for number in 3..size(5, 13) {
@@ -67,6 +68,11 @@ pub fn measure() -> Vec<Row> {
         Row::at_most("release of a pod that ignores TERM -> gone", of_pod, within, "s"),
         Row::at_most("The same of its node", of_node, within, "s"),
         later("Start of a pod with holds, median", &held, &stock),
+        Row::at_most("The same, beside any sidecar", percentile(&held, 50), percentile(&inert, 50) + 0.5, "s").beside(
+            "an empty one",
+            percentile(&inert, 50),
+            "s",
+        ),
         later("The same with the start of its node", &held_on_new, &stock_on_new),
     ]
 }

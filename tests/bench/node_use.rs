@@ -1,4 +1,4 @@
-//! What a run's node time went on, by the ledger and the history of its pods.
+//! What a run's node time and its jobs' waits went on, by the ledger and the history of its pods.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -20,8 +20,22 @@ pub struct NodeUse {
     pub empty: f64,
 }
 
+/// What the mean job waited for, in seconds. The parts add up to the mean wait.
+#[derive(Debug, Default)]
+pub struct WaitFor {
+    /// The pod that ran it had not been created.
+    pub scale_up: f64,
+    /// That pod had no node.
+    pub node: f64,
+    /// That pod was starting.
+    pub start: f64,
+    /// Its worker was up, and had another job or had yet to poll.
+    pub worker: f64,
+}
+
 struct PodLife {
     node: String,
+    created: SystemTime,
     bound: SystemTime,
     deleted: Option<SystemTime>,
     gone: Option<SystemTime>,
@@ -34,10 +48,12 @@ pub struct PodLives<'a> {
 
 impl<'a> PodLives<'a> {
     pub fn new(changes: &[Change], records: &'a Records) -> Self {
-        let mut pods = BTreeMap::new();
+        let (mut pods, mut first_seen) = (BTreeMap::new(), BTreeMap::new());
         for Change { at, pod, gone } in changes {
+            let created = *first_seen.entry(pod.name_any()).or_insert(*at);
             let Some(node) = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()) else { continue };
-            let life = pods.entry(pod.name_any()).or_insert(PodLife { node, bound: *at, deleted: None, gone: None });
+            let life =
+                pods.entry(pod.name_any()).or_insert(PodLife { node, created, bound: *at, deleted: None, gone: None });
             life.deleted = life.deleted.or(pod.is_terminating().then_some(*at));
             life.gone = gone.then_some(*at);
         }
@@ -65,6 +81,29 @@ impl<'a> PodLives<'a> {
             }
         }
         used
+    }
+
+    /// Workers take the jobs in the order in which they were queued.
+    pub fn wait_for(&self, queued_at: &[SystemTime]) -> WaitFor {
+        let mut mean = WaitFor::default();
+        for (&queued, run) in queued_at.iter().zip(&self.records.runs) {
+            let up = self.records.notes.iter().find(|note| note.worker == run.worker && note.text == "up");
+            let (life, up) = self.pods.get(&run.worker).zip(up).expect("a job's worker has started");
+            let parts = [&mut mean.scale_up, &mut mean.node, &mut mean.start, &mut mean.worker];
+            let mut from = queued;
+            for (part, until) in parts.into_iter().zip([life.created, life.bound, up.at, run.started]) {
+                *part += millis_between(from, until) / 1000.0 / queued_at.len() as f64;
+                from = from.max(until);
+            }
+        }
+        mean
+    }
+
+    /// The share of the jobs that ran on a pod which was there before they were queued.
+    pub fn found_a_pod(&self, queued_at: &[SystemTime]) -> f64 {
+        let jobs = queued_at.iter().zip(&self.records.runs);
+        let found = jobs.filter(|(queued, run)| self.pods.get(&run.worker).is_some_and(|life| life.created < **queued));
+        found.count() as f64 / queued_at.len().max(1) as f64
     }
 
     /// From a pod's binding until its worker is up.

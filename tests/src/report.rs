@@ -23,6 +23,17 @@ impl Row {
         Self { holds, target, ..Self::at_most(what, figure, limit, unit) }
     }
 
+    /// A benchmark that could not run has not passed.
+    pub fn not_run(why: &str) -> Self {
+        Self {
+            what: why.into(),
+            figure: "NOT RUN".into(),
+            target: String::new(),
+            baseline: String::new(),
+            holds: false,
+        }
+    }
+
     pub fn beside(self, what: &str, figure: f64, unit: &str) -> Self {
         Self { baseline: format!("{what}: {}", amount(figure, unit)), ..self }
     }
