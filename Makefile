@@ -278,7 +278,7 @@ baselines-dev:
 	@$(DEV_BUILD) $(BASELINES:%=--bin %)
 	@$(foreach bin,$(BASELINES),$(call stage_dev,$(bin),target/image);)
 
-bench: test-images image baselines-$(PROFILE) ## Each figure beside its target and baseline. It takes a quiet machine and an hour
+bench: test-images image baselines-$(PROFILE) ## Each figure beside its target and baseline. It takes a quiet machine and some hours
 	@$(call stage,target/$(subst dev,debug,$(PROFILE))/kubectl-idlefirst,target/image/kubectl-idlefirst)
 	@$(DEV_BUILD) --bin bench
 	@$(call with_clusters,target/debug/bench $(ONLY))

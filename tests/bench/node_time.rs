@@ -110,8 +110,8 @@ struct Target {
     ours: Way,
     theirs: Way,
     aim: f64,
-    /// The benchmark fails above this. Each aim lies at or below what the kubelet and the autoscalers allow, as
-    /// `docs/performance.md` shows. So this is the measured figure, plus what chance adds to a mean of five seeds.
+    /// The benchmark fails above this. It is the aim, unless `docs/performance.md` shows that the kubelet or the
+    /// autoscalers allow no better. Then it is the measured figure, with room for what chance adds to five seeds.
     guard: f64,
 }
 
@@ -120,7 +120,7 @@ const fn target(load: Load, figure: Figure, ours: Way, theirs: Way, aim: f64, gu
 }
 
 const TARGETS: [Target; 11] = [
-    target(Load::Long, NODE_SECONDS, Way::Idlefirst, Way::LongGrace, 0.75, 0.9),
+    target(Load::Long, NODE_SECONDS, Way::Idlefirst, Way::LongGrace, 0.75, 0.75),
     target(Load::Long, NODE_SECONDS, Way::Idlefirst, Way::Permanent, 0.8, 0.95),
     target(Load::LongUnlimited, WAIT, Way::Idlefirst, Way::LongGrace, 1.15, 1.6),
     target(Load::LongUnlimited, WAIT, Way::Idlefirst, Way::InertSidecar, 1.15, 1.4),
@@ -128,7 +128,7 @@ const TARGETS: [Target; 11] = [
     target(Load::Stream, NODE_SECONDS, Way::Logs, Way::LongGrace, 1.02, 1.35),
     target(Load::Stream, NODE_SECONDS, Way::LogsAndStop, Way::LongGrace, 1.02, 1.2),
     target(Load::Stream, WAIT, Way::Idlefirst, Way::LongGrace, 1.15, 1.5),
-    target(Load::Stream, WAIT, Way::Idlefirst, Way::InertSidecar, 1.15, 1.4),
+    target(Load::Stream, WAIT, Way::Idlefirst, Way::InertSidecar, 1.15, 1.15),
     target(Load::AfterPeak, NODE_SECONDS, Way::Idlefirst, Way::LongGrace, 1.0, 1.2),
     target(Load::AfterPeak, NODE_SECONDS, Way::Idlefirst, Way::Permanent, 0.7, 0.9),
 ];
@@ -152,7 +152,7 @@ fn deploy(t: &Test, way: Way) {
 fn play(load: Load, way: Way, seed: u64) -> Outcome {
     let setup = Setup::private(1).value("controller.replicas=1").controller_flags(KEDA_CONTROLLER_FLAGS);
     // Few pods start after the peak, and no wait is measured there, so more of those runs can share the machine.
-    let t = setup.sparing_cpu().weight(if load == Load::AfterPeak { 2 } else { 4 }).start();
+    let t = setup.sparing_cpu().weight(if load == Load::AfterPeak { 2 } else { 5 }).start();
     let (karpenter, history) = (t.real_karpenter(json!({})), t.history());
     deploy(&t, way);
     let Played { queued_at, span } = load.play(&t, &karpenter, seed);
@@ -251,7 +251,8 @@ impl Outcomes {
             let doubt = if ratio.is_clear_of(aim) { "" } else { ", too near the aim to tell" };
             let row = Row::at_most(&format!("{load:?}, {ours:?}: {}", figure.0), ratio.mean, guard, "times");
             let row = row.beside(&format!("{theirs:?}"), self.spread(load, theirs, figure).mean, "");
-            let target = format!("{}, as a guard; the aim is {aim}", row.target);
+            let kind = if guard > aim { format!(", as a guard; the aim is {aim}") } else { String::new() };
+            let target = format!("{}{kind}", row.target);
             rows.push(Row { figure: format!("{ratio}{doubt}"), target, ..row });
         }
         rows

@@ -21,10 +21,10 @@ pub struct Change {
 pub struct History(Arc<Mutex<Vec<Change>>>);
 
 impl Test {
-    /// Starts recording, with the pods as they are now.
+    /// Starts recording, with the pods as they are now. It stops once the `History` is dropped.
     pub fn history(&self) -> History {
         let changes = Arc::new(Mutex::new(Vec::new()));
-        let (record, (listed, has_listed)) = (changes.clone(), std::sync::mpsc::channel());
+        let (record, (listed, has_listed)) = (Arc::downgrade(&changes), std::sync::mpsc::channel());
         let events = watcher(self.api::<Pod>(), watcher::Config::default());
         self.spawn(async move {
             let mut events = events.default_backoff().boxed();
@@ -38,6 +38,7 @@ impl Test {
                     }
                     Ok(Event::Init) | Err(_) => continue,
                 };
+                let Some(record) = record.upgrade() else { return };
                 pod.metadata.managed_fields = None;
                 record.lock().unwrap().push(Change { at: SystemTime::now(), pod, gone });
             }
