@@ -4,17 +4,19 @@
 //! ignores its signal. So the agent kills such a container. All of this follows from the pod and its processes, so a new
 //! agent comes to the same answer.
 
+mod lost;
+mod signal;
+
 use super::deadline::{Deadline, LEAST_GRACE};
-use super::machine::{ALLOWANCE, Drain, Facts, Hook, Shutdown};
-use super::peers::RESTART_PATIENCE;
+use super::machine::{ALLOWANCE, Drain, Facts, Hook};
 use super::survey::{HookProcess, Survey};
 use crate::objects::event::RecordedEvent;
-use crate::objects::injection::{HookSpec, SIDECAR_CONTAINER};
+use crate::objects::injection::HookSpec;
 use crate::objects::pod::Pod;
 use crate::objects::time::Moment;
-use crate::policy::{DrainUntil, Policy};
+use crate::policy::Policy;
 use crate::protocol::step::{Approach, Progress, Step, Wait};
-use crate::protocol::wire::{Deletion, Outcome, Parting};
+use crate::protocol::wire::{Deletion, Outcome};
 use crate::work::{Activity, Sample};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -309,134 +311,6 @@ impl Containers {
         let is_first = now.since(facts.agent_started) < LEAST_GRACE + ALLOWANCE;
         let at = if is_first { facts.agent_started - SLACK } else { now };
         self.apps_ended = are_over.then(|| self.apps_ended.unwrap_or(at));
-    }
-
-    /// None unless the kubelet has sent the container its signal, or should have.
-    fn shutdown(&self, container: &Container, facts: &EndingPod) -> Option<Shutdown> {
-        let (pod, name) = (facts.pod, container.name.as_str());
-        if container.ended.is_some() || container.hook_runs() {
-            return None;
-        }
-        let spec = pod.long_lived().find(|spec| spec.name == name);
-        let is_probed = facts.ending_since.is_none() && pod.running().any(|(own, _)| own == name);
-        let probe_grace = if is_probed { spec.and_then(|spec| spec.own_probe_grace()) } else { None };
-        // Our own sidecar has nothing to finish.
-        let grace =
-            if name == SIDECAR_CONTAINER { Duration::ZERO } else { probe_grace.unwrap_or(pod.hook()?.own_grace) };
-        let leads = pod.hook_of(name).is_some_and(HookSpec::leads);
-        // Only its hook could see whether an unknown worker catches the signal. An agent that came after the hook takes it
-        // that it does, and starts its own grace again, so that the sources have the time to show its work.
-        let may_catch = leads && container.hook_ran.is_none() && facts.policy.is_some_and(Policy::may_hide_jobs);
-        let catches_signal = may_catch || (leads && container.approach == Approach::LeastWork);
-        // The kubelet no longer waits for a hook that is older than the runtime. It runs another before it signals.
-        let runs_again =
-            container.hook_ran.is_some_and(|(at, _)| self.runtime_started > Some(at)) && !self.is_lost(facts);
-        if let Some(HookExit { at, grace_used, outcome, .. }) = container.release
-            && !runs_again
-        {
-            let finishes = outcome == Outcome::NotDeleted && container.approach == Approach::AtOnce;
-            let awaits_exit = leads && (outcome == Outcome::Signalled || finishes);
-            let began = if may_catch { at.max(facts.agent_started) } else { at };
-            return Some(Shutdown { began, grace: grace.saturating_sub(grace_used), awaits_exit, catches_signal });
-        }
-        let began = if container.hook_ran.is_none() && spec.is_none_or(|spec| spec.hook.is_none()) {
-            // It has no hook of its own, so it stays as long as the app's containers that have one.
-            let mut apps =
-                self.all.values().filter(|own| pod.hook_of(&own.name).is_some() && !is_sidecar(pod, &own.name));
-            let began = |own: &Container| {
-                own.release
-                    .map(|release| release.at - release.grace_used)
-                    .or(own.ended)
-                    .or_else(|| Some(self.shutdown(own, facts)?.began))
-            };
-            // A new agent knows nothing of an init container's holds until the sidecar has reported them again.
-            let heard_from = if pod.is_initializing() { facts.agent_started } else { Moment::default() };
-            apps.try_fold(facts.ending_since?.max(heard_from), |last, own| Some(last.max(began(own)?)))?
-        } else {
-            self.signalled_unheard(container, facts)?
-        };
-        // A hook that signals the worker itself stays until that is done, so only the kubelet's signal can be at work here.
-        let exits_on_signal = facts.policy.is_some_and(|policy| policy.drain_until == DrainUntil::Exit);
-        let may_be_finishing = (exits_on_signal && !container.swallows_term)
-            || container.approach.ends_the_worker()
-            || (facts.is_unfinished && matches!(facts.sample.activity, Activity::Unknown { .. }));
-        Some(Shutdown { began, grace, awaits_exit: leads && may_be_finishing, catches_signal })
-    }
-
-    /// When the signal came to a container whose hook was killed, could not start, or could not reach this agent.
-    fn signalled_unheard(&self, container: &Container, facts: &EndingPod) -> Option<Moment> {
-        let runs_since = |daemon: Option<Moment>, at: Moment| daemon.is_some_and(|started| started < at);
-        let last_sign = match container.hook_ran {
-            // The kubelet signals a container however its hook ends.
-            Some((started, seen))
-                if runs_since(self.kubelet_started, started) && runs_since(self.runtime_started, started) =>
-            {
-                return Some(seen);
-            }
-            Some((_, seen)) if self.is_lost(facts) => return facts.ending_since.and(Some(seen)),
-            Some((_, seen)) => facts.ending_since?.max(seen),
-            None => facts.ending_since?,
-        };
-        if !facts.node_is_ready {
-            return None;
-        }
-        // A hook that came and went before this agent started has left no sign. Any other may be yet to run.
-        let was_missed = container.hook_ran.is_none() && last_sign < facts.agent_started;
-        Some(if was_missed || self.is_lost(facts) {
-            last_sign.max(facts.agent_started)
-        } else {
-            last_sign + RESTART_PATIENCE
-        })
-    }
-
-    /// Whether the runtime has restarted while a pod with a native sidecar was being stopped. The kubelet then sends no
-    /// signal, runs no hook again, and waits out the whole grace period.
-    fn is_lost(&self, facts: &EndingPod) -> bool {
-        let last_hook = self.all.values().filter_map(|own| Some(own.hook_ran?.0)).max();
-        let stop_began = last_hook.or_else(|| Some(facts.ending_since? + SLACK));
-        has_sidecar(facts.pod) && stop_began.is_some_and(|at| self.runtime_started > Some(at))
-    }
-
-    /// For a hook that has released its container.
-    pub fn parting(&self, name: &str, facts: &EndingPod) -> Parting {
-        if self.ahead_of(name, facts).any(|own| own.ended.is_none()) {
-            Parting::Stay
-        } else if self.is_lost(facts) || (is_sidecar(facts.pod, name) && self.worker_left_under_hook(facts)) {
-            Parting::Signal
-        } else {
-            Parting::Exit
-        }
-    }
-
-    /// The runtime can fail the call to stop a worker that has just exited, and the native sidecars then wait for it in vain.
-    fn worker_left_under_hook(&self, facts: &EndingPod) -> bool {
-        let has_left = |own: &Container| {
-            let was_stopped = facts.ending_since.is_some() || (facts.pod.never_restarts() && own.hook_ran.is_some());
-            was_stopped && own.ended.is_some() && own.release.is_none() && is_measured(facts.pod, &own.name)
-        };
-        facts.node_is_ready && has_sidecar(facts.pod) && self.all.values().any(has_left)
-    }
-
-    /// A failed probe of the last container ends a pod that never restarts. Gives when, if the kubelet then lost the pod.
-    fn lost_after_a_probe(&self, facts: &EndingPod) -> Option<Moment> {
-        let apps = || self.all.values().filter(|own| !is_sidecar(facts.pod, &own.name));
-        let is_ending = facts.pod.never_restarts() && apps().all(|own| own.ended.is_some() || own.hook_ran.is_some());
-        let may_be_lost = self.is_lost(facts) || self.worker_left_under_hook(facts);
-        if is_ending && may_be_lost { apps().filter_map(|own| Some(own.hook_ran?.0)).max() } else { None }
-    }
-
-    /// Whether nothing runs, and the kubelet is not going to say so.
-    fn is_left_over(&self, facts: &EndingPod, now: Moment) -> Result<bool, Obstacle> {
-        let last_end = self.all.values().try_fold(Moment::default(), |last, own| Some(last.max(own.ended?)));
-        let empty_for = match last_end {
-            Some(at) if !facts.pod.is_finished() => now.since(at),
-            _ => return Ok(false),
-        };
-        if facts.ending_since.is_none() && self.is_lost(facts) && empty_for >= RESTART_PATIENCE {
-            return Err(Obstacle::Lost);
-        }
-        let may_be_lost = self.worker_left_under_hook(facts) && empty_for >= LEAST_GRACE + ALLOWANCE;
-        Ok(facts.ending_since.is_some() && (may_be_lost || (self.is_lost(facts) && empty_for >= SLACK)))
     }
 
     /// The containers that the kubelet is stopping before this one: for a native sidecar, the app and the later sidecars.
