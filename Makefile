@@ -46,7 +46,7 @@ RELEASED_BUILT := $(RELEASED:%=target/released/%/built)
 BASELINES := bare-watcher fixed-webhook
 DAEMONS := -p idlefirst-agent -p idlefirst-reader -p idlefirst-controller
 # The explicit target keeps the static flag away from procedural macros.
-STATIC_BUILD = RUSTFLAGS='-C target-feature=+crt-static' cargo build --locked --target $(TRIPLE)
+STATIC_BUILD = RUSTFLAGS='-C target-feature=+crt-static $(MORE_RUSTFLAGS)' cargo build --locked --target $(TRIPLE)
 # One of the wrappers in tests/rustc.
 WRAPPER ?= static
 DEV_CARGO = RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/tests/rustc/$(WRAPPER).sh cargo
@@ -86,7 +86,8 @@ endif
 
 programs: programs-$(PROFILE) hook
 
-# Built alone, to inherit no features.
+# Built alone, to inherit no features. A fixed load address saves each pod the table of relocations, and the pages that they write to.
+hook: MORE_RUSTFLAGS := -C relocation-model=static
 hook:
 	$(STATIC_BUILD) --profile hook -p idlefirst-drain-hook
 	@$(call stage_release,hook,drain-hook)

@@ -139,6 +139,8 @@ impl Preset {
         let fits = |(preset, sign): &&(&Preset, Regex)| {
             // Its signal would come at once. A program that runs beside it may have jobs that rely on it.
             let must_be_alone = preset.last_resort && preset.mode == Mode::Job && preset.settings.contains_key("stop");
+            // A regex keeps the scratch memory of its searches, and every waiting hook would hold that. A clone's goes with it.
+            let sign = sign.clone();
             let mut matches = distinct.iter().map(|command| sign.is_match(command));
             if must_be_alone { !distinct.is_empty() && matches.all(|is| is) } else { matches.any(|is| is) }
         };
