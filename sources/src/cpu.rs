@@ -16,4 +16,9 @@ impl CpuUse {
         let total = cgroup.cpu_usage()?;
         Ok(total.saturating_sub(self.total.replace(total).unwrap_or(total)))
     }
+
+    /// What `take` would give. The cgroup of a container that has never been measured is not read.
+    pub fn peek(&self, cgroup: &Cgroup) -> Result<Duration, CgroupError> {
+        self.total.map_or(Ok(Duration::ZERO), |before| Ok(cgroup.cpu_usage()?.saturating_sub(before)))
+    }
 }

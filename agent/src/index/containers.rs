@@ -53,6 +53,7 @@ impl Containers {
                 },
             });
         }
+        self.running.shrink_to_fit();
         self.find_missing(pod, context);
         true
     }
@@ -125,6 +126,11 @@ impl Containers {
             }
         }
         Ok(used)
+    }
+
+    /// The CPU time that the next `take_cpu` would give.
+    pub fn cpu_not_yet_taken(&self) -> Result<Duration, CgroupError> {
+        self.alive().filter_map(|container| Some(container.cpu.peek(container.cgroup()?))).sum()
     }
 
     /// The kubelet leaves the status stale for as long as it is stopping any container.

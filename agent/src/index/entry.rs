@@ -7,7 +7,7 @@ use super::inherit::Inheritance;
 use super::managed::Managed;
 use super::recognition::Look;
 use super::tallies::Counting;
-use super::{Context, Effect, notices};
+use super::{Context, Effect, TICK, notices};
 use idlefirst_core::burst::{Failure, Step};
 use idlefirst_core::objects::keys;
 use idlefirst_core::objects::pod::{Pod, Strings};
@@ -34,8 +34,10 @@ pub struct Entry {
     inheritance: Inheritance,
     /// When an answer of the API server last overtook the watch.
     overtaken_at: Option<Moment>,
-    /// Nothing about it can change between one second and the next, so it is spared the ticks in between.
-    pub(super) is_dormant: bool,
+    /// Only its CPU use can change between one second and the next. While that stays low, it is spared the ticks in between.
+    is_dormant: bool,
+    /// The CPU time that ends its dormancy, if CPU is a source.
+    waking_cpu: Option<Duration>,
     /// Wakes the calls that wait on this pod.
     pub changed: watch::Sender<()>,
 }
@@ -64,6 +66,7 @@ impl Entry {
             inheritance,
             overtaken_at: None,
             is_dormant: false,
+            waking_cpu: None,
             changed: watch::Sender::new(()),
         };
         entry.reconcile(true, context);
@@ -266,13 +269,20 @@ impl Entry {
     /// After anything that may have changed it.
     pub(super) fn settle(&mut self) {
         let is_idle = |managed: &Managed| {
-            managed.policy.cpu.is_none()
-                && managed.state() == State::Idle
+            managed.state() == State::Idle
                 && managed.publisher.detail().is_some_and(|detail| detail.state == State::Idle)
         };
         self.is_dormant = self.managed.as_deref().is_some_and(is_idle)
             && !self.is_stopping()
             && self.ending.containers.stored().is_empty();
+        let threshold = self.managed.as_ref().and_then(|managed| managed.policy.cpu);
+        self.waking_cpu = threshold.map(|threshold| TICK.mul_f64(threshold.cores()));
+    }
+
+    /// Whether a tick between two whole seconds can pass it over. This reads its CPU counters, and little else.
+    pub(super) fn stays_dormant(&self) -> bool {
+        self.is_dormant
+            && self.waking_cpu.is_none_or(|limit| self.containers.cpu_not_yet_taken().is_ok_and(|used| used <= limit))
     }
 
     /// Takes the latest readings into the verdict, and queues what is to be published.

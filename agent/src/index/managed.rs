@@ -172,6 +172,7 @@ impl Managed {
     /// It counts towards the demand. A failed read leaves the pod with no value for that.
     fn take_cpu(&mut self, containers: &mut Containers, now: Moment) -> Result<Duration, Reading> {
         let used = containers.take_cpu(&self.policy.containers, now);
+        self.recognition.has_run |= used != Ok(Duration::ZERO);
         match used {
             Ok(used) => self.demand.add_use(used),
             Err(_) => self.demand = Meter::default(),

@@ -35,3 +35,6 @@ pub use node::Index;
 pub use probes::READ_TIMEOUT;
 pub use recognition::Look;
 pub use writes::{NextWrite, PodWrite};
+
+/// How often `Index::tick` is to be called.
+pub const TICK: std::time::Duration = std::time::Duration::from_millis(250);

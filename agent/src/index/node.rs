@@ -298,7 +298,7 @@ impl Index {
         let last_tick = self.last_tick.replace(now).unwrap_or(now);
         let (pods, mut context) = self.split(now);
         pods.retain(|_, entry| {
-            if entry.is_dormant && now.whole_seconds() == last_tick.whole_seconds() {
+            if now.whole_seconds() == last_tick.whole_seconds() && entry.stays_dormant() {
                 return true;
             }
             entry.sample(&mut context);

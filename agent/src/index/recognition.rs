@@ -23,6 +23,8 @@ pub struct Recognition {
     first_look: Moment,
     next_look: Moment,
     seen: u64,
+    /// The pod may have used CPU since the last look. No program starts without that.
+    pub has_run: bool,
 }
 
 impl Recognition {
@@ -43,7 +45,12 @@ impl Recognition {
         {
             return None;
         }
-        self.next_look = now + (now.since(self.first_look) / 4).clamp(LOOK_EVERY_AT_LEAST, LOOK_EVERY_AT_MOST);
+        let gap = (now.since(self.first_look) / 4).clamp(LOOK_EVERY_AT_LEAST, LOOK_EVERY_AT_MOST);
+        // A young container is looked at anyway, in case a look has failed.
+        if !std::mem::take(&mut self.has_run) && gap == LOOK_EVERY_AT_MOST {
+            return None;
+        }
+        self.next_look = now + gap;
         Some(self.seen)
     }
 
@@ -55,5 +62,28 @@ impl Recognition {
             self.program = look.program;
         }
         is_new
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_container_is_looked_at_only_after_it_has_run() {
+        let at = |seconds| Moment::default() + Duration::from_secs(seconds);
+        let mut recognition = Recognition::default();
+        recognition.start(at(0));
+        let mut looks = |seconds: std::ops::Range<u64>, has_run| {
+            let looks = |second: &u64| {
+                recognition.has_run |= has_run;
+                recognition.take_look(at(*second)).is_some()
+            };
+            seconds.filter(looks).collect::<Vec<_>>()
+        };
+        assert_eq!(looks(0..5, false), [0, 1, 2, 3, 4]);
+        assert!(looks(5..600, false).iter().all(|second| *second < 60));
+        assert_eq!(looks(600..605, true), [600]);
+        assert_eq!(looks(605..700, false), [615]);
     }
 }

@@ -11,7 +11,7 @@ mod resize;
 mod watch;
 mod write;
 
-use crate::index::{Effect, Index};
+use crate::index::{Effect, Index, TICK};
 use crate::shared::Agent;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,8 +19,6 @@ use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
-
-const TICK: Duration = Duration::from_millis(250);
 
 /// Starts the agent's tasks. None of them ever returns, so one that has ended has panicked.
 pub fn start(agent: &Arc<Agent>, asked: UnboundedReceiver<Effect>, running: &mut JoinSet<()>) {

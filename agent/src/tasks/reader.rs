@@ -19,7 +19,7 @@ use tokio::time::Instant;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 enum Call {
-    Read { id: u64, phase: Phase, order: Arc<Order>, answer: oneshot::Sender<Answer> },
+    Read { id: u64, phase: Phase, order: Arc<str>, answer: oneshot::Sender<Answer> },
     Forget(u64),
 }
 
@@ -39,7 +39,7 @@ impl NodeReader {
     pub fn link(self, order: Box<Order>) -> ReaderLink {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        ReaderLink { calls: self.0, id, order: order.into(), heard_at: Instant::now() }
+        ReaderLink { calls: self.0, id, order: line(&Question::Order(id, order)).into(), heard_at: Instant::now() }
     }
 }
 
@@ -47,7 +47,8 @@ impl NodeReader {
 pub struct ReaderLink {
     calls: Option<UnboundedSender<Call>>,
     id: u64,
-    order: Arc<Order>,
+    /// As it is sent. It is kept for each new connection, and takes a quarter of the memory as text.
+    order: Arc<str>,
     heard_at: Instant,
 }
 
@@ -84,6 +85,10 @@ impl Drop for ReaderLink {
     }
 }
 
+fn line(question: &Question) -> String {
+    serde_json::to_string(question).expect("a question has only strings as keys") + "\n"
+}
+
 /// A call that is dropped tells its caller that there is no answer.
 async fn keep_connected(socket: PathBuf, mut made: UnboundedReceiver<Call>) {
     let mut due = Vec::new();
@@ -104,24 +109,22 @@ async fn converse(mut reader: UnixStream, due: &mut Vec<Call>, made: &mut Unboun
     let callers = || callers.lock().unwrap_or_else(PoisonError::into_inner);
     let ask = async {
         while !due.is_empty() {
-            let mut lines = Vec::new();
-            let mut write =
-                |question: Question| serde_json::to_writer(&mut lines, &question).map(|()| lines.push(b'\n'));
+            let mut lines = String::new();
             for call in due.drain(..) {
                 match call {
                     Call::Read { id, phase, order, answer } => {
                         if callers().insert(id, Some(answer)).is_none() {
-                            write(Question::Order(id, Order::clone(&order).into()))?;
+                            lines += &order;
                         }
-                        write(Question::Read(id, phase))?;
+                        lines += &line(&Question::Read(id, phase));
                     }
                     Call::Forget(id) => {
                         callers().remove(&id);
-                        write(Question::Forget(id))?;
+                        lines += &line(&Question::Forget(id));
                     }
                 }
             }
-            to_reader.write_all(&lines).await?;
+            to_reader.write_all(lines.as_bytes()).await?;
             made.recv_many(due, usize::MAX).await;
         }
         Ok(())

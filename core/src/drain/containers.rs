@@ -119,7 +119,8 @@ impl Container {
 
 #[derive(Clone, Debug, Default)]
 pub struct Containers {
-    all: BTreeMap<String, Container>,
+    /// By ID. They are boxed because the map makes room for eleven at once, and most pods have one.
+    all: BTreeMap<String, Box<Container>>,
     /// For `Detail::released`.
     stored: BTreeMap<String, Moment>,
     runtime_started: Option<Moment>,
@@ -144,7 +145,7 @@ impl Containers {
                 grace_used: Duration::ZERO,
                 outcome: Outcome::Idle,
             });
-            self.all.entry(id.into()).or_insert_with(|| Container { release, ..Container::default() }).name =
+            self.all.entry(id.into()).or_insert_with(|| Box::new(Container { release, ..Container::default() })).name =
                 name.into();
         }
         let is_listed = |id: &str| pod.running().any(|(_, own)| own == id);
@@ -164,7 +165,7 @@ impl Containers {
         for (id, hook) in survey.containers.iter().filter_map(|(id, hooks)| Some((id, hooks.first()?))) {
             self.all
                 .entry(id.clone())
-                .or_insert_with(|| Container { name: hook.container.clone(), ..Container::default() });
+                .or_insert_with(|| Box::new(Container { name: hook.container.clone(), ..Container::default() }));
         }
         let sees_any = self.all.iter().any(|(id, own)| own.found || survey.containers.contains_key(id));
         for (id, container) in &mut self.all {
@@ -322,11 +323,14 @@ impl Containers {
             is_app || (is_sidecar(pod, &other.name) && place(&other.name) > place(name))
         };
         let is_stopped = |other: &Container| facts.ending_since.is_some() || other.hook_ran.is_some();
-        self.all.values().filter(move |other| is_sidecar(pod, name) && goes_first(other) && is_stopped(other))
+        self.all
+            .values()
+            .map(Box::as_ref)
+            .filter(move |other| is_sidecar(pod, name) && goes_first(other) && is_stopped(other))
     }
 
     fn alive(&self) -> impl Iterator<Item = (&String, &Container)> {
-        self.all.iter().filter(|(_, container)| container.ended.is_none())
+        self.all.iter().map(|(id, container)| (id, &**container)).filter(|(_, container)| container.ended.is_none())
     }
 
     pub fn stored(&self) -> &BTreeMap<String, Moment> {

@@ -20,6 +20,11 @@ fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializ
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
+/// Reads a list that is kept for as long as its pod. Most have one item, and parsing leaves room for four.
+fn short_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    or_empty(deserializer).map(|list: Box<[T]>| list.into_vec())
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Pod {
@@ -45,7 +50,7 @@ pub struct Metadata {
     /// Only the annotations that pass `keys::is_relevant` are kept.
     #[serde(deserialize_with = "relevant_annotations")]
     pub annotations: Strings,
-    #[serde(deserialize_with = "or_empty")]
+    #[serde(deserialize_with = "short_list")]
     pub owner_references: Vec<Owner>,
     #[serde(rename = "managedFields")]
     pub owners: Owners,
@@ -74,11 +79,12 @@ pub struct Spec {
     pub termination_grace_period_seconds: Option<u64>,
     active_deadline_seconds: Option<u32>,
     pub restart_policy: Option<String>,
+    #[serde(deserialize_with = "short_list")]
     pub containers: Vec<Container>,
     /// The pod-level resources, as opposed to those of each container.
     #[serde(deserialize_with = "or_empty")]
     pub resources: Resources,
-    #[serde(deserialize_with = "or_empty")]
+    #[serde(deserialize_with = "short_list")]
     pub init_containers: Vec<Container>,
     #[serde(deserialize_with = "or_empty")]
     topology_spread_constraints: Vec<IgnoredAny>,
@@ -182,7 +188,9 @@ struct SentStatus {
     phase: Phase,
     #[serde(rename = "podIPs")]
     pod_ips: Vec<Address>,
+    #[serde(deserialize_with = "short_list")]
     container_statuses: Vec<ContainerStatus>,
+    #[serde(deserialize_with = "short_list")]
     init_container_statuses: Vec<ContainerStatus>,
     ephemeral_container_statuses: Vec<ContainerStatus>,
     #[serde(rename = "hostIP")]

@@ -45,6 +45,8 @@ impl CpuWindow {
         while self.samples.get(1).is_some_and(|(at, _)| now.since(*at) >= window) {
             self.samples.pop_front();
         }
+        // An idle pod is sampled less often, and most pods are idle.
+        self.samples.shrink_to(2 * self.samples.len());
         let (start, total_at_start) = self.samples[0];
         let span = now.since(start);
         let cores = (total - total_at_start) as f64 / span.max(window).as_micros() as f64;

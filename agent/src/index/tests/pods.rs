@@ -25,6 +25,20 @@ fn a_pod_is_busy_while_its_cgroup_counts_up_and_idle_after() {
     assert_eq!(node.status("p").state, State::Idle);
 }
 
+#[test]
+fn an_idle_pod_is_published_as_busy_in_whichever_tick_its_cpu_use_rises() {
+    for ticks_into_the_second in 0..4 {
+        let mut node = FakeNode::start(&[]);
+        node.add(hooked("p", &[]));
+        node.run(30);
+        (0..ticks_into_the_second).for_each(|_| node.tick());
+        assert_eq!(node.published("p").0, "idle");
+        node.set_cpu_time("p", Duration::from_secs(1));
+        node.tick();
+        assert_eq!(node.published("p").0, "busy", "{ticks_into_the_second} ticks into the second");
+    }
+}
+
 /// As with a runtime whose layout the agent does not know.
 #[test]
 fn a_missing_cgroup_makes_only_its_own_pod_unknown_until_it_appears() {

@@ -36,7 +36,7 @@ impl Containers {
             let was_stopped = facts.ending_since.is_some() || (facts.pod.never_restarts() && own.hook_ran.is_some());
             was_stopped && own.ended.is_some() && own.release.is_none() && is_measured(facts.pod, &own.name)
         };
-        facts.node_is_ready && has_sidecar(facts.pod) && self.all.values().any(has_left)
+        facts.node_is_ready && has_sidecar(facts.pod) && self.all.values().any(|own| has_left(own))
     }
 
     /// A failed probe of the last container ends a pod that never restarts. Gives when, if the kubelet then lost the pod.

@@ -1,5 +1,7 @@
 use super::*;
+use crate::drain::peers::RESTART_PATIENCE;
 use crate::policy::Source;
+use crate::protocol::wire::Parting;
 use crate::testing::{at, policy};
 use serde_json::{Value, json};
 
