@@ -182,7 +182,7 @@ impl Managed {
 
     /// The cgroups whose threads are to be read, if the pod uses CPU.
     pub fn sample_demand(&mut self, containers: &mut Containers, now: Moment) -> Option<Vec<Cgroup>> {
-        // With `cpu` as a source it has been read at each tick.
+        // With `cpu` as a source, the ticks have read it already.
         if self.policy.cpu.is_none() {
             let _ = self.take_cpu(containers, now);
         }

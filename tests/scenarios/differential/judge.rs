@@ -10,6 +10,8 @@ use super::shape::{Ending, Entrypoint, PreStop, Sidecar, Source, Trouble};
 
 /// What the promise allows beyond the twin's time and `idle-after`.
 const SLACK: Duration = secs(10);
+/// The kubelet waits at least this long, and up to half as long again, before it retries a stop that has failed.
+const KUBELET_BACK_OFF: Duration = secs(10);
 /// The notes that the steps of a pod's own shutdown leave, in its worker and in the containers beside that.
 const STEPS: [&str; 6] = ["deregistered", "signal INT", "signal TERM", "saved", "cleaned up", "trapped"];
 const WORKERS: [&str; 5] = ["", ".b", ".envoy", ".shipper", ".mesh"];
@@ -36,9 +38,9 @@ fn since(at: SystemTime, start: SystemTime) -> Duration {
     at.duration_since(start).unwrap_or_default()
 }
 
-/// A shortage ends each pod at a time of its own.
-fn evicted_at(t: &Test, pod: &str) -> Option<SystemTime> {
-    let about = kube::api::ListParams::default().fields(&format!("involvedObject.name={pod},reason=Evicted"));
+/// When the pod first had an Event with this reason.
+fn first_event(t: &Test, pod: &str, reason: &str) -> Option<SystemTime> {
+    let about = kube::api::ListParams::default().fields(&format!("involvedObject.name={pod},reason={reason}"));
     let events = t.block_on(t.api::<Event>().list(&about)).unwrap();
     events.into_iter().filter_map(|event| Some(SystemTime::from(event.first_timestamp?.0))).min()
 }
@@ -52,7 +54,8 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
             ..Judgement::default()
         };
     };
-    let [began, twin_began] = pair.pods.each_ref().map(|pod| evicted_at(t, pod).unwrap_or(round.began));
+    // A shortage ends each pod at a time of its own.
+    let [began, twin_began] = pair.pods.each_ref().map(|pod| first_event(t, pod, "Evicted").unwrap_or(round.began));
     let (runs, twin_runs, records) = (t.runs(pod), t.runs(twin), t.records());
     let cuts = |runs: &[Run]| runs.iter().filter(|run| run.finished.is_none()).count();
     let is_cut = cuts(&runs) > 0;
@@ -128,7 +131,11 @@ pub fn judge(t: &Test, pair: &Pair, round: Round, ended: [Option<SystemTime>; 2]
     // Nothing can go while the node is in trouble, and the twin shows how long it takes to recover.
     let work_ended = runs.iter().map(|run| run.finished.unwrap_or(run.started));
     let cut_by_node = round.node_ends.filter(|_| is_cut).map(|end| end - shape.own_grace() - secs(3));
-    let free_from = work_ended.chain(round.trouble_ended).chain(cut_by_node).fold(began, SystemTime::max);
+    // A twin that had gone before the runtime restarted cannot show the kubelet's wait for its next try.
+    let retried = first_event(t, pod, "FailedKillPod").filter(|at| twin_ended < *at + secs(1));
+    let retried = retried.filter(|_| shape.trouble == Trouble::RuntimeRestart).map(|at| at + KUBELET_BACK_OFF);
+    let free_from =
+        work_ended.chain(round.trouble_ended).chain(cut_by_node).chain(retried).fold(began, SystemTime::max);
     let (stayed, allowed) = (since(ended, free_from), since(twin_ended, twin_began) + shape.idle_after() + SLACK);
     if stayed > allowed {
         faults.push(format!("{pod} stayed {stayed:.1?} after its work, of {allowed:.1?} at most"));
