@@ -1,6 +1,6 @@
-//! `drain-hook install`: the init container, or the sidecar's postStart. It copies this program into the shared volume.
+//! `drain-hook install`: the init container, or the sidecar and its postStart. It copies this program into the shared volume.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -16,6 +16,11 @@ pub fn install(dir: &Path) -> io::Result<()> {
 fn fill(dir: &Path) -> io::Result<()> {
     // A sidecar that restarts must not fail on a volume that has filled up.
     if dir.join(PROGRAM).exists() {
+        return Ok(());
+    }
+    // The sidecar and its postStart take turns. A pod must still start on a file system that has no locks.
+    let turn = File::open(dir)?;
+    if turn.lock().is_ok() && dir.join(PROGRAM).exists() {
         return Ok(());
     }
     Volume::new(dir).prepare()?;

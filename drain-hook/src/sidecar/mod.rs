@@ -14,6 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::LocalSet;
 use tokio::time::sleep;
 
+use crate::install::install;
 use crate::log;
 use crate::settings::Settings;
 use holds::{HoldService, Server};
@@ -23,8 +24,11 @@ const RETRY: Duration = Duration::from_secs(1);
 /// Runs until TERM or INT, and then for as long as an init container has a hold. A fault is logged and retried, because the kubelet does not start the app while a sidecar
 /// keeps exiting.
 pub fn serve(settings: Settings) -> io::Result<()> {
-    // The sidecar's postStart prepares the volume too, but the kubelet may run that after we first need the folders.
-    let _ = settings.volume().prepare();
+    // The postStart does this too, and makes the app wait for it. But if the runtime restarts just then, the kubelet
+    // starts the app without having run it, and the pod would have no hook.
+    if let Err(error) = install(&settings.shared_dir) {
+        log::to_stderr(&error.to_string());
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     LocalSet::new().block_on(&runtime, async {
         let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -75,6 +75,23 @@ fn a_job_still_runs_when_the_shared_volume_is_unusable() {
     assert!(pod.read("log").contains("running with no hold"));
 }
 
+/// The kubelet goes on without the postStart if the runtime restarts under it.
+#[test]
+fn the_sidecar_installs_the_hook_whole_with_its_post_start_or_without() {
+    for post_starts in [0, 4] {
+        let pod = Pod::new(&[HOLDS]);
+        let installed = pod.path("shared/drain-hook");
+        fs::remove_dir_all(pod.path("shared/v1")).unwrap();
+        fs::remove_file(&installed).unwrap();
+        let beside: Vec<_> = (0..post_starts).map(|_| pod.command(PROGRAM).arg("install").spawn().unwrap()).collect();
+        let _sidecar = pod.serving(pod.command(PROGRAM).arg("sidecar"));
+        beside.into_iter().for_each(|mut post_start| assert!(post_start.wait().unwrap().success()));
+        assert!(fs::read(installed).unwrap() == fs::read(PROGRAM).unwrap());
+        let _job = pod.job().unwrap();
+        assert_eq!(pod.holds(), 1);
+    }
+}
+
 #[test]
 fn holds_work_across_uids_and_outlive_the_sidecar() {
     if !is_root() {
