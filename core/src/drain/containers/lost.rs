@@ -8,6 +8,7 @@ use crate::drain::deadline::LEAST_GRACE;
 use crate::drain::machine::ALLOWANCE;
 use crate::drain::peers::RESTART_PATIENCE;
 use crate::objects::time::Moment;
+use crate::policy::PreStopEffect;
 use crate::protocol::wire::Parting;
 
 impl Containers {
@@ -34,7 +35,11 @@ impl Containers {
     fn worker_left_under_hook(&self, facts: &EndingPod) -> bool {
         let has_left = |own: &Container| {
             let was_stopped = facts.ending_since.is_some() || (facts.pod.never_restarts() && own.hook_ran.is_some());
-            was_stopped && own.ended.is_some() && own.release.is_none() && is_measured(facts.pod, &own.name)
+            // A worker that its own preStop has signalled can exit between the hook's last call and the hook's exit.
+            let pre_stop = facts.pod.hook_of(&own.name).and_then(|hook| hook.pre_stop.as_ref());
+            let was_signalled = pre_stop.is_some_and(|own| PreStopEffect::of(own) >= PreStopEffect::SendsTerm);
+            let hook_ran_at = |at: Moment| own.release.is_none_or(|exit| was_signalled && at <= exit.at + SLACK);
+            was_stopped && own.ended.is_some_and(hook_ran_at) && is_measured(facts.pod, &own.name)
         };
         facts.node_is_ready && has_sidecar(facts.pod) && self.all.values().any(|own| has_left(own))
     }
@@ -58,6 +63,12 @@ impl Containers {
             return Err(Obstacle::Lost);
         }
         let may_be_lost = self.worker_left_under_hook(facts) && empty_for >= LEAST_GRACE + ALLOWANCE;
-        Ok(facts.ending_since.is_some() && (may_be_lost || (self.is_lost(facts) && empty_for >= SLACK)))
+        // Any call to stop a container can fail, and most failures leave no sign. The pod was to go in any case.
+        let is_overdue = facts.pod.is_deleted()
+            && facts.node_is_ready
+            && has_sidecar(facts.pod)
+            && !self.all.is_empty()
+            && empty_for >= RESTART_PATIENCE;
+        Ok(facts.ending_since.is_some() && (may_be_lost || is_overdue || (self.is_lost(facts) && empty_for >= SLACK)))
     }
 }

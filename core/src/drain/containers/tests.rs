@@ -288,7 +288,44 @@ fn in_a_pod_that_the_kubelet_has_lost_a_sidecars_hook_waits_its_turn_and_the_pod
         assert_eq!((scene.tick(), partings(scene)[1]), (Ok(None), parting));
     }
     [&mut lost, &mut followed].into_iter().for_each(|scene| scene.alive.retain(|name, _| name == "sandbox"));
-    assert_eq!([lost.next(), followed.next()], [Some((204, Ok(Action::DeletePod))), None]);
+    // A kubelet that follows the pod reports its end long before the second of these.
+    let deleted_at = |second| Some((second, Ok(Action::DeletePod)));
+    assert_eq!([lost.next(), followed.next()], [deleted_at(204), deleted_at(203 + RESTART_PATIENCE.as_secs())]);
+}
+
+#[test]
+fn an_empty_pod_with_no_sign_of_a_failed_stop_is_deleted_only_if_it_was_deleted_and_has_a_sidecar() {
+    let next = |mut scene: Scene| {
+        scene.alive.retain(|name, _| name == "sandbox");
+        scene.containers.note_release("app", None, Outcome::Idle, Duration::ZERO, at(99));
+        scene.next().map(|(_, step)| step)
+    };
+    let meshed = || scene(&["app", "mesh"]);
+    let seen = |mut scene: Scene| (scene.tick(), scene).1;
+    assert_eq!(next(seen(meshed()).deleted()), Some(Ok(Action::DeletePod)));
+    assert_eq!(next(seen(scene(&["app"])).deleted()), None);
+    assert_eq!(next(Scene { node_is_ready: false, ..seen(meshed()).deleted() }), None);
+    assert_eq!(next(Scene { ending_since: Some(at(100)), ..seen(meshed()) }), None, "a deadline");
+    assert_eq!(next(Scene { containers: Containers::default(), ..meshed().deleted() }), None, "it never started");
+}
+
+#[test]
+fn a_worker_that_its_own_pre_stop_ends_at_the_release_has_left_under_its_hook() {
+    // Each case gives the second in which the worker is found gone. Its hook made its last call in the second 105.
+    let cases = [
+        ("kill -TERM 1", 106, Parting::Signal),
+        ("kill -TERM 1", 108, Parting::Exit),
+        ("curl localhost/deregister", 106, Parting::Exit),
+    ];
+    for (script, gone_at, parting) in cases {
+        let mut scene = scene(&["app", "mesh"]).deleted().hook("app", 100, Some(105)).hook("mesh", 100, None);
+        let pre_stop = serde_json::from_value(json!({"exec": {"command": ["sh", "-c", script]}})).unwrap();
+        scene.pod.spec.containers[0].hook.as_mut().unwrap().pre_stop = Some(pre_stop);
+        (100..gone_at).for_each(|_| assert_eq!(scene.tick(), Ok(None)));
+        scene.alive.remove("app");
+        assert_eq!(scene.tick(), Ok(None));
+        assert_eq!(scene.with_facts(|all, facts, _| all.parting("mesh", facts)), parting, "{script} {gone_at}");
+    }
 }
 
 #[test]
