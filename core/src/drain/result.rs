@@ -174,6 +174,13 @@ impl Evidence {
         self.signals.last().is_some_and(|(_, cause)| *cause == Cause::Stop)
     }
 
+    /// Whether CPU use after a signal can be a job's. After a pause it may be the shutdown's, unless the worker was only
+    /// asked to finish, and has stayed.
+    fn may_still_compute(&self, now: Moment) -> bool {
+        let has_stayed = self.signals.last().is_some_and(|(at, _)| self.is_finishing() && now.since(*at) > AT_ONCE);
+        matches!(self.seen, Seen::Work(work) if work.doubt != Some(Doubt::CpuPaused) || has_stayed)
+    }
+
     pub fn observe(&mut self, sight: Sight, policy: &Policy, now: Moment) {
         let is_signalled = self.is_signalled(now);
         self.stopped_at = (*sight.activity == Activity::Stopped).then(|| self.stopped_at.unwrap_or(now));
@@ -184,9 +191,7 @@ impl Evidence {
         let work = match *sight.activity {
             // Shutting down takes CPU too, and a hint never outweighs a count.
             Activity::Working { source, .. } if is_signalled && policy.is_hint(source) && sight.counts_zero => None,
-            Activity::Working { source: Source::Cpu, .. } if is_signalled && !matches!(self.seen, Seen::Work(_)) => {
-                return;
-            }
+            Activity::Working { source: Source::Cpu, .. } if is_signalled && !self.may_still_compute(now) => return,
             Activity::Working { source, amount } => {
                 let doubt = match source {
                     Source::Cpu if !sight.cpu_is_busy_now => Some(Doubt::CpuPaused),

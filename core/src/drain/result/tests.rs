@@ -2,11 +2,14 @@ use super::Verdict::{Clean, Cut, Unverified};
 use super::*;
 use crate::testing::{at, policy, seeded};
 use proptest::prelude::*;
+use std::cell::Cell;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Sees(Source, u8),
     Fails,
+    /// The average of the CPU use is still high, but the last second was quiet.
+    CpuPauses,
     Deleted,
     Signal(Cause),
     /// A known worker is asked to finish. It cuts its jobs after a minute.
@@ -43,18 +46,22 @@ fn verdict_of(coverage: Coverage, steps: Steps) -> Verdict {
     let (mut evidence, mut activity, mut code) = (Evidence::default(), Activity::Measuring, None);
     let policy = policy("job", &[]);
     evidence.note_holds_killed(0, at(0));
+    let is_paused = Cell::new(false);
     for second in 0..100 {
         let now = at(second);
         let observe = |evidence: &mut Evidence, activity: &Activity| {
             let has_no_job = matches!(activity, Activity::Quiet | Activity::Working { source: Source::Cpu, .. });
-            let sight =
-                Sight { activity, counts_zero: has_no_job && coverage == Coverage::Counted, cpu_is_busy_now: true };
-            evidence.observe(sight, &policy, now);
+            let counts_zero = has_no_job && coverage == Coverage::Counted;
+            evidence.observe(Sight { activity, counts_zero, cpu_is_busy_now: !is_paused.get() }, &policy, now);
         };
         for (_, step) in [(10, Deleted)].iter().chain(steps).filter(|(own, _)| *own == second) {
             match *step {
                 Sees(_, 0) => activity = Activity::Quiet,
-                Sees(source, amount) => activity = Activity::Working { source, amount: amount.into() },
+                Sees(source, amount) => {
+                    is_paused.set(false);
+                    activity = Activity::Working { source, amount: amount.into() };
+                }
+                Step::CpuPauses => is_paused.set(true),
                 Fails => activity = Activity::Unknown { reason: String::new() },
                 Deleted => evidence.begin(now),
                 Signal(cause) => evidence.note_signal(cause, now),
@@ -232,6 +239,31 @@ fn a_hint_can_show_a_cut_but_never_that_there_was_none() {
     ];
     for (steps, expected) in cases {
         assert_eq!(verdict_of(Coverage::CpuOnly, steps), *expected, "{steps:?}");
+    }
+}
+
+#[test]
+fn cpu_that_a_shutdown_takes_after_a_pause_is_no_cut_job() {
+    let (cpu, pauses, bound) = (Sees(Source::Cpu, 1), Step::CpuPauses, Signal(TIMED_OUT));
+    let paused = Unverified(Doubt::CpuPaused);
+    let cases: &[(&str, Steps, Verdict)] = &[
+        ("a bound", &[(0, cpu), (19, pauses), (20, bound), (21, cpu), (21, KILLED)], paused),
+        (
+            "another container",
+            &[(0, cpu), (19, pauses), (20, bound), (20, cpu), (20, OtherExits), (28, KILLED)],
+            paused,
+        ),
+        ("no hook", &[(0, cpu), (9, pauses), (10, NO_HOOK), (11, cpu), (15, KILLED)], paused),
+        ("a stop that ends it", &[(0, cpu), (9, pauses), (10, STOP), (11, cpu), (11, KILLED)], paused),
+        ("a pause before the signal", &[(0, cpu), (15, pauses), (17, cpu), (20, bound), (20, KILLED)], Cut(TIMED_OUT)),
+        (
+            "a pause in a job that it was asked to finish",
+            &[(0, cpu), (10, STOP), (15, pauses), (17, cpu), (20, bound), (20, KILLED)],
+            Cut(TIMED_OUT),
+        ),
+    ];
+    for (name, steps, expected) in cases {
+        assert_eq!(verdict_of(Coverage::CpuOnly, steps), *expected, "{name}");
     }
 }
 
