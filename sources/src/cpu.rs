@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::cgroup::{Cgroup, CgroupError};
+use crate::cgroup::{Cgroup, CgroupError, CpuCounter};
 
 /// One container's use of CPU from one read to the next.
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,8 +17,22 @@ impl CpuUse {
         Ok(total.saturating_sub(self.total.replace(total).unwrap_or(total)))
     }
 
-    /// What `take` would give. The cgroup of a container that has never been measured is not read.
-    pub fn peek(&self, cgroup: &Cgroup) -> Result<Duration, CgroupError> {
-        self.total.map_or(Ok(Duration::ZERO), |before| Ok(cgroup.cpu_usage()?.saturating_sub(before)))
+    /// None for a container that has never been measured.
+    pub fn peek<'a>(&self, cgroup: &'a Cgroup) -> Option<Peek<'a>> {
+        Some(Peek { counter: cgroup.cpu_counter(), before: self.total? })
+    }
+}
+
+/// A read that is ready to be made, and that leaves the CPU time to the next `take`.
+#[derive(Clone, Copy, Debug)]
+pub struct Peek<'a> {
+    counter: CpuCounter<'a>,
+    before: Duration,
+}
+
+impl Peek<'_> {
+    /// What `take` would give.
+    pub fn read(self) -> Result<Duration, CgroupError> {
+        Ok(self.counter.read()?.saturating_sub(self.before))
     }
 }

@@ -5,7 +5,7 @@ use idlefirst_core::objects::pod::Pod;
 use idlefirst_core::objects::time::Moment;
 use idlefirst_core::work::Reading;
 use idlefirst_sources::cgroup::{Cgroup, CgroupError};
-use idlefirst_sources::cpu::CpuUse;
+use idlefirst_sources::cpu::{CpuUse, Peek};
 use std::time::Duration;
 
 /// Looking for a cgroup that is not there walks the whole tree.
@@ -128,9 +128,9 @@ impl Containers {
         Ok(used)
     }
 
-    /// The CPU time that the next `take_cpu` would give.
-    pub fn cpu_not_yet_taken(&self) -> Result<Duration, CgroupError> {
-        self.alive().filter_map(|container| Some(container.cpu.peek(container.cgroup()?))).sum()
+    /// Together these give the CPU time that the next `take_cpu` would.
+    pub fn cpu_peeks(&self) -> impl Iterator<Item = Peek<'_>> {
+        self.alive().filter_map(|container| container.cpu.peek(container.cgroup()?))
     }
 
     /// The kubelet leaves the status stale for as long as it is stopping any container.

@@ -35,9 +35,9 @@ pub struct Entry {
     /// When an answer of the API server last overtook the watch.
     overtaken_at: Option<Moment>,
     /// Only its CPU use can change between one second and the next. While that stays low, it is spared the ticks in between.
-    is_dormant: bool,
+    pub(super) is_dormant: bool,
     /// The CPU time that ends its dormancy, if CPU is a source.
-    waking_cpu: Option<Duration>,
+    pub(super) waking_cpu: Option<Duration>,
     /// Wakes the calls that wait on this pod.
     pub changed: watch::Sender<()>,
 }
@@ -277,12 +277,6 @@ impl Entry {
             && self.ending.containers.stored().is_empty();
         let threshold = self.managed.as_ref().and_then(|managed| managed.policy.cpu);
         self.waking_cpu = threshold.map(|threshold| TICK.mul_f64(threshold.cores()));
-    }
-
-    /// Whether a tick between two whole seconds can pass it over. This reads its CPU counters, and little else.
-    pub(super) fn stays_dormant(&self) -> bool {
-        self.is_dormant
-            && self.waking_cpu.is_none_or(|limit| self.containers.cpu_not_yet_taken().is_ok_and(|used| used <= limit))
     }
 
     /// Takes the latest readings into the verdict, and queues what is to be published.

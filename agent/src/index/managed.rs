@@ -21,8 +21,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 use tokio::sync::watch;
 
-/// How late an idle pod may take up a new node rank. A change to the pod or the Node shows at once.
-const REST: Duration = Duration::from_millis(1500);
+/// How late an idle pod may publish a finding that only takes time. A change to the pod, the Node or its rank shows at once.
+const REST: Duration = Duration::from_millis(4500);
 /// An agent that meets an older pod cannot know that it has never been idle.
 const YOUNG: Duration = Duration::from_secs(600);
 /// From the word of a scale-down until the ReplicaSet has chosen.

@@ -19,8 +19,9 @@ use idlefirst_core::ranking::node_rank::{self, RankInputs, RankTracker};
 use idlefirst_core::status::pacing::WriteBudget;
 use idlefirst_core::status::publish::{self, Publisher};
 use idlefirst_sources::cgroup::Cgroup;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub struct Index {
     config: Arc<Config>,
@@ -269,7 +270,8 @@ impl Index {
         self.ranks.update(&inputs, now);
     }
 
-    fn follow_holders(&mut self, now: Moment) {
+    /// On most nodes no pod is protected, and then none has to be looked at.
+    fn follow_holders(&mut self, any_is_protected: bool, now: Moment) {
         let Some(node) = &self.node else { return };
         let lengths = Lengths {
             karpenter: self.config.karpenter_window,
@@ -277,9 +279,10 @@ impl Index {
         };
         let present = || self.pods.values().filter(|entry| !entry.gone);
         let publishers = || present().filter_map(|entry| Some(&entry.managed.as_ref()?.publisher));
+        let is_held = any_is_protected && publishers().any(Publisher::protects_a_job);
         let holders = Holders {
-            is_held: publishers().any(Publisher::protects_a_job),
-            job_ended_at: publishers().filter_map(Publisher::protected_job_ended_at).max(),
+            is_held,
+            job_ended_at: is_held.then(|| publishers().filter_map(Publisher::protected_job_ended_at).max()).flatten(),
             is_leaving: node.is_leaving(),
         };
         let was_open = self.window.is_open();
@@ -289,20 +292,42 @@ impl Index {
         }
     }
 
+    /// The UIDs of the dormant pods whose CPU use has risen, or cannot be read.
+    fn woken(&self) -> BTreeSet<String> {
+        // Memory answers many lookups at once, but not across a system call. So all counters are found before one is read.
+        let mut peeks = Vec::with_capacity(self.pods.len());
+        for (uid, entry) in self.pods.iter().filter(|(_, entry)| entry.is_dormant) {
+            if let Some(limit) = entry.waking_cpu {
+                peeks.extend(entry.containers.cpu_peeks().map(|peek| (uid, limit, peek)));
+            }
+        }
+        let by_pod = peeks.chunk_by(|(one, ..), (other, ..)| std::ptr::eq(*one, *other));
+        let woken = by_pod.filter_map(|own| {
+            let (uid, limit, _) = own.first()?;
+            let used: Result<Duration, _> = own.iter().map(|(.., peek)| peek.read()).sum();
+            (!used.is_ok_and(|used| used <= *limit)).then(|| uid.to_string())
+        });
+        woken.collect()
+    }
+
     /// Four times a second.
     pub fn tick(&mut self, now: Moment) {
         if !self.is_synced() {
             return;
         }
+        let rank_before = self.ranks.rank();
         self.rank_node(now);
+        let has_new_rank = self.ranks.rank() != rank_before;
         let last_tick = self.last_tick.replace(now).unwrap_or(now);
+        let skips_dormant = now.whole_seconds() == last_tick.whole_seconds() && !has_new_rank;
+        let woken = skips_dormant.then(|| self.woken());
         let (pods, mut context) = self.split(now);
-        pods.retain(|_, entry| {
-            if now.whole_seconds() == last_tick.whole_seconds() && entry.stays_dormant() {
+        pods.retain(|uid, entry| {
+            if entry.is_dormant && woken.as_ref().is_some_and(|woken| !woken.contains(uid)) {
                 return true;
             }
             entry.sample(&mut context);
-            if !entry.rests(now) {
+            if has_new_rank || !entry.rests(now) {
                 entry.evaluate(&mut context);
             }
             entry.judge(&mut context);
@@ -310,8 +335,8 @@ impl Index {
             !entry.is_over()
         });
         counting::count_time(pods.values().map(|entry| &**entry), last_tick, &mut context);
-        self.follow_holders(now);
         let oldest = self.entries().filter_map(Entry::holds_node_since).min();
+        self.follow_holders(oldest.is_some(), now);
         self.held_since = oldest.map(|oldest| self.held_since.map_or(oldest, |since| since.min(oldest)));
         if oldest.is_some() {
             self.counters.node_held_seconds.inc_by(now.since(last_tick).as_secs_f64());

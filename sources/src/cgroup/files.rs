@@ -2,7 +2,8 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -83,15 +84,37 @@ impl Cgroup {
         &self.0.dir
     }
 
-    /// Gives the CPU time that the container has used since it started. The agent calls this four times a second for
-    /// each pod, so it makes one system call and allocates nothing. `make bench` holds it to twice the cost of the bare
-    /// reads.
+    pub(crate) fn cpu_counter(&self) -> CpuCounter<'_> {
+        CpuCounter { file: self.0.usage.as_fd(), version: self.0.version }
+    }
+
+    /// Gives the CPU time that the container has used since it started.
     pub fn cpu_usage(&self) -> Result<Duration, CgroupError> {
+        self.cpu_counter().read()
+    }
+
+    /// Gives the sorted PIDs in this cgroup and in those below it. The list is empty once the cgroup has been removed.
+    pub fn pids(&self) -> Result<Vec<u32>, CgroupError> {
+        pids_under(vec![self.0.dir.clone()])
+    }
+}
+
+/// All that it takes to read a cgroup's CPU time.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CpuCounter<'a> {
+    file: BorrowedFd<'a>,
+    version: Version,
+}
+
+impl CpuCounter<'_> {
+    /// The agent calls this four times a second for each pod, so it makes one system call and allocates nothing.
+    /// `make bench` holds the agent to twice the cost of the bare reads.
+    pub fn read(self) -> Result<Duration, CgroupError> {
         // The usage is the first line of the file, so a small buffer is enough.
         let mut buffer = [0; 128];
-        let length = self.0.usage.read_at(&mut buffer, 0)?;
+        let length = rustix::io::pread(self.file, &mut buffer, 0).map_err(io::Error::from)?;
         let text = str::from_utf8(&buffer[..length]).map_err(|_| CgroupError::Garbled)?;
-        let usage = match self.0.version {
+        let usage = match self.version {
             Version::V1 => text.trim_end().parse().ok().map(Duration::from_nanos),
             Version::V2 => {
                 let micros = text.lines().find_map(|line| line.strip_prefix("usage_usec "));
@@ -99,11 +122,6 @@ impl Cgroup {
             }
         };
         usage.ok_or(CgroupError::Garbled)
-    }
-
-    /// Gives the sorted PIDs in this cgroup and in those below it. The list is empty once the cgroup has been removed.
-    pub fn pids(&self) -> Result<Vec<u32>, CgroupError> {
-        pids_under(vec![self.0.dir.clone()])
     }
 }
 

@@ -4,6 +4,7 @@ mod files;
 mod own;
 mod search;
 
+pub(crate) use files::CpuCounter;
 pub use files::{Cgroup, CgroupError};
 pub(crate) use own::membership;
 pub use search::Cgroups;
