@@ -29,6 +29,8 @@ LONG_SCENARIOS := faults::chaos scale:: no_burst_node a_hot_service batch_worker
 	$(addsuffix _is_seen_and_drained,dramatiq rq sidekiq nginx php_fpm puma) gunicorn_fails_no a_cluster_that_cannot_resize
 # These boot a virtual machine each, and two at once starve each other.
 OWN_VM := with_the_agent_away protection_lasts a_node_whose_clock the_local_cluster_starts
+# These mount the real workers from this machine, whose files a virtual machine does not have.
+NOT_IN_VM := real_programs::
 # QEMU hides a failed exec and ignored signals, has no sock_diag, and starts hundreds of processes too slowly.
 # Its namespace has one user.
 NOT_EMULATED := run_exits_as_a_shell a_command_gives_its_number run_passes_signals_on a_request_is_work_until race:: \
@@ -204,7 +206,7 @@ test-vm: export CLUSTER_VM := 1
 test-vm: export IDLEFIRST_TEST_NODES := 1
 test-vm: test-images ## The main scenarios on a node with cgroup v2 and systemd, in QEMU
 	@$(CLUSTER) tools vm >/dev/null
-	@$(call with_clusters,$(SCENARIOS) --test-threads 2 --include-ignored $(MAIN_SCENARIOS) vm:: $(OWN_VM:%=--skip %))
+	@$(call with_clusters,$(SCENARIOS) --test-threads 2 --include-ignored $(MAIN_SCENARIOS) vm:: $(addprefix --skip ,$(OWN_VM) $(NOT_IN_VM)))
 	@$(call with_clusters,$(SCENARIOS) --test-threads 1 --include-ignored $(OWN_VM))
 
 test-old-kernel: export CLUSTER_VM := 1
