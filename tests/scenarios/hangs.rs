@@ -143,6 +143,23 @@ fn a_pod_with_a_native_sidecar_goes_after_a_restart_of_the_runtime_in_its_drain(
     assert_eq!((t.result(t.node(), &pod), t.jobs_cut()), ("clean", 0));
 }
 
+/// The kubelet neither runs the hook again nor signals the worker, so only the gate can end its work.
+#[test]
+fn so_does_one_whose_hook_could_not_start_and_that_takes_job_after_job() {
+    let t = Setup::own_node().start();
+    let pods = [t.worker("held").grace(1).holds().pod(), t.worker("stock").grace(1).stock().pod()];
+    t.start_job(&pods[1], Job::sleep());
+    t.endless_queue(Some(Job::sleep().lasting(secs(2))));
+    eventually("one job follows another", || t.runs(&pods[0]).len() > 1);
+    t.during(Fault::RuntimeRestarted, t.node(), || {
+        pods.iter().for_each(|pod| t.delete(pod));
+        t.wait_event(&pods[0], "FailedPreStopHook");
+    });
+    pods.iter().for_each(|pod| t.wait_gone(pod));
+    assert_eq!(t.cut_runs().iter().map(Run::pod).collect::<Vec<_>>(), [&pods[1]]);
+    t.wait_note(&pods[0], "hold refused");
+}
+
 #[test]
 fn so_does_one_that_a_failed_probe_was_ending() {
     let t = Setup::own_node().start();

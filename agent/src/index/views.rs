@@ -90,7 +90,9 @@ impl Entry {
     }
 
     pub fn report_reply(&self, context: &Context) -> ReportReply {
+        let leader = self.pod.hook().and_then(|hook| self.ending.containers.drain_of(hook.measured.first()?));
         let mut reply = ReportReply {
+            closes_gate: self.is_deleted() && leader.is_some_and(|(drain, _)| drain.closes_gate(context.now)),
             protected: self.is_protected(),
             deleted: self.is_deleted(),
             initializing: self.pod.is_initializing(),

@@ -122,6 +122,11 @@ impl HookState {
         state
     }
 
+    /// Closes the gate of a deleted pod, and stands for no hook.
+    pub fn closed(now: Moment) -> Self {
+        Self { version: VERSION, deleted: true, gate_closed_at: Some(Stamp(now)), ..Self::default() }
+    }
+
     /// Moves in whole seconds, so that the file is written once a second at most.
     pub fn renew(&mut self, now: Moment, own_grace: Duration) {
         if !self.deleted {

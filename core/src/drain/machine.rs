@@ -83,8 +83,8 @@ pub struct Drain {
     last_job: Moment,
     turnover: Turnover,
     counted_at: Moment,
-    /// The kubelet has sent its signal. A hook that runs after that is followed by a second one.
-    was_signalled: bool,
+    /// When the kubelet sent its signal. A hook that runs after that is followed by a second one.
+    signalled_at: Option<Moment>,
     /// When the deadline ended the wait, and what was still there.
     gave_up: Option<(Moment, Wait)>,
 }
@@ -153,6 +153,11 @@ impl Drain {
         self.state != State::Waiting && self.turnover.begun > 1.0
     }
 
+    /// Whether the worker should get no more holds. Its hook closes the gate, but a hook can fail to start.
+    pub fn closes_gate(&self, now: Moment) -> bool {
+        self.state == State::ShuttingDown && self.signalled_at.is_some_and(|at| now.since(at) >= ALLOWANCE)
+    }
+
     fn observe(&mut self, facts: &Facts, now: Moment) {
         let state = match facts.hook {
             Hook::Gone(_) => State::ShuttingDown,
@@ -192,7 +197,8 @@ impl Drain {
         if facts.sample.count > Some(0.0) || progress.holds > Some(0) {
             self.last_job = now;
         }
-        let may_be_finishing = self.was_signalled && !self.takes_jobs() && now.since(self.last_job) < ALLOWANCE;
+        let may_be_finishing =
+            self.signalled_at.is_some() && !self.takes_jobs() && now.since(self.last_job) < ALLOWANCE;
         if may_be_finishing && now.since(facts.since) < facts.deadline.after {
             return Step::Wait(Wait::WorkerExit);
         }
@@ -362,7 +368,7 @@ impl Drain {
 
     /// The app has its own grace, and longer while it has work.
     fn shut_down(&mut self, facts: &Facts, shutdown: Shutdown, now: Moment) -> Step {
-        self.was_signalled |= shutdown.began <= now;
+        self.signalled_at = (shutdown.began <= now).then_some(shutdown.began).or(self.signalled_at);
         let Sample { activity, count, .. } = facts.sample;
         let is_hint = |source| facts.policy.is_some_and(|policy| policy.is_hint(source));
         // A worker that was signalled on a hint may be deaf, so its exit is not waited for.

@@ -190,6 +190,8 @@ pub struct ReportReply {
     /// The agent cannot reach the gauge.
     pub wants_gauge: bool,
     pub deleted: bool,
+    /// The pod is deleted, and its worker's shutdown is under way. So the gate must be closed, even if no hook has run.
+    pub closes_gate: bool,
     /// The app has yet to start, so the holds are an init container's.
     pub initializing: bool,
     /// The measured containers' IDs. It changes when one of them restarts, which voids a gate unless `deleted`.

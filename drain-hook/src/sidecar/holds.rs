@@ -17,6 +17,8 @@ use crate::{clock, log};
 
 /// How long it may take until the agent learns that a container has restarted.
 const RESTART_NEWS: Duration = Duration::from_secs(3);
+/// The name of the state that the agent's word leaves. No container can have this name.
+const AGENTS_STATE: &str = "_agent";
 
 /// Which process serves the holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -135,6 +137,14 @@ impl HoldService {
 
     pub fn killed(&self) -> u64 {
         self.volume.holds().killed()
+    }
+
+    /// Closes the gate for good. It takes a state file, so that `drain-hook run` is refused too.
+    pub fn close_gate(&self) {
+        let closed = |stored: Option<HookState>| stored.unwrap_or_else(|| HookState::closed(clock::wall_time()));
+        if let Err(error) = self.volume.states().update(AGENTS_STATE, closed) {
+            log::to_stderr(&format!("cannot close the gate: {error}"));
+        }
     }
 
     pub fn gate_is_closed(&self) -> io::Result<bool> {

@@ -68,6 +68,9 @@ async fn send_reports(
             }
             let reply: ReportReply = answer.unwrap_or_default();
             note_life(service, &mut life, &reply);
+            if reply.closes_gate {
+                service.close_gate();
+            }
             if delivered.is_some() {
                 service.agents_deadline.set(reply.deadline);
                 service.pod_initializing.set(Some(reply.initializing));

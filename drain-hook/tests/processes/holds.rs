@@ -193,6 +193,15 @@ fn the_sidecar_outlasts_its_signal_only_for_the_holds_of_an_init_container() {
 }
 
 #[test]
+fn the_agent_can_close_the_gate_of_a_pod_in_which_no_hook_has_run() {
+    let agent = Server::saying(ReportReply { deleted: true, closes_gate: true, ..ReportReply::default() });
+    let pod = Pod::new(&[HOLDS]).with_agent(&agent);
+    let _sidecar = pod.sidecar();
+    until("the gate closes", || pod.http("GET /v1/holds").1["draining"] == true);
+    assert_eq!(pod.http("PUT /v1/holds/new").0, 409);
+}
+
+#[test]
 fn a_drain_refuses_new_holds_and_keeps_old_ones_while_the_sidecar_is_down() {
     let pod = Pod::new(&[HOLDS]);
     let (sidecar, container) = (pod.sidecar(), pod.container(IDLE));

@@ -105,3 +105,16 @@ fn a_kill_that_fails_is_reported_once() {
     }
     assert_eq!(node.events("p"), ["GraceNotEnforced"]);
 }
+
+#[test]
+fn the_gate_closes_once_the_signal_is_overdue_and_not_while_the_hook_may_still_come() {
+    let closes_gate = |node: &mut FakeNode| node.with("p", |entry, context| entry.report_reply(context)).closes_gate;
+    let mut node = FakeNode::with_worker(&[], 1.0);
+    node.run(120);
+    assert!(!closes_gate(&mut node));
+    node.delete("p");
+    node.run(60);
+    assert!(!closes_gate(&mut node));
+    node.run(5);
+    assert!(closes_gate(&mut node));
+}
